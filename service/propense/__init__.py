@@ -1,0 +1,1 @@
+"""Propense: a bandit decision service that logs true propensities."""

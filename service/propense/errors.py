@@ -1,0 +1,50 @@
+"""Every failure that a user is meant to see. A message names the cause and, if it can, the fix."""
+
+
+class PropenseError(Exception):
+    """The base of all errors that Propense raises on purpose."""
+
+
+class LogError(PropenseError):
+    """A log cannot be read or scored as it stands."""
+
+
+class SetupError(PropenseError):
+    """A command cannot start with its options, its files or its Redis."""
+
+
+class RequestError(PropenseError):
+    """A request is refused. `status` and `code` are what the HTTP reply carries."""
+
+    status = 422
+    code = "invalid_request"
+
+
+class UnknownExperimentError(RequestError):
+    status = 404
+    code = "unknown_experiment"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"experiment: there is none named {name!r}; GET /experiments lists them")
+
+
+class UnknownDecisionError(RequestError):
+    status = 404
+    code = "unknown_decision"
+
+
+class WindowClosedError(RequestError):
+    status = 410
+    code = "window_closed"
+
+
+class TooLargeError(RequestError):
+    status = 413
+    code = "too_large"
+
+
+class StoreUnavailableError(RequestError):
+    """Redis did not confirm in time. A write may or may not have been applied."""
+
+    status = 503
+    code = "store_unavailable"

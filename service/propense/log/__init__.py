@@ -1,0 +1,1 @@
+"""The decision log: its format, its writer, and readers for it and for other logs."""
