@@ -1,0 +1,13 @@
+"""Reads decision logs, ours and other people's, as a stream of validated batches.
+
+A format (parquet, delimited, json_lines) only yields chunks of raw columns with row numbers.
+Filtering, conversion and validation then happen once for all of them. docs/other-logs.md says
+what is accepted and what is refused.
+"""
+
+from propense.log.reading.batch import Batch
+from propense.log.reading.query import Query
+from propense.log.reading.reader import read_log
+from propense.log.reading.times import parse_time
+
+__all__ = ["Batch", "Query", "parse_time", "read_log"]

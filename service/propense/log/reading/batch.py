@@ -1,0 +1,56 @@
+"""What a reader hands on: rows of one file and one experiment, all of them valid."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+MAX_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Between 1 and MAX_ROWS decisions. Treat the arrays as read-only.
+
+    An optional field is None unless the query asked for it and the file has it. `arm` and `arms`
+    each have their own dictionary, which has no repeats but may hold ids that no row uses.
+    """
+
+    source: str
+    # As a user would find them: the line of a text file, the 1-based row of a Parquet file.
+    rows: NDArray[np.int64]
+    experiment: str | None
+    arm: pa.DictionaryArray[Any, Any]
+    propensity: NDArray[np.float64]
+    reward: NDArray[np.float64]
+    # list<dictionary<int32, string>>, with offsets from 0.
+    arms: pa.ListArray[Any] | None = None
+    arm_position: NDArray[np.int64] | None = None
+    # list<float64>, with the offsets of `arms`.
+    probabilities: pa.ListArray[Any] | None = None
+    # Microseconds since 1970, UTC.
+    timestamp: NDArray[np.int64] | None = None
+    decision_id: pa.StringArray | None = None
+    reward_low: NDArray[np.float64] | None = None
+    reward_high: NDArray[np.float64] | None = None
+    probability_columns: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: ArrayLike) -> Self:
+        """The rows at these positions, or where this mask is true. The result may be empty."""
+        chosen = np.asarray(indices)
+        positions = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
+        taken: dict[str, Any] = {
+            name: value.take(positions)
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray | pa.Array)
+        }
+        columns = {name: values[positions] for name, values in self.probability_columns.items()}
+        return replace(self, **taken, probability_columns=columns)

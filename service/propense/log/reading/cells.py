@@ -1,0 +1,95 @@
+"""Moves between Arrow columns and Python values, for what cannot be vectorised."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from propense.log.reading.chunk import BadValueError, Column, relocating
+
+T = TypeVar("T")
+
+# Past this, a float64 no longer holds every integer.
+EXACT_INTEGERS = 2**53
+
+
+def is_text(column: Column) -> bool:
+    return bool(column.type == pa.string())
+
+
+def plain(column: Column) -> Column:
+    """The column without a dictionary, and with `string` for each of Arrow's kinds of text."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if column.type in (pa.large_string(), pa.string_view(), pa.null()):
+        return column.cast(pa.string())
+    return column
+
+
+def make_lists(offsets: NDArray[np.int32], items: Column) -> Column:
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), items)
+
+
+def row_of_item(offsets: NDArray[Any]) -> Callable[[int], Any]:
+    return lambda item: np.searchsorted(offsets, item, side="right") - 1
+
+
+def parse_distinct(column: Column, parse: Callable[[Any], T]) -> tuple[list[T], NDArray[Any]]:
+    """Parses each distinct value once, and gives each row's index into the results.
+
+    `column` has no nulls. `parse` refuses a value with a ValueError that holds the advice.
+    """
+    encoded = column.dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    parsed = []
+    for code, value in enumerate(encoded.dictionary.to_pylist()):
+        try:
+            parsed.append(parse(value))
+        except ValueError as error:
+            raise BadValueError(int(np.argmax(codes == code)), str(error)) from None
+    return parsed, codes
+
+
+def to_column(values: Sequence[Any]) -> Column:
+    """JSON values as a column of single values or of flat lists."""
+    if not any(type(value) is list for value in values):
+        return _single_values(values)
+    for position, value in enumerate(values):
+        if type(value) is not list:
+            # The majority says which rows are the odd ones.
+            is_list = [type(other) is list for other in values]
+            if 2 * sum(is_list) < len(values):
+                return _single_values(values)
+            raise BadValueError(position, "expected a list, as in the other rows")
+    offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
+    with relocating(row_of_item(offsets)):
+        items = _single_values(list(chain.from_iterable(values)))
+    return make_lists(offsets, items)
+
+
+def _single_values(values: Sequence[Any]) -> Column:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds in ({str}, {bool}) or kinds <= {int, float}:
+        try:
+            return pa.array(values)
+        except (ValueError, OverflowError):
+            pass  # An integer too long for a number column, or broken Unicode.
+    return pa.array([_as_text(position, value) for position, value in enumerate(values)])
+
+
+def _as_text(position: int, value: Any) -> str | None:
+    if isinstance(value, list | dict):
+        raise BadValueError(position, "expected text or a number, not a nested list or object")
+    if isinstance(value, str):
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise BadValueError(position, "expected valid Unicode") from None
+        return value
+    if isinstance(value, float) and value.is_integer() and abs(value) <= EXACT_INTEGERS:
+        return str(int(value))
+    # NaN is how pandas writes a missing value.
+    return None if value is None or value != value else str(value).lower()

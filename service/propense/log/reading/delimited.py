@@ -1,0 +1,125 @@
+"""CSV and its relatives. Arrow parses a regular block of lines, and the csv module any other."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+from numpy.typing import NDArray
+
+from propense.errors import LogError
+from propense.log.reading.chunk import Chunk, Column
+from propense.log.reading.files import LogFile
+from propense.log.reading.header import Header, find_header
+from propense.log.reading.query import choose_columns
+from propense.log.reading.selection import Selection
+from propense.log.reading.text import MAX_LINE_CHARACTERS, Lines, open_lines
+
+# The line numbers, and the wanted columns in the order asked for.
+_Parsed = tuple[NDArray[np.int64], list[Column]]
+
+
+def read_delimited(file: LogFile, selection: Selection) -> Iterator[Chunk]:
+    if not selection.wants_experiment(file.experiment):
+        return
+    # The limit is the process's, and by default too low for a cell with a thousand arms.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    with open_lines(file) as lines:
+        header = find_header(lines, selection.query)
+        if header is None:
+            return
+        names = choose_columns(
+            lines.source, header.names, selection.query, experiment_known=bool(file.experiment)
+        )
+        wanted = [header.names.index(name) for name in names.values()]
+        while True:
+            first_line = lines.lines_read + 1
+            block = lines.block()
+            if not block:
+                return
+            numbers = np.arange(first_line, lines.lines_read + 1)
+            rows, columns = _parse_regular(block, numbers, header, wanted) or _parse_irregular(
+                block, first_line, header, wanted, lines
+            )
+            by_field = dict(zip(names, columns, strict=True))
+            yield Chunk(
+                lines.source,
+                "line",
+                rows,
+                by_field,
+                names,
+                lines.done,
+                file.experiment,
+                untyped=True,
+            )
+
+
+def _parse_regular(
+    block: str, rows: NDArray[np.int64], header: Header, wanted: Sequence[int]
+) -> _Parsed | None:
+    """None unless each line is one full row."""
+    if '"' in block:
+        # Arrow would keep the quotes of a padded cell, and close one that the block leaves open.
+        last_line = block[block.rfind("\n", 0, -1) + 1 :]
+        # Two quotes in a row are no such cell, but the inside of a list: "[""a"", ""b""]".
+        padded = f'[{re.escape(header.separator)}\n] +"(?!"\\w)'
+        if ' "' in block and re.search(padded, "\n" + block):
+            return None
+        try:
+            next(csv.reader([last_line], delimiter=header.separator, strict=True))
+        except csv.Error:
+            return None
+    keys = [str(position) for position in range(len(header.names))]
+    included = sorted({keys[position] for position in wanted})
+    data = block.encode()
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(data),  # type: ignore[arg-type]
+            arrow_csv.ReadOptions(column_names=keys, block_size=len(data) + 1, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=header.separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(
+                include_columns=included, column_types=dict.fromkeys(included, pa.string())
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns: list[Column] = [table[keys[position]].combine_chunks() for position in wanted]
+    may_be_blank = np.asarray(pc.binary_length(pc.utf8_trim_whitespace(columns[0]))) == 0
+    return None if len(table) != len(rows) or may_be_blank.any() else (rows, columns)
+
+
+def _parse_irregular(
+    block: str, first_line: int, header: Header, wanted: Sequence[int], lines: Lines
+) -> _Parsed:
+    """Skips empty rows, and reads on past the block to finish a quoted cell."""
+    own_lines = [line + "\n" for line in block.split("\n")[:-1]]
+    padding = re.compile(f'" +(?=[{re.escape(header.separator)}\n])')
+    unpadded = (padding.sub('"', line) for line in chain(own_lines, iter(lines.line, "")))
+    reader = csv.reader(unpadded, delimiter=header.separator, skipinitialspace=True, strict=True)
+    width = len(header.names)
+    rows, records = [], []
+    while reader.line_num < len(own_lines):
+        number = first_line + reader.line_num
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            raise LogError(
+                f"{lines.source}, line {number}: a quoted cell is not closed properly ({error}); "
+                'a quote inside a cell is written twice, as in "5"" disk"'
+            ) from None
+        if not "".join(cells).strip():
+            continue
+        if len(cells) < width or "".join(cells[width:]).strip():
+            raise LogError(
+                f"{lines.source}, line {number}: expected {width} cells as in the header, but "
+                f"found {len(cells)}, starting with {cells[0][:60]!r}; delete the line if it is "
+                f"no decision, and put quotes around any cell that holds {header.separator!r}"
+            )
+        rows.append(number)
+        records.append([cells[position] for position in wanted])
+    columns = [pa.array([record[i] for record in records], pa.string()) for i in range(len(wanted))]
+    return np.array(rows, dtype=np.int64), list(columns)

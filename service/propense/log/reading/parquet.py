@@ -1,0 +1,113 @@
+"""Parquet, ours and other people's."""
+
+import gzip
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from propense.errors import LogError
+from propense.log.format import EXPERIMENT_KEY, FORMAT_KEY, FORMAT_VERSION
+from propense.log.reading.batch import MAX_ROWS
+from propense.log.reading.chunk import Chunk
+from propense.log.reading.files import LogFile
+from propense.log.reading.query import choose_columns
+from propense.log.reading.selection import Selection
+
+# Bounds a batch of rows that each list many arms.
+_MAX_LIST_ITEMS = 1_000_000
+# Without a buffer, Arrow loads a row group's whole column, which may be the whole file's.
+_BUFFER_BYTES = 1 << 20
+_DICTIONARY_FIELDS = ("arm", "arms", "experiment")
+_NANOSECONDS = {"milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
+
+
+def read_parquet(file: LogFile, selection: Selection) -> Iterator[Chunk]:
+    try:
+        # Opened once, since the archiver may replace the file at this path at any time.
+        with gzip.open(file.path) if file.compressed else pa.OSFile(str(file.path), "r") as handle:
+            yield from _read(handle, file, selection)
+    except (PermissionError, FileNotFoundError) as error:
+        raise LogError(f"{file.path} cannot be read: {error.strerror}") from None
+    except (pa.ArrowException, OSError, EOFError, UnicodeDecodeError, zlib.error) as error:
+        raise LogError(
+            f"{file.path} is cut short, damaged or not Parquet ({str(error).strip()}); "
+            "copy or export it again"
+        ) from None
+
+
+def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
+    source, query = str(file.path), selection.query
+    footer = pq.ParquetFile(handle)
+    metadata = footer.metadata
+    labels = metadata.metadata or {}
+    experiment = file.experiment
+    if EXPERIMENT_KEY in labels and "experiment" not in query.columns:
+        experiment = labels[EXPERIMENT_KEY].decode()
+    if not selection.wants_experiment(experiment):
+        return
+    _check_version(source, labels)
+    names = choose_columns(
+        source, footer.schema_arrow.names, query, experiment_known=bool(experiment)
+    )
+
+    paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
+    leaves = {
+        field: [leaf for leaf, path in enumerate(paths) if f"{path}.".startswith(f"{name}.")]
+        for field, name in names.items()
+    }
+    encoded = [paths[leaf] for field in _DICTIONARY_FIELDS for leaf in leaves.get(field, [])]
+    parquet = pq.ParquetFile(
+        handle,
+        metadata=metadata,
+        read_dictionary=encoded,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+
+    rows_before = 0
+    # One row group at a time, because Arrow cannot join two dictionaries inside a list column.
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        position, rows_before = rows_before, rows_before + group.num_rows
+        if not group.num_rows:
+            continue
+        if query.filters_by_time and "experiment" not in names:
+            span = _time_span(group.column(leaves["timestamp"][0]))
+            if span and not selection.wants_span(*span):
+                continue
+        items = max(group.column(leaf).num_values for own in leaves.values() for leaf in own)
+        batch_rows = min(max(_MAX_LIST_ITEMS * group.num_rows // items, 1), MAX_ROWS)
+        for batch in parquet.iter_batches(batch_rows, [index], list(dict.fromkeys(names.values()))):
+            rows = np.arange(position + 1, position + len(batch) + 1)
+            position += len(batch)
+            columns = {field: batch.column(name) for field, name in names.items()}
+            yield Chunk(
+                source, "row", rows, columns, names, position / metadata.num_rows, experiment
+            )
+
+
+def _check_version(source: str, labels: Mapping[bytes, bytes]) -> None:
+    version = labels.get(FORMAT_KEY)
+    if version is not None and not (version.isdigit() and int(version) <= FORMAT_VERSION):
+        raise LogError(
+            f"{source} is in log format {version.decode(errors='replace')}, but this Propense "
+            f"reads formats up to {FORMAT_VERSION}; upgrade Propense"
+        )
+
+
+def _time_span(column: pq.ColumnChunkMetaData) -> tuple[int, int] | None:
+    """The earliest and latest time, if the file's statistics vouch for every row."""
+    statistics: Any = column.statistics
+    if statistics is None or not statistics.has_min_max or statistics.null_count != 0:
+        return None
+    if statistics.logical_type.type != "TIMESTAMP":
+        return None
+    unit = json.loads(statistics.logical_type.to_json())["timeUnit"]
+    nanoseconds = _NANOSECONDS[unit]
+    return statistics.min_raw * nanoseconds // 1000, statistics.max_raw * nanoseconds // 1000
