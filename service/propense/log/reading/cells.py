@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense.log.reading.chunk import BadValueError, Column, relocating
+from propense.log.reading.chunk import BadValueError, Column, relocating, require
 
 T = TypeVar("T")
 
@@ -25,8 +25,20 @@ def plain(column: Column) -> Column:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if column.type in (pa.large_string(), pa.string_view(), pa.null()):
-        return column.cast(pa.string())
+        column = column.cast(pa.string())
+    if is_text(column):
+        _require_unicode(column)
     return column
+
+
+def _require_unicode(column: Column) -> None:
+    """Arrow takes a Parquet file's word that its text is UTF-8."""
+    try:
+        column.validate(full=True)
+    except pa.ArrowInvalid:
+        raw = column.cast(pa.binary()).to_pylist()
+        valid = [value.decode(errors="ignore").encode() == value for value in raw]
+        require(np.array(valid), "expected UTF-8 text")
 
 
 def make_lists(offsets: NDArray[np.int32], items: Column) -> Column:
@@ -55,15 +67,11 @@ def parse_distinct(column: Column, parse: Callable[[Any], T]) -> tuple[list[T], 
 
 def to_column(values: Sequence[Any]) -> Column:
     """JSON values as a column of single values or of flat lists."""
-    if not any(type(value) is list for value in values):
+    is_list = np.array([type(value) is list for value in values])
+    # The majority says which rows are the odd ones.
+    if 2 * is_list.sum() < len(values):
         return _single_values(values)
-    for position, value in enumerate(values):
-        if type(value) is not list:
-            # The majority says which rows are the odd ones.
-            is_list = [type(other) is list for other in values]
-            if 2 * sum(is_list) < len(values):
-                return _single_values(values)
-            raise BadValueError(position, "expected a list, as in the other rows")
+    require(is_list, "expected a list, as in the other rows")
     offsets = np.cumsum([0, *map(len, values)], dtype=np.int32)
     with relocating(row_of_item(offsets)):
         items = _single_values(list(chain.from_iterable(values)))

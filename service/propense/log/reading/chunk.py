@@ -90,6 +90,6 @@ class Chunk:
             place = f"{self.source}, {self.unit} {self.rows[error.position]}"
             try:
                 value = column[error.position].as_py()
-            except (ValueError, OverflowError):
-                value = f"an unreadable {column.type}"
+            except (ValueError, OverflowError, IndexError):
+                value = "a value that cannot be shown"
             raise refusal(place, self.names[field], value, error.advice) from None

@@ -12,12 +12,14 @@ import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
 from propense.errors import LogError
-from propense.log.reading.chunk import Chunk, Column
+from propense.log.reading.chunk import BadValueError, Chunk, Column
 from propense.log.reading.files import LogFile
 from propense.log.reading.header import Header, find_header
 from propense.log.reading.query import choose_columns
 from propense.log.reading.selection import Selection
 from propense.log.reading.text import MAX_LINE_CHARACTERS, Lines, open_lines
+
+_TOTALS = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 
 # The line numbers, and the wanted columns in the order asked for.
 _Parsed = tuple[NDArray[np.int64], list[Column]]
@@ -46,7 +48,7 @@ def read_delimited(file: LogFile, selection: Selection) -> Iterator[Chunk]:
                 block, first_line, header, wanted, lines
             )
             by_field = dict(zip(names, columns, strict=True))
-            yield Chunk(
+            chunk = Chunk(
                 lines.source,
                 "line",
                 rows,
@@ -56,6 +58,21 @@ def read_delimited(file: LogFile, selection: Selection) -> Iterator[Chunk]:
                 file.experiment,
                 untyped=True,
             )
+            if len(rows) > 1 and chunk.done == 1:
+                _refuse_totals_row(chunk)
+            yield chunk
+
+
+def _refuse_totals_row(chunk: Chunk) -> None:
+    """A totals row may hold numbers that pass, such as a mean propensity and a sum of rewards."""
+    for field in chunk.columns:
+        with chunk.checking(field) as column:
+            last = column[-1].as_py()
+            if _TOTALS.fullmatch(last.strip()) and column.to_pylist().count(last) == 1:
+                raise BadValueError(
+                    len(column) - 1,
+                    "this looks like a totals row: delete it, or move it up if it is a decision",
+                )
 
 
 def _parse_regular(

@@ -1,6 +1,5 @@
 """Arm, experiment and decision ids as text, whatever type the log gave them."""
 
-import re
 from uuid import UUID
 
 import numpy as np
@@ -12,15 +11,11 @@ from propense.log.reading.cells import EXACT_INTEGERS, is_text, parse_distinct, 
 from propense.log.reading.chunk import BadValueError, Column, require, require_present
 
 _EXPECTED = "expected an id: text that is not empty, or a whole number"
+_DAMAGED = "the file is damaged; copy or export it again"
 _LOST_DIGITS = "this id lost digits when it was stored as a number; export the column as text"
 # What spreadsheets and databases write in place of a missing value. "NA" and "none" can be arms.
 _MISSING = r"^(#N/A|#REF!|#VALUE!|#NAME\?|N/A|NULL|NaN|nan|<NA>|\\N)$"
 _SPREADSHEET_ROUNDED = r"^\d([.,]\d+)?E\+\d\d$"
-_TOTALS = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
-
-
-def is_totals_label(name: object) -> bool:
-    return isinstance(name, str) and _TOTALS.fullmatch(name.strip()) is not None
 
 
 def read_ids(column: Column, *, untyped: bool) -> Column:
@@ -44,15 +39,18 @@ def encode_ids(column: Column, *, untyped: bool) -> Column:
     """The column as dictionary<int32, string>, converting each distinct id only once."""
     require_present(column, _EXPECTED)
     if not pa.types.is_dictionary(column.type):
-        if pa.types.is_nested(column.type) or pa.types.is_float16(column.type):
-            raise BadValueError(0, _EXPECTED)
-        column = plain(column).dictionary_encode()
+        try:
+            column = plain(column).dictionary_encode()
+        except pa.ArrowNotImplementedError:
+            return read_ids(column, untyped=untyped).dictionary_encode()
+    codes = column.indices.cast(pa.int32())
+    # Arrow's Parquet reader does not check that a code is in the dictionary.
+    require(np.asarray(codes).view(np.uint32) < len(column.dictionary), _DAMAGED)
     try:
         names = read_ids(column.dictionary, untyped=untyped).dictionary_encode()
     except BadValueError:
         # Row by row, which finds the first bad row, or that no row uses the bad entry.
         return read_ids(column, untyped=untyped).dictionary_encode()
-    codes = column.indices.cast(pa.int32())
     if len(names.dictionary) < len(names):
         codes = names.indices.take(codes)
     return pa.DictionaryArray.from_arrays(codes, names.dictionary, safe=False)

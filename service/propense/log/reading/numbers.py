@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from propense.log.reading.cells import is_text, parse_distinct, plain
 from propense.log.reading.chunk import BadValueError, Column, require, require_present
 
+_NUMERIC_KINDS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"([+-]?)([\d.,][\d.,'’\s]*?)(?:e([+-]?\d{1,4}))?\s*(%?)", re.ASCII)
 _UNICODE_SIGNS = str.maketrans("−\u00a0\u202f\u2009", "-   ")
@@ -89,11 +90,10 @@ class NumberReader:
         return any("," in marks for marks in self._marks.values())
 
 
-_NUMERIC_KINDS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-
-
 def _readings(text: str) -> _Readings:
     text = text.translate(_UNICODE_SIGNS).strip().lower()
+    if text.startswith("(") and text.endswith(")"):
+        text = f"-{text[1:-1]}"  # As accountants write a loss.
     if text in _BOOLEANS:
         return _Readings(_BOOLEANS[text], _BOOLEANS[text])
     number = _NUMBER.fullmatch(text) if len(text) <= _MAX_CHARACTERS else None

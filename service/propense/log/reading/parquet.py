@@ -70,6 +70,7 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
         page_checksum_verification=True,
     )
 
+    wanted = list(dict.fromkeys(names.values()))
     rows_before = 0
     # One row group at a time, because Arrow cannot join two dictionaries inside a list column.
     for index in range(metadata.num_row_groups):
@@ -77,13 +78,15 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
         position, rows_before = rows_before, rows_before + group.num_rows
         if not group.num_rows:
             continue
+        # On a damaged footer, reading raises an error, but group.column() aborts the process.
+        next(parquet.iter_batches(1, [index], wanted, use_threads=False), None)
         if query.filters_by_time and "experiment" not in names:
             span = _time_span(group.column(leaves["timestamp"][0]))
             if span and not selection.wants_span(*span):
                 continue
         items = max(group.column(leaf).num_values for own in leaves.values() for leaf in own)
         batch_rows = min(max(_MAX_LIST_ITEMS * group.num_rows // items, 1), MAX_ROWS)
-        for batch in parquet.iter_batches(batch_rows, [index], list(dict.fromkeys(names.values()))):
+        for batch in parquet.iter_batches(batch_rows, [index], wanted):
             rows = np.arange(position + 1, position + len(batch) + 1)
             position += len(batch)
             columns = {field: batch.column(name) for field, name in names.items()}

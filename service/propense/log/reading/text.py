@@ -43,7 +43,7 @@ class Lines:
         rest = self._text.readline(room + 1)
         text = start + rest
         if "\0" in text:
-            raise LogError(f"{self.source} {_NOT_UTF_8}")
+            raise LogError(f"{self.source} has NUL bytes, so it {_NOT_UTF_8}")
         if len(rest.removesuffix("\n")) > room:
             number = self.lines_read + start.count("\n") + 1
             raise LogError(

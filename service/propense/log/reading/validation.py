@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense.log.reading.batch import Batch
-from propense.log.reading.chunk import BadValueError, Chunk, require
+from propense.log.reading.chunk import Chunk, require
 from propense.log.reading.eligible import read_arms, read_probabilities
-from propense.log.reading.ids import encode_ids, is_totals_label, read_ids
+from propense.log.reading.ids import encode_ids, read_ids
 from propense.log.reading.numbers import NumberReader
 from propense.log.reading.query import Query, probability_key
 
@@ -35,7 +35,6 @@ def validate(
 
     with chunk.checking("arm") as column:
         arm = encode_ids(column, untyped=chunk.untyped)
-    _refuse_totals_row(chunk)
     propensity = probability("propensity", _EXPECTED_PROPENSITY, zero_allowed=False)
     reward = finite("reward", _EXPECTED_REWARD)
 
@@ -74,21 +73,3 @@ def validate(
         },
         **optional,
     )
-
-
-def _refuse_totals_row(chunk: Chunk) -> None:
-    """Catches a totals row whose numbers would pass, while an arm may still be named "total".
-
-    A longer log's totals row fails anyway, on a propensity that is missing or above 1.
-    """
-    with chunk.checking("arm") as arm:
-        if not chunk.untyped or len(arm) < 3 or not is_totals_label(arm[-1].as_py()):
-            return
-        if arm.to_pylist().count(arm[-1].as_py()) > 1:
-            return
-        try:
-            rewards = NumberReader().read("reward", chunk.columns["reward"], _EXPECTED_REWARD)
-        except BadValueError:
-            return
-        if np.isclose(rewards[:-1].sum(), rewards[-1]):
-            raise BadValueError(len(arm) - 1, "this is a totals row and not a decision; delete it")
