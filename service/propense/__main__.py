@@ -1,0 +1,3 @@
+from propense.cli.main import app
+
+app(prog_name="propense")

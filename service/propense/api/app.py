@@ -1,0 +1,41 @@
+"""Puts a worker's ASGI application together."""
+
+from http import HTTPStatus
+from importlib.metadata import version
+from random import Random
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from propense.api import metrics, openapi
+from propense.api.experiments import experiment_routes
+from propense.api.health import health_routes
+from propense.api.hot_path import HANDLERS, with_hot_path
+from propense.api.wire import problem, refusal
+from propense.errors import RequestError
+from propense.serving.decider import Decider
+from propense.store.link import Link
+
+
+def create_app(link: Link) -> ASGIApp:
+    """Call inside the event loop that will serve it."""
+    app = FastAPI(title="Propense", version=version("propense"), redoc_url=None)
+    app.include_router(experiment_routes(link))
+    app.include_router(health_routes(link))
+    app.openapi = lambda: openapi.document(app)  # type: ignore[method-assign]
+
+    @app.exception_handler(RequestError)
+    async def refuse(_: Request, error: RequestError) -> Response:
+        return refusal(error)
+
+    @app.exception_handler(HTTPException)
+    async def no_such_route(request: Request, error: HTTPException) -> Response:
+        status, headers = HTTPStatus(error.status_code), error.headers or {}
+        if request.scope["path"] in HANDLERS:
+            status, headers = HTTPStatus.METHOD_NOT_ALLOWED, {"allow": "POST"}
+        response = problem(status, status.name.lower(), f"{status.phrase}; /docs lists the routes")
+        response.headers.update(headers)
+        return response
+
+    return with_hot_path(Decider(link, metrics.BATCH_SIZE.observe, Random()), app)

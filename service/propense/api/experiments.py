@@ -1,0 +1,114 @@
+"""Routes that manage experiments."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import BaseModel, Field
+
+from propense import limits
+from propense.api.openapi import errors, request_body
+from propense.api.wire import read_body
+from propense.experiment import ExperimentConfig, check_name
+from propense.serving.snapshot import sampler_for
+from propense.store import experiments as store
+from propense.store.link import Link
+from propense.validation import parse
+
+
+class ArmReport(BaseModel):
+    id: str
+    pulls: int
+    reward_sum: float
+    mean: float = Field(description="0 while the arm is unplayed.")
+    probability: float = Field(description="Its chance in a request that names no arms.")
+    configured: bool = Field(description="False if it was removed, or came with a request.")
+
+
+class ExperimentSummary(BaseModel):
+    name: str
+    version: int
+    config: ExperimentConfig
+    decisions: int
+
+
+class ExperimentReport(ExperimentSummary):
+    arms: list[ArmReport]
+
+
+class ExperimentList(BaseModel):
+    experiments: list[ExperimentSummary]
+
+
+def report(state: store.State) -> ExperimentReport:
+    configured = state.config.arm_ids
+    # A fresh state lists its arms from the least to the most recently played.
+    others = sorted(set(list(state.arms)[-limits.ARMS :]).difference(configured))
+    eligible = configured or others
+    odds = sampler_for(state, eligible).probabilities.tolist() if eligible else []
+    probabilities = dict(zip(eligible, odds, strict=True))
+    arms = []
+    for position, arm in enumerate([*configured, *others]):
+        totals = state.arms.get(arm, store.Totals())
+        arms.append(
+            ArmReport(
+                id=arm,
+                pulls=round(totals.pulls),
+                reward_sum=totals.reward_sum,
+                mean=totals.reward_sum / (totals.pulls or 1),
+                probability=probabilities.get(arm, 0.0),
+                configured=position < len(configured),
+            )
+        )
+    return ExperimentReport(
+        name=state.name,
+        version=state.version,
+        config=state.config,
+        decisions=state.decisions,
+        arms=arms,
+    )
+
+
+async def _checked_name(name: str) -> str:
+    return check_name(name)
+
+
+ExperimentName = Annotated[str, Depends(_checked_name)]
+
+
+def experiment_routes(link: Link) -> APIRouter:
+    router = APIRouter(prefix="/experiments", tags=["experiments"], responses=errors(503))
+
+    @router.get("")
+    async def list_experiments() -> ExperimentList:
+        return ExperimentList(
+            experiments=[
+                ExperimentSummary(name=name, version=version, config=config, decisions=decisions)
+                for name, version, config, decisions in await store.list_experiments(link)
+            ]
+        )
+
+    @router.get("/{name}", responses=errors(404, 422))
+    async def get_experiment(name: ExperimentName) -> ExperimentReport:
+        """The configuration, and what each arm has earned."""
+        return report(await store.read_state(link, name))
+
+    @router.put(
+        "/{name}",
+        responses={201: {"model": ExperimentReport, "description": "Created."}, **errors(413, 422)},
+        openapi_extra=request_body(ExperimentConfig),
+    )
+    async def put_experiment(
+        name: ExperimentName, request: Request, response: Response
+    ) -> ExperimentReport:
+        """Create an experiment or replace its configuration. What was learned is kept."""
+        config = parse(ExperimentConfig, await read_body(request.receive))
+        if await store.put_experiment(link, name, config):
+            response.status_code = 201
+        return report(await store.read_state(link, name))
+
+    @router.delete("/{name}", status_code=204, responses=errors(404, 422))
+    async def delete_experiment(name: ExperimentName) -> None:
+        """Stop an experiment and drop what it learned. Its log stays."""
+        await store.delete_experiment(link, name)
+
+    return router

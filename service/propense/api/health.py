@@ -1,0 +1,43 @@
+"""Routes for probes and for Prometheus."""
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel
+
+from propense.api import metrics
+from propense.api.openapi import errors
+from propense.errors import StoreUnavailableError
+from propense.store.checks import check_writable
+from propense.store.closed import archive_lags
+from propense.store.experiments import all_names
+from propense.store.link import Link
+
+
+class Health(BaseModel):
+    status: str = "ok"
+
+
+def health_routes(link: Link) -> APIRouter:
+    router = APIRouter(tags=["operations"])
+
+    @router.get("/healthz")
+    async def healthz() -> Health:
+        """The process lives."""
+        return Health()
+
+    @router.get("/readyz", responses=errors(503))
+    async def readyz() -> Health:
+        """Redis takes writes, so the service can decide."""
+        await check_writable(link)
+        return Health()
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def prometheus_metrics() -> Response:
+        try:
+            lags = await archive_lags(link, await all_names(link))
+        except StoreUnavailableError:
+            lags = None
+        return Response(metrics.render(lags), media_type=CONTENT_TYPE_LATEST)
+
+    return router

@@ -1,0 +1,68 @@
+"""/choose and /reward as plain ASGI handlers, in front of FastAPI and its per-request costs."""
+
+from time import perf_counter
+
+from pydantic_core import to_json
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from propense.api import metrics
+from propense.api.wire import read_body, refusal
+from propense.errors import RequestError, UnknownDecisionError, WindowClosedError
+from propense.serving.decider import Decider
+from propense.serving.messages import ChooseRequest, RewardRequest
+from propense.store.records import decision_id
+from propense.validation import parse
+
+_JSON = (b"content-type", b"application/json")
+
+
+async def choose(decider: Decider, body: bytes) -> bytes:
+    request = parse(ChooseRequest, body)
+    token, head, is_new = await decider.choose(request)
+    if is_new:
+        metrics.decisions(request.experiment).inc()
+    return to_json(
+        {
+            "decision_id": decision_id(request.experiment, token),
+            "experiment": request.experiment,
+            "arm": head.arm,
+            "propensity": head.propensity,
+            "version": head.version,
+        }
+    )
+
+
+async def reward(decider: Decider, body: bytes) -> bytes:
+    try:
+        status = await decider.reward(parse(RewardRequest, body))
+    except WindowClosedError:
+        metrics.REWARDS["late"].inc()
+        raise
+    except UnknownDecisionError:
+        metrics.REWARDS["unknown"].inc()
+        raise
+    metrics.REWARDS[status].inc()
+    return to_json({"status": status})
+
+
+HANDLERS = {"/choose": choose, "/reward": reward}
+
+
+def with_hot_path(decider: Decider, other_routes: ASGIApp) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        handler = HANDLERS.get(scope["path"])
+        if handler is None or scope["method"] != "POST":
+            await other_routes(scope, receive, send)
+            return
+        started = perf_counter()
+        try:
+            reply = await handler(decider, await read_body(receive))
+        except RequestError as error:
+            await refusal(error)(scope, receive, send)
+        else:
+            headers = [_JSON, (b"content-length", b"%d" % len(reply))]
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await send({"type": "http.response.body", "body": reply})
+        metrics.LATENCY[scope["path"]].observe(perf_counter() - started)
+
+    return app

@@ -1,0 +1,64 @@
+"""Prometheus metrics, summed over all the workers of one `propense serve`.
+
+PROMETHEUS_MULTIPROC_DIR must be set before this module is imported. No label takes its value
+from a request unless Redis has confirmed it, so the number of series is bounded.
+"""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+_DECISIONS = Counter("propense_decisions", "Decisions stored.", ["experiment"])
+_REWARDS = Counter("propense_rewards", "Rewards received, by outcome.", ["outcome"])
+_LATENCY = Histogram(
+    "propense_request_seconds",
+    "Time from the start of a request to its reply.",
+    ["route"],
+    buckets=(0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5),
+)
+
+REWARDS = {
+    outcome: _REWARDS.labels(outcome) for outcome in ("recorded", "duplicate", "late", "unknown")
+}
+LATENCY = {route: _LATENCY.labels(route) for route in ("/choose", "/reward")}
+BATCH_SIZE = Histogram(
+    "propense_batch_size",
+    "Operations that shared one round trip to Redis.",
+    buckets=(1, 2, 4, 8, 16, 32, 64, 128, 512, 2048),
+)
+STORE_ERRORS = Counter("propense_store_errors", "Requests answered 503 because of the store.")
+
+
+@cache
+def decisions(experiment: str) -> Counter:
+    return _DECISIONS.labels(experiment)
+
+
+class _StoreGauges(Collector):
+    """Read from Redis at each scrape, so they are right even when the archiver is dead."""
+
+    def __init__(self, archive_lags: Mapping[str, float] | None) -> None:
+        self._archive_lags = archive_lags
+
+    def collect(self) -> Iterable[Metric]:
+        up = self._archive_lags is not None
+        yield GaugeMetricFamily("propense_store_up", "Whether Redis answered this scrape.", up)
+        lag = GaugeMetricFamily(
+            "propense_archive_lag_seconds",
+            "How long the oldest closed decision has waited for the archiver.",
+            labels=["experiment"],
+        )
+        for name, seconds in (self._archive_lags or {}).items():
+            lag.add_metric([name], seconds)
+        yield lag
+
+
+def render(archive_lags: Mapping[str, float] | None) -> bytes:
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    registry.register(_StoreGauges(archive_lags))
+    return generate_latest(registry)

@@ -1,0 +1,71 @@
+"""The OpenAPI document. Bodies are parsed outside FastAPI, so they are described here."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from propense.api.wire import ErrorReply
+from propense.experiment import ExperimentConfig
+from propense.serving.messages import ChooseReply, ChooseRequest, RewardReply, RewardRequest
+
+_REFERENCE = "#/components/schemas/{model}"
+_MODELS: list[type[BaseModel]] = [
+    ChooseRequest,
+    ChooseReply,
+    RewardRequest,
+    RewardReply,
+    ExperimentConfig,
+]
+_ERRORS = {
+    404: "No such experiment or decision.",
+    410: "The decision's reward window has closed.",
+    413: "The body is too large.",
+    422: "The request is invalid; the message names the field.",
+    503: "Redis did not answer in time. Retry after the time in Retry-After.",
+}
+
+
+def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": ErrorReply, "description": _ERRORS[status]} for status in statuses}
+
+
+def _json(model: type[BaseModel]) -> dict[str, Any]:
+    content: dict[str, Any] = {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}
+    if examples := model.model_json_schema().get("examples"):
+        content["examples"] = {str(n): {"value": value} for n, value in enumerate(examples, 1)}
+    return {"application/json": content}
+
+
+def request_body(model: type[BaseModel]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": _json(model)}}
+
+
+def _hot_path(
+    name: str, summary: str, request: type[BaseModel], reply: type[BaseModel], *statuses: int
+) -> dict[str, Any]:
+    responses = {"200": {"description": "Stored in Redis.", "content": _json(reply)}}
+    for status in statuses:
+        responses[str(status)] = {"description": _ERRORS[status], "content": _json(ErrorReply)}
+    operation = {"tags": ["deciding"], "operationId": name, "summary": summary}
+    return {"post": operation | request_body(request) | {"responses": responses}}
+
+
+def document(app: FastAPI) -> dict[str, Any]:
+    spec = get_openapi(title=app.title, version=app.version, routes=app.routes)
+    _, schemas = models_json_schema(
+        [(model, "validation") for model in _MODELS], ref_template=_REFERENCE
+    )
+    spec["components"]["schemas"] |= schemas["$defs"]
+    spec["paths"] = {
+        "/choose": _hot_path(
+            "choose", "Choose an arm", ChooseRequest, ChooseReply, 404, 413, 422, 503
+        ),
+        "/reward": _hot_path(
+            "reward", "Reward a decision", RewardRequest, RewardReply, 404, 410, 413, 422, 503
+        ),
+        **spec["paths"],
+    }
+    return spec

@@ -1,0 +1,1 @@
+"""Moves closed decisions from Redis to the log."""

@@ -1,0 +1,94 @@
+"""The demo: a real service, simulated visitors, and an evaluation of the log that they leave."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+
+import httpx
+
+from propense.cli.tables import new_table, number
+from propense.cli.terminal import console
+from propense.errors import SetupError
+from propense.evaluation.evaluate import evaluate
+from propense.log.reading import Query
+
+_CLICK_RATES = {"plain": 0.10, "question": 0.14, "listicle": 0.18, "bold": 0.26}
+_ROUNDS = (50, 150, 300, 500, 1000, 2000)
+_WINDOW_S = 2
+
+
+def run_demo() -> None:
+    print("A news site has four headlines. Propense does not know their click rates.\n")
+    with tempfile.TemporaryDirectory(prefix="propense-demo-") as folder:
+        with (
+            _service(folder) as url,
+            httpx.Client(base_url=url, trust_env=False, timeout=30) as api,
+        ):
+            config = {"arms": list(_CLICK_RATES), "floor": 0.2, "reward_window_s": _WINDOW_S}
+            api.put("/experiments/headline", json=config).raise_for_status()
+            _send_visitors(api)
+            print("\nWaiting for the last reward window to close.", flush=True)
+            time.sleep(_WINDOW_S)
+        _compare_with_truth(Path(folder) / "logs")
+
+
+@contextmanager
+def _service(data_dir: str) -> Iterator[str]:
+    """The service archives all that has closed as it stops."""
+    command = [sys.executable, "-P", "-m", "propense", "serve", "--data-dir", data_dir]
+    # Without these, the demo could write to the Redis that the user has set up for real work.
+    own = {name: value for name, value in os.environ.items() if not name.startswith("PROPENSE_")}
+    with subprocess.Popen(
+        [*command, "--port", "0"], stderr=subprocess.PIPE, text=True, env=own
+    ) as process:
+        assert process.stderr is not None
+        try:
+            first_line = process.stderr.readline()
+            address = re.search(r"listening on (\S+)", first_line)
+            if address is None:
+                raise SetupError((first_line + process.stderr.read()).removeprefix("error: "))
+            yield address[1]
+        finally:
+            process.terminate()
+
+
+def _send_visitors(api: httpx.Client) -> None:
+    random = Random(1)
+    print(f"{'':>16}" + "".join(f"{arm:>10}" for arm in _CLICK_RATES))
+    print(f"{'true click rate':>16}" + "".join(f"{rate:>10.0%}" for rate in _CLICK_RATES.values()))
+    print("\nShare of the traffic under Thompson sampling, each headline getting at least 5%:")
+    seen = 0
+    for visitors in _ROUNDS:
+        shown: Counter[str] = Counter()
+        for _ in range(visitors):
+            reply = api.post("/choose", json={"experiment": "headline"}).raise_for_status().json()
+            shown[reply["arm"]] += 1
+            if random.random() < _CLICK_RATES[reply["arm"]]:
+                api.post("/reward", json={"decision_id": reply["decision_id"]})
+        shares = "".join(f"{shown[arm] / visitors:>10.0%}" for arm in _CLICK_RATES)
+        print(f"{f'{seen + 1} to {seen + visitors}':>16}{shares}", flush=True)
+        seen += visitors
+
+
+def _compare_with_truth(logs: Path) -> None:
+    truths = {f"always:{arm}": rate for arm, rate in _CLICK_RATES.items()}
+    truths["uniform"] = sum(_CLICK_RATES.values()) / len(_CLICK_RATES)
+    evaluation = evaluate([logs], list(truths), Query(), lambda done: None)
+    print(
+        f"\nThe log has {evaluation.rows:,} decisions, with a click rate of "
+        f"{evaluation.logged_value:.3f}. What would other policies have earned?"
+    )
+    table = new_table("policy", "true value", "IPS", "SNIPS", "effective rows")
+    for result in evaluation.policies:
+        estimates = (number(result.estimates[name].value) for name in ("ips", "snips"))
+        truth = number(truths[result.policy])
+        table.add_row(result.policy, truth, *estimates, f"{result.diagnostics.ess:,.0f}")
+    console().print(table)

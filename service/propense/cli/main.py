@@ -1,0 +1,27 @@
+"""The `propense` command."""
+
+from importlib.metadata import version as installed_version
+from typing import Annotated
+
+import typer
+
+from propense.cli.demo import demo
+from propense.cli.evaluate import evaluate_logs
+from propense.cli.service import archive, serve
+from propense.cli.terminal import new_app
+
+app = new_app()
+app.command()(serve)
+app.command()(archive)
+app.command()(demo)
+app.command()(evaluate_logs)
+
+
+@app.callback(invoke_without_command=True, no_args_is_help=True)
+def main(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """A bandit decision service that logs true propensities."""
+    if version:
+        print(f"propense {installed_version('propense')}")
+        raise typer.Exit

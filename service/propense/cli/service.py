@@ -1,0 +1,61 @@
+"""`propense serve` and `propense archive`. Each option can also come from PROPENSE_<OPTION>."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from propense.cli.terminal import plain_errors
+
+ArchiveInterval = Annotated[
+    float,
+    Option(
+        envvar="PROPENSE_ARCHIVE_INTERVAL",
+        min=0.05,
+        max=86_400,
+        metavar="SECONDS",
+        help="The longest that a closed decision waits to be logged.",
+    ),
+]
+_ARCHIVE_INTERVAL_S = 30.0
+
+
+def serve(
+    host: Annotated[str, Option(envvar="PROPENSE_HOST")] = "127.0.0.1",
+    port: Annotated[int, Option(envvar="PROPENSE_PORT", min=0, max=65_535)] = 8000,
+    workers: Annotated[int, Option(envvar="PROPENSE_WORKERS", min=1, max=256)] = 1,
+    config: Annotated[
+        Path | None, Option(envvar="PROPENSE_CONFIG", help="A TOML file of experiments.")
+    ] = None,
+    data_dir: Annotated[
+        Path, Option(envvar="PROPENSE_DATA_DIR", help="Holds the private Redis and the log.")
+    ] = Path("propense-data"),
+    redis_url: Annotated[
+        str | None,
+        Option(
+            envvar="PROPENSE_REDIS_URL",
+            help="Use this Redis, and leave the log to `propense archive`.",
+        ),
+    ] = None,
+    archive_interval: ArchiveInterval = _ARCHIVE_INTERVAL_S,
+) -> None:
+    """Serve decisions over HTTP."""
+    from propense.processes.serve import ServeOptions, serve
+
+    with plain_errors():
+        serve(ServeOptions(host, port, workers, config, data_dir, redis_url, archive_interval))
+
+
+def archive(
+    redis_url: Annotated[str, Option(envvar="PROPENSE_REDIS_URL")],
+    logs: Annotated[str, Option(envvar="PROPENSE_LOGS", help="The folder for the log.")],
+    archive_interval: ArchiveInterval = _ARCHIVE_INTERVAL_S,
+) -> None:
+    """Move closed decisions from Redis to the Parquet log."""
+    from propense.processes.archiver import archive
+    from propense.processes.child import configure_logging
+
+    configure_logging()
+    with plain_errors():
+        asyncio.run(archive(redis_url, logs, archive_interval))

@@ -1,0 +1,59 @@
+"""What all commands share: errors without tracebacks, and progress on standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from propense.errors import PropenseError
+
+_QUIET_PROGRESS_SPACING_S = 5
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Prints users' text as it is: no markup, no emoji codes, and no wrapping inside a pipe."""
+    wraps = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=None if wraps else 200
+    )
+
+
+def printable(text: str) -> str:
+    """Text from a log, with terminal control characters spelled out."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except PropenseError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function to call with the fraction done: a bar, or a line now and then in a pipe."""
+    if sys.stderr.isatty():
+        with Progress(console=console(stderr=True), transient=True) as bar:
+            task = bar.add_task(label, total=1)
+            yield lambda done: bar.update(task, completed=done)
+        return
+    shown_at = time.monotonic()
+
+    def show(done: float) -> None:
+        nonlocal shown_at
+        if time.monotonic() > shown_at + _QUIET_PROGRESS_SPACING_S:
+            shown_at = time.monotonic()
+            print(f"{label}: {done:.0%}", file=sys.stderr, flush=True)
+
+    yield show

@@ -1,0 +1,11 @@
+"""Limits on what a client may send. docs/api.md states them."""
+
+BODY_BYTES = 2 * 1024 * 1024
+ARMS = 5_000  # configured in an experiment, or candidates in one request
+REMEMBERED_ARMS = 100_000  # past this, the arm that has gone unplayed longest is forgotten
+FIELDS = 256  # in a context, or in one arm's features
+ID_LENGTH = 256  # arm ids, keys and field names
+TEXT_LENGTH = 4_096  # a text value in a context or in features
+NAME_LENGTH = 64
+REWARD_MAGNITUDE = 1e12
+WINDOW_S = 30 * 24 * 3600

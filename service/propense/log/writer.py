@@ -1,0 +1,125 @@
+"""Adds closed decisions to one experiment's folder, each exactly once.
+
+A day's newest file is replaced by a longer one until it is full, so light traffic makes few
+files and a reader never sees a row twice. Each file records the closing time that it reaches,
+which is how a repeated write knows what to leave out.
+"""
+
+import os
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from propense.errors import LogError
+from propense.log import format
+
+_FULL_ROWS = 50_000
+_FULL_VALUES = 2_000_000
+_FULL_BYTES = 16 * 1024 * 1024
+_ROW_GROUP_VALUES = 1_000_000
+# Long and much repeated, these stay dictionary-encoded in memory. The file has plain text.
+_SHARED_TEXT = ["arms.list.element", "arm_features", "policy", "policy_parameters"]
+
+
+@dataclass(frozen=True)
+class StagedFile:
+    staged: Path
+    final: Path
+
+    def publish(self) -> None:
+        self.final.parent.mkdir(parents=True, exist_ok=True)
+        self.staged.replace(self.final)
+        for folder in self.final.parents[:3]:
+            _sync(folder)
+
+
+class LogWriter:
+    def __init__(self, logs: Path, experiment: str, series: str) -> None:
+        self._experiment = experiment
+        self._folder = logs / f"experiment={experiment}"
+        # Parquet tools skip names that start with an underscore.
+        self._staging = logs / "_staging" / experiment
+        self._prefix = f"part-{series}-"
+
+    def discard_staged(self) -> None:
+        """Also stops an archiver that was paused after staging from publishing when it wakes."""
+        self._staging.mkdir(parents=True, exist_ok=True)
+        for path in self._staging.iterdir():
+            path.unlink(missing_ok=True)
+
+    def stage(self, decisions: pa.Table, through_us: int) -> Iterator[StagedFile]:
+        """A synced file for each day that gains rows. `decisions` ends at `through_us`."""
+        days = decisions["timestamp"].cast(pa.date32())
+        for day in sorted(map(str, pc.unique(days))):
+            rows = decisions.filter(pc.equal(days, pa.scalar(day).cast(pa.date32())))
+            final, earlier, logged_through_us = self._newest_file(self._folder / f"date={day}")
+            logged_through = pa.scalar(logged_through_us, format.TIMESTAMP)
+            rows = rows.filter(pc.greater(rows["closed_at"], logged_through))
+            if len(rows):
+                staged = self._staging / f"{secrets.token_hex(8)}.tmp"
+                tables = [rows] if earlier is None else [earlier.cast(rows.schema), rows]
+                self._write(pa.concat_tables(tables), staged, through_us)
+                yield StagedFile(staged, final)
+
+    def _newest_file(self, folder: Path) -> tuple[Path, pa.Table | None, int]:
+        """The file to write, the rows that it must keep, and the time that the day reaches."""
+        numbers = [
+            int(number)
+            for path in folder.glob(f"{self._prefix}*.parquet")
+            if (number := path.stem.removeprefix(self._prefix)).isdecimal()
+        ]
+
+        def part(number: int) -> Path:
+            return folder / f"{self._prefix}{number:06d}.parquet"
+
+        if not numbers:
+            return part(1), None, 0
+        newest = part(max(numbers))
+        try:
+            with pq.ParquetFile(newest, read_dictionary=_SHARED_TEXT) as file:
+                reaches = int((file.metadata.metadata or {})[format.CLOSED_THROUGH_KEY])
+                if _is_full(file.metadata):
+                    return part(max(numbers) + 1), None, reaches
+                return newest, file.read(), reaches
+        except (pa.ArrowInvalid, KeyError) as error:
+            raise LogError(
+                f"{newest} is damaged or was rewritten by another tool ({error}); "
+                "move it out of the folder to let the archiver go on"
+            ) from None
+
+    def _write(self, table: pa.Table, path: Path, through_us: int) -> None:
+        table = table.unify_dictionaries().sort_by("timestamp").combine_chunks()
+        values = len(pc.list_flatten(table["probabilities"]))
+        with pq.ParquetWriter(path, table.schema, compression="zstd", store_schema=False) as writer:
+            writer.write_table(table, max(1, len(table) * _ROW_GROUP_VALUES // values))
+            writer.add_key_value_metadata(
+                {
+                    format.FORMAT_KEY.decode(): str(format.FORMAT_VERSION),
+                    format.EXPERIMENT_KEY.decode(): self._experiment,
+                    format.CLOSED_THROUGH_KEY.decode(): str(through_us),
+                }
+            )
+        _sync(path)
+
+
+def _is_full(metadata: pq.FileMetaData) -> bool:
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    arms = format.SCHEMA.get_field_index("arms")
+    return (
+        metadata.num_rows >= _FULL_ROWS
+        or sum(group.column(arms).num_values for group in groups) >= _FULL_VALUES
+        or sum(group.total_byte_size for group in groups) >= _FULL_BYTES
+    )
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The processes behind `propense serve`, and the supervisor that keeps them running."""

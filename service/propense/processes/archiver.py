@@ -1,0 +1,25 @@
+"""The archiver, as `propense archive` and as a child of `propense serve`."""
+
+import asyncio
+from pathlib import Path
+
+from propense.archiver.loop import archive_until
+from propense.errors import SetupError
+from propense.processes.child import settings_from_supervisor, stop_event
+from propense.store.checks import check_server
+from propense.store.link import Link
+
+
+async def archive(redis_url: str, logs: str, interval_s: float) -> None:
+    stop = stop_event()
+    try:
+        await asyncio.to_thread(Path(logs).mkdir, parents=True, exist_ok=True)
+    except OSError as error:
+        raise SetupError(f"--logs: cannot use {logs}: {error.strerror}") from None
+    async with Link(redis_url) as link:
+        await check_server(link)
+        await archive_until(stop, link, Path(logs), interval_s)
+
+
+if __name__ == "__main__":
+    asyncio.run(archive(**settings_from_supervisor()))

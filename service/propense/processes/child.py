@@ -1,0 +1,59 @@
+"""How the supervisor starts a Python process, and what that process does first."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def spawn(
+    module: str,
+    settings: Mapping[str, object],
+    environment: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
+) -> "subprocess.Popen[bytes]":
+    """Settings go by pipe, as they can hold a password that `ps` must not show."""
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", f"propense.processes.{module}"],
+        stdin=subprocess.PIPE,
+        # Processes are the unit of parallelism here; BLAS threads would only fight over cores.
+        env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **(environment or {})},
+        pass_fds=pass_fds,
+        process_group=0,
+        bufsize=0,
+    )
+    assert process.stdin is not None
+    process.stdin.write(json.dumps(settings, default=str).encode() + b"\n")
+    return process
+
+
+def settings_from_supervisor() -> dict[str, Any]:
+    """Also arranges for this process to stop when the supervisor dies, however it dies."""
+    configure_logging()
+    settings: dict[str, Any] = json.loads(sys.stdin.buffer.readline())
+
+    def stop_when_pipe_closes() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=stop_when_pipe_closes, daemon=True).start()
+    return settings
+
+
+def stop_event() -> asyncio.Event:
+    """Set by SIGTERM or Ctrl-C."""
+    stop = asyncio.Event()
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(stop_signal, stop.set)
+    return stop
+
+
+def configure_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("propense").setLevel(logging.INFO)

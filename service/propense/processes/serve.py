@@ -1,0 +1,115 @@
+"""`propense serve`: Redis if none was given, the experiments, the archiver, then the workers."""
+
+import asyncio
+import json
+import shlex
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from propense.errors import SetupError
+from propense.experiment import ExperimentConfig, read_config_file
+from propense.processes.child import configure_logging, spawn
+from propense.processes.supervisor import Supervisor
+from propense.store.checks import check_server
+from propense.store.experiments import put_experiment
+from propense.store.link import Link
+from propense.store.private_server import PrivateServer, private_server
+
+
+@dataclass(frozen=True)
+class ServeOptions:
+    host: str
+    port: int
+    workers: int
+    config: Path | None
+    data_dir: Path
+    redis_url: str | None
+    archive_interval_s: float
+
+
+def serve(options: ServeOptions) -> None:
+    configure_logging()
+    experiments = read_config_file(options.config) if options.config else {}
+    with ExitStack() as stack:
+        server = None
+        if not options.redis_url:
+            server = stack.enter_context(private_server(options.data_dir))
+        redis_url = server.url if server else str(options.redis_url)
+        listener = stack.enter_context(_listen(options.host, options.port))
+        metrics_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="propense-metrics-"))
+        supervisor = stack.enter_context(Supervisor())
+
+        if server and not _start_redis(supervisor, server):
+            return
+        asyncio.run(_prepare(redis_url, experiments))
+        logs = options.data_dir / "logs" if server else None
+        if logs:
+            archiver = {
+                "redis_url": redis_url,
+                "logs": logs,
+                "interval_s": options.archive_interval_s,
+            }
+            supervisor.add("the archiver", partial(spawn, "archiver", archiver))
+        worker = {"redis_url": redis_url, "listener_fd": listener.fileno()}
+        environment = {"PROMETHEUS_MULTIPROC_DIR": metrics_dir}
+        start_worker = partial(spawn, "worker", worker, environment, [listener.fileno()])
+        supervisor.add("a worker", start_worker, options.workers)
+
+        print(_welcome(listener, experiments, logs), file=sys.stderr, flush=True)
+        supervisor.watch()
+        # While it is open here, clients would queue for workers that have already left.
+        listener.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise SetupError(
+            f"cannot listen on {host}:{port} ({error.strerror}); choose another --host or --port"
+        ) from None
+
+
+def _start_redis(supervisor: Supervisor, server: PrivateServer) -> bool:
+    """False if a signal came first."""
+    [redis] = supervisor.add("Redis", server.start)
+    while not server.is_ready() and not supervisor.stopping:
+        if redis.process.poll() is not None:
+            raise server.failure()
+        time.sleep(0.02)
+    return not supervisor.stopping
+
+
+async def _prepare(redis_url: str, experiments: Mapping[str, ExperimentConfig]) -> None:
+    async with Link(redis_url) as link:
+        await check_server(link)
+        for name, config in experiments.items():
+            await put_experiment(link, name, config)
+
+
+def _welcome(
+    listener: socket.socket, experiments: Mapping[str, ExperimentConfig], logs: Path | None
+) -> str:
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    lines = [f"Propense is listening on {url} (API reference: {url}/docs). Try:", ""]
+    name = next((name for name, config in experiments.items() if config.arms), None)
+    if name is None:
+        name = "headline"
+        lines.append(f"""  curl -X PUT {url}/experiments/{name} -d '{{"arms": ["a", "b"]}}'""")
+    body = shlex.quote(json.dumps({"experiment": name, "key": "user-17"}))
+    lines += [f"  curl {url}/choose -d {body}", f"  curl {url}/reward -d {body}"]
+    lines += [f"  curl {url}/experiments/{name}", ""]
+    if logs:
+        lines.append(f"A decision reaches the log in {logs} once its reward window has closed.")
+    else:
+        lines.append("Run `propense archive` too: until then, closed decisions stay in Redis.")
+    return "\n".join(lines)

@@ -1,0 +1,41 @@
+"""A serving worker: uvicorn on the socket that the supervisor bound."""
+
+import gc
+import socket
+
+import uvicorn
+import uvloop
+from starlette.types import ASGIApp
+
+from propense.api.app import create_app
+from propense.processes.child import settings_from_supervisor
+from propense.store.link import Link
+
+
+async def serve_on(listener_fd: int, app: ASGIApp) -> None:
+    config = uvicorn.Config(
+        app,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        # Longer than load balancers keep an idle connection, so they never reuse a closed one.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=10,
+    )
+    # Requests make almost no cycles, and a collection that walks every module is a stall.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    await uvicorn.Server(config).serve([socket.socket(fileno=listener_fd)])
+
+
+async def work(redis_url: str, listener_fd: int) -> None:
+    async with Link(redis_url) as link:
+        await serve_on(listener_fd, create_app(link))
+
+
+if __name__ == "__main__":
+    uvloop.run(work(**settings_from_supervisor()))

@@ -1,0 +1,97 @@
+"""Choose and reward. Each returns only once Redis holds its write."""
+
+from collections.abc import Callable
+from random import Random
+from typing import Literal, NamedTuple
+
+from pydantic_core import to_json
+
+from propense.errors import (
+    RequestError,
+    StoreUnavailableError,
+    UnknownDecisionError,
+    WindowClosedError,
+)
+from propense.serving.messages import ChooseRequest, RewardRequest
+from propense.serving.snapshot import Snapshots
+from propense.store import records, writes
+from propense.store.group_commit import GroupCommit
+from propense.store.link import Link
+
+_MAX_DRAWS = 5
+
+
+class Decision(NamedTuple):
+    token: bytes
+    head: records.Head
+    is_new: bool
+
+
+class Decider:
+    def __init__(self, link: Link, on_batch: Callable[[int], None], random: Random) -> None:
+        self._snapshots = Snapshots(link)
+        self._commits = GroupCommit(link, on_batch)
+        self._uniform = random.random
+
+    async def choose(self, request: ChooseRequest) -> Decision:
+        name = request.experiment
+        key = request.key.encode() if request.key else b""
+        context = to_json(request.context) if request.context else b""
+        snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
+        replaces = b""
+        # A draw is discarded only for reasons that do not depend on the arm it gave,
+        # so the one that is kept still has its stated odds.
+        for _ in range(_MAX_DRAWS):
+            odds = snapshot.distribution(request)
+            head = snapshot.head(odds, odds.sampler.draw(self._uniform()))
+            token = records.new_token(snapshot.closes_at_us())
+            record = records.pack_record(head.pack(), odds.slate, key, context, odds.vector)
+            reply = await self._commits.submit(
+                writes.StoreDecision(name, token, record, odds.slate, request.key, replaces)
+            )
+            if reply == writes.STORED:
+                return Decision(token, head, is_new=True)
+            if reply == writes.DRAW_AGAIN:
+                snapshot = await self._snapshots.refresh(name)
+                continue
+            held_token, held = writes.split_sticky(reply)
+            if held.arm in odds.arms:
+                return Decision(held_token, held, is_new=False)
+            replaces = held_token
+        raise StoreUnavailableError("the experiment or the key kept changing during the request")
+
+    async def reward(self, request: RewardRequest) -> Literal["recorded", "duplicate"]:
+        name, token = await self._find(request)
+        packed = records.pack_reward(request.reward)
+        match await self._commits.submit(writes.StoreReward(name, token, packed)):
+            case b"recorded":
+                return "recorded"
+            case b"duplicate":
+                return "duplicate"
+            case b"late":
+                raise WindowClosedError(
+                    "decision_id: its reward window has closed; if rewards often take this long, "
+                    "raise the experiment's reward_window_s"
+                )
+            case [packed_head]:
+                head, _ = records.unpack_head(packed_head)
+                raise RequestError(
+                    f"reward: {request.reward!r} lies outside this decision's reward_range "
+                    f"[{head.reward_low:g}, {head.reward_high:g}]"
+                )
+            case _:
+                raise UnknownDecisionError("decision_id: there is no such decision")
+
+    async def _find(self, request: RewardRequest) -> tuple[str, bytes]:
+        if request.experiment and request.key:
+            held = await self._commits.submit(writes.FindByKey(request.experiment, request.key))
+            if held is None:
+                raise UnknownDecisionError(
+                    f"key: it has no open decision in {request.experiment!r}; either none was "
+                    "made, or its reward window has closed"
+                )
+            return request.experiment, writes.split_sticky(held)[0]
+        found = records.split_decision_id(request.decision_id or "")
+        if found is None or request.experiment not in (None, found[0]):
+            raise UnknownDecisionError("decision_id: there is no such decision")
+        return found

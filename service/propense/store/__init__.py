@@ -1,0 +1,1 @@
+"""All that knows Redis: keys, scripts, stored records and the private server."""

@@ -1,0 +1,113 @@
+"""The archiver's side of the store: claim an experiment, read what has closed, release it."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from propense.store import keys, records
+from propense.store.link import Link, Script
+
+LEASE_US = 10_000_000
+_MAX_BUCKETS = 2_000
+_MAX_BYTES = 16 * 1024 * 1024
+
+_LAG = Script("archive_lag")
+_CLAIM = Script("archive_claim")
+_RENEW = Script("archive_renew")
+_RELEASE = Script("archive_release")
+
+
+class ClosedDecision(NamedTuple):
+    token: bytes
+    record: records.Record
+    reward: float | None
+
+
+@dataclass
+class Closed:
+    """Every decision that closed after the last release and by `through_us`."""
+
+    through_us: int
+    more: bool = False
+    decisions: list[ClosedDecision] = field(default_factory=list)
+    slates: dict[bytes, bytes] = field(default_factory=dict)
+
+
+async def archive_lags(link: Link, names: Sequence[str]) -> dict[str, float]:
+    """For each experiment, the seconds for which its oldest closed decision has waited."""
+    lags = await link.all([_LAG([keys.meta(name), keys.closing(name)]) for name in names])
+    return {name: lag / 1e6 for name, lag in zip(names, lags, strict=True)}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """The right to archive one experiment, until released or taken over."""
+
+    link: Link
+    name: str
+    holder: str
+    series: str  # tells this Redis's files from those that another wrote to the same folder
+    archived_us: int
+    sealed_us: int
+    seconds: list[int]
+
+    @classmethod
+    async def take(cls, link: Link, name: str) -> "Claim | None":
+        holder = secrets.token_hex(8)
+        used = [keys.meta(name), keys.closing(name)]
+        reply = await link.one(_CLAIM(used, holder, LEASE_US, _MAX_BUCKETS))
+        if reply is None:
+            return None
+        series, archived, sealed, seconds = reply
+        return cls(link, name, holder, series.decode(), int(archived), sealed, [*map(int, seconds)])
+
+    async def read(self) -> Closed:
+        """Whole buckets, oldest first, until they make a large enough file."""
+        closed = Closed(self.sealed_us, more=len(self.seconds) == _MAX_BUCKETS)
+        size = 0
+        for second in self.seconds:
+            bucket = await self._read_bucket(second)
+            self._collect(bucket, closed)
+            size += sum(map(len, bucket.values()))
+            if size >= _MAX_BYTES:
+                closed.more = True
+                break
+        if closed.more:
+            closed.through_us = min(self.sealed_us, (second + 1) * 1_000_000 - 1)
+        return closed
+
+    async def _read_bucket(self, second: int) -> dict[bytes, bytes]:
+        bucket: dict[bytes, bytes] = {}
+        cursor = 0
+        while True:
+            scan = ("HSCAN", keys.bucket(self.name, second), cursor, "COUNT", 1000)
+            cursor, fields = await self.link.one(scan)
+            bucket.update(fields)
+            if cursor == 0:
+                return bucket
+
+    def _collect(self, bucket: dict[bytes, bytes], closed: Closed) -> None:
+        for token, packed in bucket.items():
+            if token.startswith(records.SLATE_PREFIX):
+                closed.slates[token] = packed
+            elif (
+                len(token) == records.TOKEN_BYTES
+                and self.archived_us < records.closes_at_us(token) <= self.sealed_us
+            ):
+                stored = bucket.get(records.REWARD_PREFIX + token)
+                reward = records.unpack_reward(stored) if stored else None
+                closed.decisions.append(
+                    ClosedDecision(token, records.unpack_record(packed), reward)
+                )
+
+    async def renew(self) -> bool:
+        """True only if nobody else has claimed the experiment since this claim was taken."""
+        return bool(await self.link.one(_RENEW([keys.meta(self.name)], self.holder, LEASE_US)))
+
+    async def release(self, through_us: int) -> None:
+        """Declare that all that closed by `through_us` is in the log, and free its memory."""
+        done = [second for second in self.seconds if (second + 1) * 1_000_000 - 1 <= through_us]
+        used = [keys.meta(self.name), keys.closing(self.name)]
+        used += [keys.bucket(self.name, second) for second in done]
+        await self.link.one(_RELEASE(used, self.holder, through_us, *done))

@@ -1,0 +1,35 @@
+"""Names of Redis keys. All of one experiment's share a hash tag, and so a cluster slot."""
+
+FORMAT = "propense:format"
+# Every name that an experiment has had. A deleted one stays, so that its open decisions drain.
+EXPERIMENTS = "propense:experiments"
+
+
+def meta(name: str) -> str:
+    """Hash: the configuration, its version, and the archiver's lease and position."""
+    return f"propense:{{{name}}}:meta"
+
+
+def stats(name: str) -> str:
+    """Hash: arm id to its packed statistics."""
+    return f"propense:{{{name}}}:stats"
+
+
+def touched(name: str) -> str:
+    """Sorted set: arm ids by when their statistics last changed."""
+    return f"propense:{{{name}}}:touched"
+
+
+def closing(name: str) -> str:
+    """Sorted set: the seconds that have a bucket."""
+    return f"propense:{{{name}}}:closing"
+
+
+def bucket(name: str, second: int) -> str:
+    """Hash: the decisions whose window closes in this second, their rewards and their slates."""
+    return f"propense:{{{name}}}:open:{second}"
+
+
+def sticky(name: str, key: str) -> str:
+    """String: the open decision for a caller's key. It expires when that decision closes."""
+    return f"propense:{{{name}}}:key:{key}"

@@ -1,0 +1,42 @@
+#!lua
+-- Records each decision's first reward, and corrects the default that its pull was counted at.
+-- KEYS: meta, stats, touched, then one bucket for each reward.
+-- ARGV: (token, packed reward) for each reward.
+-- Replies for each: its outcome, or {head} if it lies outside the decision's range.
+local now = now_us()
+local born = tonumber(redis.call('HGET', KEYS[1], 'born'))
+local changes = {}
+
+local function record_reward(bucket, token, packed)
+  local found = redis.call('HMGET', bucket, token, 'r' .. token)
+  local record, earlier = found[1], found[2]
+  if earlier == packed then
+    return 'recorded'
+  elseif closes_at_us(token) <= now then
+    return redis.call('EXISTS', KEYS[1]) == 1 and 'late' or 'unknown'
+  elseif not record then
+    return 'unknown'
+  end
+
+  local version, _, low, high, default_reward, arm, body = struct.unpack(HEAD, record)
+  local reward = struct.unpack('<d', packed)
+  if reward < low or reward > high then
+    return { record:sub(1, body - 1) }
+  elseif earlier then
+    return 'duplicate'
+  end
+
+  redis.call('HSET', bucket, 'r' .. token, packed)
+  -- The log of a deleted experiment still gets its rewards; a successor's arms do not.
+  if born and version >= born then
+    tally(changes, arm, 0, reward - default_reward)
+  end
+  return 'recorded'
+end
+
+local replies = {}
+for i = 1, #ARGV / 2 do
+  replies[i] = record_reward(KEYS[3 + i], ARGV[2 * i - 1], ARGV[2 * i])
+end
+add_to_stats(KEYS[2], KEYS[3], changes, now)
+return replies

@@ -1,0 +1,72 @@
+"""Strict parsing of users' JSON, with errors that name the field and never echo the value."""
+
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
+from pydantic_core import ErrorDetails, core_schema
+
+from propense import limits
+from propense.errors import RequestError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+# Marks the label of a union's branch, which pydantic puts in an error's location.
+BRANCH = "\0"
+NAME_PATTERN = rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{limits.NAME_LENGTH - 1}}}"
+
+_SCALAR = core_schema.union_schema(
+    [
+        core_schema.str_schema(max_length=limits.TEXT_LENGTH, strict=True),
+        core_schema.bool_schema(strict=True),
+        core_schema.int_schema(ge=-(2**63), le=2**64, strict=True),
+        core_schema.float_schema(allow_inf_nan=False, strict=True),
+    ],
+    mode="left_to_right",
+    custom_error_type="scalar",
+    custom_error_message=(
+        f"Input should be a finite number, a boolean, or text of at most {limits.TEXT_LENGTH} "
+        "characters"
+    ),
+)
+
+Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
+Id = Annotated[str, Field(min_length=1, max_length=limits.ID_LENGTH)]
+Scalar = Annotated[str | bool | int | float, GetPydanticSchema(lambda _type, _handler: _SCALAR)]
+Features = Annotated[dict[Id, Scalar], Field(max_length=limits.FIELDS, fail_fast=True)]
+
+
+class Strict(BaseModel):
+    """No unknown fields, no NaN, and no "1" or true where a number belongs."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def parse(model: type[Model], document: bytes | str) -> Model:
+    try:
+        return model.model_validate_json(document)
+    except ValidationError as error:
+        raise RequestError(describe(error)) from None
+
+
+def describe(error: ValidationError) -> str:
+    """The first few problems, each as `field: what is wrong`."""
+    details = error.errors(include_url=False, include_input=False, include_context=False)[:20]
+    # A value fails every branch of a union; only the branch of its own type has anything to say.
+    telling = [detail for detail in details if not _is_other_branch(detail)] or details[:1]
+    return "; ".join(f"{_field(detail)}: {_problem(detail)}" for detail in telling[:3])
+
+
+def _is_other_branch(detail: ErrorDetails) -> bool:
+    location = detail["loc"]
+    return bool(location) and str(location[-1]).startswith(BRANCH) and "_type" in detail["type"]
+
+
+def _field(detail: ErrorDetails) -> str:
+    parts = [str(part)[:64] for part in detail["loc"] if not str(part).startswith(BRANCH)]
+    return ".".join(parts) or "body"
+
+
+def _problem(detail: ErrorDetails) -> str:
+    if detail["type"] == "extra_forbidden":
+        return "unknown field"
+    return detail["msg"].removeprefix("Value error, ")[:300]

@@ -1,0 +1,41 @@
+import itertools
+
+import pytest
+
+from tests.support.processes import RedisServer, Service
+
+_names = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """Two workers and a private Redis, shared by the tests that break nothing."""
+    running = Service(tmp_path_factory.mktemp("service"), "--workers", 2)
+    yield running
+    assert running.stop() == 0
+    assert "Traceback" not in running.output.read_text()
+
+
+@pytest.fixture
+def name():
+    return f"test-{next(_names)}"
+
+
+@pytest.fixture
+def start_service(tmp_path):
+    started = []
+
+    def start(*options, folder=tmp_path, **settings):
+        started.append(Service(folder, *options, **settings))
+        return started[-1]
+
+    yield start
+    for running in started:
+        running.stop()
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    server = RedisServer(tmp_path / "redis", "--appendonly", "yes", "--appendfsync", "always")
+    yield server
+    server.kill()

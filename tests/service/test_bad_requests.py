@@ -1,0 +1,114 @@
+import json
+
+import pytest
+
+from propense import limits
+
+MANY_ARMS = json.dumps([str(n) for n in range(limits.ARMS + 1)])
+MANY_FIELDS = json.dumps({str(n): 1 for n in range(limits.FIELDS + 1)})
+LONG_ID = json.dumps("x" * (limits.ID_LENGTH + 1))
+
+
+def assert_refused(reply, status, named):
+    assert reply.status_code == status, reply.text
+    assert named in reply.json()["error"]["message"]
+
+
+def short(value):
+    return value[:30]
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ('"contxt": {}', "contxt: unknown field"),
+        ('"context": {"age": NaN}', "context.age"),
+        ('"context": {"age": 1e999}', "context.age"),
+        (f'"context": {{"age": {10**400}}}', "context.age"),
+        ('"context": {"user": {"age": 1}}', "context.user"),
+        ('"context": {"user": null}', "context.user"),
+        (f'"context": {MANY_FIELDS}', "context"),
+        (f'"context": {"[" * 50_000}', "body"),
+        ('"key": "\\ud800"', "body"),
+        ('"key": ""', "key"),
+        (f'"key": {LONG_ID}', "key"),
+        ('"arms": []', "arms"),
+        ('"arms": [1]', "arms.0"),
+        ('"arms": ["a", {"id": "a"}]', "arms: 'a' is listed more than once"),
+        ('"arms": ["a", {"name": "b"}]', "arms.1.id"),
+        ('"arms": [{"id": "b", "features": {"x": []}}]', "arms.0.features.x"),
+        (f'"arms": [{LONG_ID}]', "arms.0: String should have at most 256"),
+        (f'"arms": {MANY_ARMS}', "arms: List should have at most 5000"),
+        ('"exclude": ["a", "b"]', "exclude"),
+    ],
+    ids=short,
+)
+def test_invalid_choose(service, name, fields, named):
+    before = service.put(name, arms=["a", "b"])
+    reply = service.http.post("/choose", content=f'{{"experiment": "{name}", {fields}}}')
+    assert_refused(reply, 422, named)
+    assert service.get(name) == before
+
+
+@pytest.mark.parametrize("reward", ["-1", "19.99", "NaN", "1e999", '"1"', "true", "null"])
+def test_invalid_reward(service, name, reward):
+    service.put(name, arms=["a"])
+    decision = service.choose(name)
+    before = service.get(name)
+    body = f'{{"decision_id": "{decision["decision_id"]}", "reward": {reward}}}'
+    assert_refused(service.http.post("/reward", content=body), 422, "reward")
+    assert service.get(name) == before
+    assert service.reward(decision, reward=0.3).json() == {"status": "recorded"}
+
+
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [
+        ('{"policy": {"type": "softmax", "temperature": 0}}', "temperature"),
+        ('{"policy": {"type": "softmax", "temperature": NaN}}', "temperature"),
+        ('{"policy": {"type": "thompsen"}}', "'thompson'"),
+        ('{"policy": {"type": "ucb", "epsilon": 0.1}}', "epsilon: unknown field"),
+        ('{"floor": 1.5}', "floor"),
+        ('{"reward_window_s": 0.5}', "reward_window_s"),
+        ('{"reward_range": [1, 1]}', "reward_range"),
+        ('{"reward_range": [1, 5]}', "default_reward"),
+        (f'{{"arms": {MANY_ARMS}}}', "arms"),
+        ("[]", "body"),
+        ("", "body"),
+    ],
+    ids=short,
+)
+def test_invalid_experiment(service, name, body, named):
+    before = service.put(name, arms=["a"])
+    assert_refused(service.http.put(f"/experiments/{name}", content=body), 422, named)
+    assert service.get(name) == before
+
+
+@pytest.mark.parametrize("bad", ["a%20b", "%7Bx%7D", "..%2e", "a%0A", "x" * 65])
+def test_a_name_must_be_safe_in_keys_and_paths(service, bad):
+    assert_refused(service.http.put(f"/experiments/{bad}", json={}), 422, "name")
+
+
+@pytest.mark.parametrize(("method", "path"), [("POST", "/choose"), ("PUT", "/experiments/big")])
+def test_an_oversized_body(service, method, path):
+    chunks = iter([b" " * 65_536] * (limits.BODY_BYTES // 65_536 + 1))
+    assert_refused(service.http.request(method, path, content=chunks), 413, "body")
+
+
+def test_a_reward_must_name_its_decision(service):
+    assert_refused(service.http.post("/reward", json={"key": "k"}), 422, "decision_id")
+
+
+def test_wrong_routes_get_the_same_shape_of_error(service):
+    assert_refused(service.http.post("/choose", json={"experiment": "nope"}), 404, "nope")
+    assert_refused(service.http.get("/choose"), 405, "Method")
+    assert_refused(service.http.get("/chose"), 404, "/docs")
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "application/x-www-form-urlencoded"])
+def test_json_is_accepted_whatever_its_content_type(service, name, kind):
+    headers = {"content-type": kind}
+    put = service.http.put(f"/experiments/{name}", content='{"arms": ["a"]}', headers=headers)
+    assert put.status_code == 201
+    body = json.dumps({"experiment": name})
+    assert service.http.post("/choose", content=body, headers=headers).json()["arm"] == "a"

@@ -1,0 +1,64 @@
+"""The store's promises that HTTP alone cannot provoke."""
+
+import asyncio
+from random import Random
+
+from propense import limits
+from propense.experiment import ExperimentConfig
+from propense.serving.decider import Decider
+from propense.serving.messages import ChooseRequest, RewardRequest
+from propense.store import records
+from propense.store.experiments import put_experiment, read_state
+from propense.store.link import Link
+
+
+class LinkThatResends(Link):
+    """Sends everything twice, as after a reply that was lost."""
+
+    async def each(self, commands, deadline):
+        await super().each(commands, deadline)
+        return await super().each(commands, deadline)
+
+
+def test_a_resent_write_counts_once_and_gets_its_first_answer(redis_server):
+    async def scenario():
+        async with LinkThatResends(redis_server.url) as link:
+            await put_experiment(link, "e", ExperimentConfig(arms=["a"]))
+            decider = Decider(link, lambda size: None, Random(0))
+            for key in (None, "k"):
+                decision = await decider.choose(ChooseRequest(experiment="e", key=key))
+                assert decision.is_new
+                reward = RewardRequest(decision_id=records.decision_id("e", decision.token))
+                assert await decider.reward(reward) == "recorded"
+            return await read_state(link, "e")
+
+    state = asyncio.run(scenario())
+    assert (state.decisions, state.arms["a"].pulls, state.arms["a"].reward_sum) == (2, 2, 2)
+
+
+def test_waiting_requests_share_a_round_trip(redis_server):
+    async def scenario():
+        async with Link(redis_server.url) as link:
+            await put_experiment(link, "e", ExperimentConfig(arms=["a"]))
+            decider = Decider(link, sizes.append, Random(0))
+            requests = [ChooseRequest(experiment="e")] * 2000
+            await asyncio.gather(*map(decider.choose, requests))
+            return await read_state(link, "e")
+
+    sizes = []
+    assert asyncio.run(scenario()).decisions == 2000
+    assert sizes == [2000]
+
+
+def test_past_the_limit_the_arm_longest_unplayed_is_forgotten(redis_server, monkeypatch):
+    monkeypatch.setattr(limits, "REMEMBERED_ARMS", 3)
+
+    async def scenario():
+        async with Link(redis_server.url) as link:
+            await put_experiment(link, "e", ExperimentConfig())
+            decider = Decider(link, lambda size: None, Random(0))
+            for arm in "abcad":
+                await decider.choose(ChooseRequest(experiment="e", arms=[arm]))
+            return await read_state(link, "e")
+
+    assert sorted(asyncio.run(scenario()).arms) == ["a", "c", "d"]

@@ -1,0 +1,138 @@
+"""Real processes for tests and drills: `propense serve`, and Redis on its own."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import redis
+
+BIN = Path(sys.executable).parent
+REDIS_SERVER = shutil.which("redis-server") or shutil.which("valkey-server") or "redis-server"
+REDIS_ROLE = "redis-server|valkey-server"
+
+
+def eventually(check, within=30):
+    """The first true value of `check`. The limit only keeps a broken test from hanging."""
+    give_up = time.monotonic() + within
+    while not (result := check()):
+        assert time.monotonic() < give_up, "the condition never came true"
+        time.sleep(0.03)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def environment(**settings):
+    inherited = {name: value for name, value in os.environ.items() if "PROPENSE_" not in name}
+    return inherited | settings
+
+
+def run(command, *arguments, **settings):
+    return subprocess.run(
+        [BIN / command, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env=environment(**settings),
+    )
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
+
+
+class RedisServer:
+    def __init__(self, folder, *options):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis.from_url(self.url, protocol=2)
+        self._folder = folder
+        self._options = [*map(str, options)]
+        folder.mkdir(parents=True, exist_ok=True)
+        self.start()
+
+    def start(self):
+        command = [REDIS_SERVER, "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
+        self.process = subprocess.Popen(
+            [*command, *self._options], cwd=self._folder, stdout=subprocess.DEVNULL
+        )
+        eventually(self._answers)
+
+    def _answers(self):
+        with suppress(redis.RedisError):
+            return self.client.ping()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Service:
+    """`propense serve` on a free port, keeping its data and its output in `folder`."""
+
+    def __init__(self, folder, *options, **settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.data_dir = folder / "data"
+        self.logs = self.data_dir / "logs"
+        self.output = folder / "output.txt"
+        command = [BIN / "propense", "serve", "--port", 0, "--data-dir", self.data_dir]
+        with self.output.open("w") as output:
+            self.process = subprocess.Popen(
+                [*map(str, [*command, "--archive-interval", 0.2, *options])],
+                stdout=output,
+                stderr=output,
+                env=environment(**settings),
+            )
+        self.url = eventually(self._address)[1]
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        self.http.get("/healthz").raise_for_status()
+
+    def _address(self):
+        assert self.process.poll() is None, self.output.read_text()
+        return re.search(r"listening on (\S+) ", self.output.read_text())
+
+    def children(self, role):
+        listing = ["ps", "-A", "-ww", "-o", "pid=,ppid=,args="]
+        lines = subprocess.run(listing, capture_output=True, text=True).stdout.splitlines()
+        rows = [line.split(None, 2) for line in lines]
+        return [int(r[0]) for r in rows if int(r[1]) == self.process.pid and re.search(role, r[2])]
+
+    def private_redis(self):
+        [server] = self.children(REDIS_ROLE)
+        title = subprocess.check_output(["ps", "-ww", "-o", "args=", "-p", str(server)], text=True)
+        path = re.search(r"unixsocket[: ](.*redis\.sock)", title)[1]
+        return redis.Redis(unix_socket_path=path, decode_responses=True, protocol=2)
+
+    def stop(self):
+        self.http.close()
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(60)
+
+    def put(self, name, **config):
+        return self.http.put(f"/experiments/{name}", json=config).raise_for_status().json()
+
+    def get(self, name):
+        return self.http.get(f"/experiments/{name}").raise_for_status().json()
+
+    def arms(self, name):
+        return {arm["id"]: arm for arm in self.get(name)["arms"]}
+
+    def choose(self, name, **fields):
+        reply = self.http.post("/choose", json={"experiment": name, **fields})
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def reward(self, decision, **fields):
+        return self.http.post("/reward", json={"decision_id": decision["decision_id"], **fields})
