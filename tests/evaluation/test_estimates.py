@@ -97,7 +97,7 @@ def test_the_table_shows_an_arms_name_as_text(tmp_path):
 @pytest.mark.parametrize("file", ["random-men.csv", "bts-men.csv"])
 def test_agrees_with_open_bandit_pipeline(file):
     reference = json.loads((PUBLIC_DATA / "obd" / "reference.json").read_text())["logs"][file]
-    expected = {f"always:{item}": one for item, one in reference["always_item"].items()}
+    expected = {f"always:{item}": one for item, one in reference.get("always_item", {}).items()}
     expected["uniform"] = reference["uniform"]
     columns = ["arm=item_id", "propensity=propensity_score", "reward=click"]
     result = evaluate_json(

@@ -1,5 +1,6 @@
 """/choose and /reward as plain ASGI handlers, in front of FastAPI and its per-request costs."""
 
+from functools import lru_cache
 from time import perf_counter
 
 from pydantic_core import to_json
@@ -10,7 +11,7 @@ from propense.api.wire import read_body, refusal
 from propense.errors import RequestError, UnknownDecisionError, WindowClosedError
 from propense.serving.decider import Decider
 from propense.serving.messages import ChooseRequest, RewardRequest
-from propense.store.records import decision_id
+from propense.store.records import Head, decision_id
 from propense.validation import parse
 
 _JSON = (b"content-type", b"application/json")
@@ -18,18 +19,20 @@ _JSON = (b"content-type", b"application/json")
 
 async def choose(decider: Decider, body: bytes) -> bytes:
     request = parse(ChooseRequest, body)
-    token, head, is_new = await decider.choose(request)
-    if is_new:
-        metrics.decisions(request.experiment).inc()
-    return to_json(
-        {
-            "decision_id": decision_id(request.experiment, token),
-            "experiment": request.experiment,
-            "arm": head.arm,
-            "propensity": head.propensity,
-            "version": head.version,
-        }
+    decision = await decider.choose(request)
+    if decision.is_new:
+        metrics.count_decision(request.experiment)
+    # A name and an id need no escaping, and formatting is several times quicker than encoding.
+    return b'{"decision_id":"%b","experiment":"%b",%b' % (
+        decision_id(request.experiment, decision.token).encode(),
+        request.experiment.encode(),
+        _end_of_reply(decision.head),
     )
+
+
+@lru_cache(maxsize=1024)
+def _end_of_reply(head: Head) -> bytes:
+    return to_json({"arm": head.arm, "propensity": head.propensity, "version": head.version})[1:]
 
 
 async def reward(decider: Decider, body: bytes) -> bytes:

@@ -4,8 +4,8 @@ PROMETHEUS_MULTIPROC_DIR must be set before this module is imported. No label ta
 from a request unless Redis has confirmed it, so the number of series is bounded.
 """
 
+import asyncio
 from collections.abc import Iterable, Mapping
-from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -33,9 +33,20 @@ BATCH_SIZE = Histogram(
 STORE_ERRORS = Counter("propense_store_errors", "Requests answered 503 because of the store.")
 
 
-@cache
-def decisions(experiment: str) -> Counter:
-    return _DECISIONS.labels(experiment)
+_uncounted: dict[str, int] = {}
+
+
+def count_decision(experiment: str) -> None:
+    """A batch's decisions are added together, once their replies have been written."""
+    if not _uncounted:
+        asyncio.get_running_loop().call_soon(_add_uncounted)
+    _uncounted[experiment] = _uncounted.get(experiment, 0) + 1
+
+
+def _add_uncounted() -> None:
+    while _uncounted:
+        experiment, count = _uncounted.popitem()
+        _DECISIONS.labels(experiment).inc(count)
 
 
 class _StoreGauges(Collector):

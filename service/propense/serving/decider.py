@@ -1,8 +1,9 @@
 """Choose and reward. Each returns only once Redis holds its write."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from random import Random
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from pydantic_core import to_json
 
@@ -21,7 +22,8 @@ from propense.store.link import Link
 _MAX_DRAWS = 5
 
 
-class Decision(NamedTuple):
+@dataclass(slots=True)
+class Decision:
     token: bytes
     head: records.Head
     is_new: bool
@@ -43,20 +45,20 @@ class Decider:
         # so the one that is kept still has its stated odds.
         for _ in range(_MAX_DRAWS):
             odds = snapshot.distribution(request)
-            head = snapshot.head(odds, odds.sampler.draw(self._uniform()))
+            head, packed_head = snapshot.head(odds, odds.sampler.draw(self._uniform()))
             token = records.new_token(snapshot.closes_at_us())
-            record = records.pack_record(head.pack(), odds.slate, key, context, odds.vector)
+            record = records.pack_record(packed_head, odds.slate, key, context, odds.vector)
             reply = await self._commits.submit(
                 writes.StoreDecision(name, token, record, odds.slate, request.key, replaces)
             )
             if reply == writes.STORED:
-                return Decision(token, head, is_new=True)
+                return Decision(token, head, True)
             if reply == writes.DRAW_AGAIN:
                 snapshot = await self._snapshots.refresh(name)
                 continue
             held_token, held = writes.split_sticky(reply)
             if held.arm in odds.arms:
-                return Decision(held_token, held, is_new=False)
+                return Decision(held_token, held, False)
             replaces = held_token
         raise StoreUnavailableError("the experiment or the key kept changing during the request")
 

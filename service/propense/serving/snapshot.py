@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -50,6 +50,7 @@ class Distribution:
     sampler: Sampler
     vector: bytes
     slate: Slate
+    heads: dict[int, tuple[Head, bytes]] = field(default_factory=dict)
 
 
 class Snapshot:
@@ -69,12 +70,16 @@ class Snapshot:
         """When the window of a decision made now closes, by Redis's clock."""
         return time.monotonic_ns() // 1000 + self._closing_offset_us
 
-    def head(self, distribution: Distribution, index: int) -> Head:
-        config = self.state.config
-        propensity = distribution.sampler.probabilities.item(index)
-        low, high = config.reward_range
-        arm = distribution.arms[index]
-        return Head(self.state.version, propensity, low, high, config.default_reward, arm)
+    def head(self, distribution: Distribution, index: int) -> tuple[Head, bytes]:
+        """The head of a decision for this arm, also in packed form."""
+        if index not in distribution.heads:
+            config = self.state.config
+            propensity = distribution.sampler.probabilities.item(index)
+            low, high = config.reward_range
+            arm = distribution.arms[index]
+            head = Head(self.state.version, propensity, low, high, config.default_reward, arm)
+            distribution.heads[index] = head, head.pack()
+        return distribution.heads[index]
 
     def distribution(self, request: ChooseRequest) -> Distribution:
         if request.arms is None and not request.exclude:

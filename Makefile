@@ -1,0 +1,33 @@
+# Each target sets up what it needs. Tools that had to be installed live in .tools.
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
+BIN := .venv/bin
+
+.PHONY: run demo test lint bench pin setup
+
+run: setup
+	$(BIN)/propense serve --config examples/propense.toml --archive-interval 2 $(ARGS)
+
+demo: setup
+	$(BIN)/propense demo
+
+test: setup
+	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: setup
+	$(BIN)/python -m loadtest.serving
+
+pin:
+	scripts/pin
+
+setup: .venv/installed
+	@scripts/ensure-redis
+
+.venv/installed: pyproject.toml constraints.txt
+	@scripts/make-venv
+	@touch $@

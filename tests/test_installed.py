@@ -1,0 +1,41 @@
+"""The README's commands and the demo, as a newcomer runs them."""
+
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from tests.support.processes import run
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_readmes_curl_lines_work(start_service):
+    service = start_service("--config", ROOT / "examples" / "propense.toml")
+    lines = re.findall(r"^curl .*", (ROOT / "README.md").read_text(), re.MULTILINE)
+    for line in lines:
+        command = line.replace("localhost:8000", service.url) + " --fail --silent --noproxy '*'"
+        subprocess.run(command, shell=True, check=True, capture_output=True)
+    assert sum(arm["reward_sum"] for arm in service.arms("headline").values()) == 1
+
+
+def test_the_demo_runs_the_whole_loop():
+    result = run("propense", "demo")
+    assert result.returncode == 0, result.stderr
+    assert "The log has 4,000 decisions" in result.stdout
+    assert "always:bold" in result.stdout
+
+
+def test_the_wheel_holds_every_source_file(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    shipped = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+    sources = {
+        str(path.relative_to(ROOT / root))
+        for root in ("service", "policies")
+        for path in (ROOT / root).rglob("*.*")
+        if "__pycache__" not in path.parts
+    }
+    assert sources
+    assert sources <= shipped
