@@ -14,6 +14,26 @@ MAX_ROWS = 65_536
 
 
 @dataclass(frozen=True)
+class Documents:
+    """A JSON object for each row, with rows that are alike sharing one. Treat them as read-only.
+
+    Equal objects that were spelled differently may each have an entry.
+    """
+
+    values: list[dict[str, Any]]
+    # Each row's position in `values`, all of which are in use.
+    index: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, indices: ArrayLike) -> Self:
+        """The rows at these positions, or where this mask is true."""
+        used, index = compact(self.index[_positions(indices)], len(self.values))
+        return replace(self, values=[self.values[code] for code in used.tolist()], index=index)
+
+
+@dataclass(frozen=True)
 class Batch:
     """Between 1 and MAX_ROWS decisions. Treat the arrays as read-only.
 
@@ -38,6 +58,13 @@ class Batch:
     decision_id: pa.StringArray | None = None
     reward_low: NDArray[np.float64] | None = None
     reward_high: NDArray[np.float64] | None = None
+    # Flat objects of text, finite numbers and booleans.
+    context: Documents | None = None
+    # Objects from an arm's id to its flat features.
+    arm_features: Documents | None = None
+    floor: NDArray[np.float64] | None = None
+    # How many decisions a row stands for. DSJSON always has it, and no other format does.
+    weight: NDArray[np.float64] | None = None
     probability_columns: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -45,12 +72,23 @@ class Batch:
 
     def take(self, indices: ArrayLike) -> Self:
         """The rows at these positions, or where this mask is true. The result may be empty."""
-        chosen = np.asarray(indices)
-        positions = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
+        positions = _positions(indices)
         taken: dict[str, Any] = {
             name: value.take(positions)
             for name, value in vars(self).items()
-            if isinstance(value, np.ndarray | pa.Array)
+            if isinstance(value, np.ndarray | pa.Array | Documents)
         }
         columns = {name: values[positions] for name, values in self.probability_columns.items()}
         return replace(self, **taken, probability_columns=columns)
+
+
+def compact(codes: NDArray[Any], count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Which of `count` codes are in use, and `codes` renumbered to leave the others out."""
+    in_use = np.zeros(count, dtype=bool)
+    in_use[codes] = True
+    return np.flatnonzero(in_use), (np.cumsum(in_use) - 1)[codes]
+
+
+def _positions(indices: ArrayLike) -> NDArray[np.int64]:
+    chosen = np.asarray(indices)
+    return np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)

@@ -15,6 +15,9 @@ OPTIONAL_FIELDS = (
     "reward_low",
     "reward_high",
     "experiment",
+    "context",
+    "arm_features",
+    "floor",
 )
 FIELDS = REQUIRED_FIELDS + OPTIONAL_FIELDS
 
@@ -23,19 +26,22 @@ _NAMES_SHOWN = 30
 
 @dataclass(frozen=True)
 class Query:
-    # From a field to the log's name for it.
+    # From a field to the log's name for it, or to "" for an optional field that is to be ignored.
     columns: Mapping[str, str] = field(default_factory=dict)
     # The optional fields to decode. Asking for `probabilities` brings `arms` too.
     fields: frozenset[str] = frozenset()
     # Further columns to read, each of numbers in [0, 1].
     probability_columns: tuple[str, ...] = ()
+    # Names or shell-style patterns of the columns that make up the context.
+    context_columns: tuple[str, ...] = ()
     experiment: str | None = None
     # Both have a time zone. `since` is inclusive and `until` exclusive.
     since: datetime | None = None
     until: datetime | None = None
 
     def __post_init__(self) -> None:
-        for name in (*self.columns, *self.fields):
+        # Weights come unasked and from no column, but asking does no harm.
+        for name in (*self.columns, *(self.fields - {"weight"})):
             if name not in FIELDS:
                 raise LogError(
                     f"there is no field {name!r}; in --column FIELD=NAME, "

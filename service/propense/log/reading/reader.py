@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from propense.log.reading.numbers import NumberReader
 from propense.log.reading.parquet import read_parquet
 from propense.log.reading.query import Query
 from propense.log.reading.selection import Selection
+from propense.log.reading.source import Source, prepare
 from propense.log.reading.times import TimeReader
 from propense.log.reading.validation import validate
 
@@ -27,13 +27,13 @@ _READERS: dict[str, Callable[[LogFile, Selection], Iterable[Chunk]]] = {
 
 
 def read_log(
-    paths: Sequence[str | Path], query: Query, progress: Callable[[float], None] | None = None
+    source: Source, query: Query, progress: Callable[[float], None] | None = None
 ) -> Iterator[Batch]:
     """Streams the decisions that match `query`; `progress` gets the fraction read, up to 1.
 
     Raises LogError while iterating: at a bad row, or at the end if there was no decision.
     """
-    files = find_files(paths)
+    files = find_files(prepare(source))  # type: ignore[arg-type]
     selection = Selection(query)
     report = progress or (lambda fraction: None)
     total_bytes = sum(file.size for file in files) or 1
