@@ -1,0 +1,108 @@
+"""Every estimator's answer, and the breakdown by a context field."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from propense.evaluation.results import Evaluation, PolicyResult
+from propense.report.formats import number, shorten
+from propense.report.html import Html, element, join, note, section, table
+from propense.report.labels import badge, candidate_name, with_interval
+
+_ESTIMATORS = {
+    "ips": ("IPS", "weights each reward by how much likelier the candidate was to play that arm."),
+    "snips": ("SNIPS", "divides IPS by the mean weight: steadier, at the cost of a small bias."),
+    "clipped_ips": ("Clipped IPS", "caps the largest weights: steadier, but biased."),
+    "dm": ("DM", "(direct method) asks a model of the reward, and is as wrong as that model."),
+    "dr": ("DR", "(doubly robust) corrects the model with its weighted errors."),
+    "replay": ("Replay", "runs the candidate through the log and learns from the rows it keeps."),
+}
+
+
+def estimates_section(evaluation: Evaluation) -> Html:
+    results = evaluation.policies
+    used = dict.fromkeys(key for result in results for key in (*result.estimates, *result.omitted))
+    known = [key for key in _ESTIMATORS if key in used]
+    keys = list(dict.fromkeys([*known, *used]))
+    rows = (
+        [candidate_name(position, result), *(_cell(result, key) for key in keys)]
+        for position, result in enumerate(results, 1)
+    )
+    glossary = (
+        element("li", element("strong", _title(key)), " ", _ESTIMATORS[key][1]) for key in known
+    )
+    return section(
+        "estimates",
+        "Estimates of value",
+        note(
+            f"To be compared with the logged policy's {number(evaluation.logged_value)}. "
+            "Estimators that disagree by more than their intervals allow are a reason for doubt."
+        ),
+        table(["Candidate", *map(_title, keys)], rows, numeric=range(1, len(keys) + 1)),
+        _omissions(results),
+        element("ul", glossary, class_="note"),
+    )
+
+
+def breakdown_section(evaluation: Evaluation) -> Html | None:
+    if evaluation.by is None:
+        return None
+    return section(
+        "breakdown",
+        f"Breakdown by {evaluation.by}",
+        note(
+            "Each segment has fewer rows than the whole log, so expect wider intervals. "
+            "The confidence stated at the top is that of the overall lifts."
+        ),
+        (
+            element(
+                "details",
+                element("summary", candidate_name(position, result)),
+                _segments(evaluation.by, result),
+                open="" if len(evaluation.policies) <= 6 else None,
+            )
+            for position, result in enumerate(evaluation.policies, 1)
+        ),
+    )
+
+
+def _title(key: str) -> str:
+    return _ESTIMATORS[key][0] if key in _ESTIMATORS else key
+
+
+def _cell(result: PolicyResult, key: str) -> Html:
+    if key in result.estimates:
+        return with_interval(result.estimates[key])
+    return element("span", "omitted" if key in result.omitted else "–", class_="note")
+
+
+def _omissions(results: Sequence[PolicyResult]) -> Html:
+    """One line for each reason, since a reason tends to apply to many cells."""
+    titles: dict[tuple[int, str], list[str]] = defaultdict(list)
+    for position, result in enumerate(results, 1):
+        for key, reason in result.omitted.items():
+            titles[position, reason].append(_title(key))
+    positions: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for (position, reason), omitted in titles.items():
+        positions[", ".join(omitted), reason].append(str(position))
+    lines = []
+    for (estimators, reason), affected in positions.items():
+        whom = f"candidate{'s' if len(affected) > 1 else ''} {', '.join(affected)}"
+        lines.append(element("p", element("strong", f"{estimators} omitted for {whom}: "), reason))
+    return join(lines)
+
+
+def _segments(field: str, result: PolicyResult) -> Html:
+    if not result.segments:
+        return note("This candidate has no breakdown.")
+    rows = (
+        [
+            element("bdi", shorten(segment.value, 80) or '""', title=segment.value, class_="name"),
+            badge(segment.verdict),
+            with_interval(segment.lift, signed=True),
+            number(segment.logged_value),
+            f"{segment.rows:,}",
+        ]
+        for segment in result.segments
+    )
+    headings = [shorten(field, 40), "Verdict", "Lift", "Logged value", "Rows"]
+    return table(headings, rows, numeric=(2, 3, 4))

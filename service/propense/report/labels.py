@@ -1,0 +1,78 @@
+"""How verdicts, candidates and estimates are written, in every part of an evaluation's page."""
+
+import math
+from typing import NamedTuple
+
+from propense.evaluation.results import Estimate, PolicyResult, Verdict
+from propense.report.figures import AMBER, GREEN, GREY, RED
+from propense.report.formats import number, shorten
+from propense.report.html import Html, element, join
+
+
+class Look(NamedTuple):
+    words: str
+    symbol: str
+    marker: str  # matplotlib's nearest to the symbol
+    colour: str
+    tone: str  # a class in the stylesheet
+
+
+LOOKS: dict[Verdict, Look] = {
+    "better": Look("better", "▲", "^", GREEN, "good"),
+    "worse": Look("worse", "▼", "v", RED, "bad"),
+    "undecided": Look("undecided", "●", "o", AMBER, "unsure"),
+    "not_estimable": Look("not estimable", "×", "X", GREY, "unknown"),
+}
+
+
+def badge(verdict: Verdict) -> Html:
+    look = LOOKS[verdict]
+    symbol = element("span", look.symbol, aria_hidden="true")
+    return element("span", symbol, " ", look.words, class_=f"badge {look.tone}")
+
+
+def candidate_name(position: int, result: PolicyResult) -> Html:
+    """Shortened. The position leads to the verdict, which has the whole name."""
+    return join(
+        element("a", f"{position}.", href=f"#candidate-{position}", class_="position"),
+        "\N{NO-BREAK SPACE}",
+        element("bdi", shorten(result.policy, 48), title=result.policy, class_="name"),
+    )
+
+
+def point(estimate: Estimate, *, signed: bool = False) -> str:
+    return number(estimate.value, within=_uncertainty(estimate), signed=signed)
+
+
+def bounds(estimate: Estimate, *, signed: bool = False) -> str:
+    low, high = (
+        number(bound, within=_uncertainty(estimate), signed=signed)
+        for bound in (estimate.low, estimate.high)
+    )
+    return f"{low} to {high}"
+
+
+def approximate_tag(*estimates: Estimate) -> Html | None:
+    if all(estimate.interval != "approximate" for estimate in estimates):
+        return None
+    return element("span", "approximate", class_="tag")
+
+
+def with_interval(estimate: Estimate, *, signed: bool = False) -> Html:
+    return join(
+        element("span", point(estimate, signed=signed), class_="point"),
+        " ",
+        element("span", bounds(estimate, signed=signed), class_="interval"),
+        " ",
+        approximate_tag(estimate),
+    )
+
+
+def finite(*values: float | None) -> list[float]:
+    """Those that can be drawn."""
+    return [value for value in values if value is not None and math.isfinite(value)]
+
+
+def _uncertainty(estimate: Estimate) -> float:
+    # A very wide interval should not round its estimate down to one digit.
+    return (estimate.high - estimate.low) / 4
