@@ -181,11 +181,34 @@ def test_other_dates_settle_whether_the_day_comes_first(read, other, day):
     assert batch.timestamp[0] == parse_time(f"2024-{day}").timestamp() * 1e6
 
 
-@pytest.mark.parametrize("cell", ["01/02/2024", "24/03/15", "45356", "2024-02-30", "soon"])
+@pytest.mark.parametrize("cell", ["01/02/2024", "24/03/15", "-1", "2024-02-30", "soon"])
 def test_an_unclear_time_is_refused_only_when_times_are_needed(read, cell):
     assert read(with_column("timestamp", cell))[0].timestamp is None
     with pytest.raises(LogError, match="line 2, column 'timestamp'"):
         read(with_column("timestamp", cell), "timestamp")
+
+
+def test_a_step_counter_gives_an_order_but_no_dates(read):
+    content = with_column("timestamp", "0", "10000101", "2.5")
+    assert read(content, "timestamp")[0].timestamp.tolist() == [0, 10_000_101 * 10**6, 2_500_000]
+    with pytest.raises(LogError, match=r"line 2, column 'timestamp'.*and 2100$"):
+        read(content, since=parse_time("1970-01-01"))
+
+
+@pytest.mark.parametrize("cells", [("0", "1710513000"), ("1710513000", "0"), ("20240315", "1")])
+def test_steps_and_times_do_not_mix_but_the_column_can_be_ignored(read, cells):
+    content = with_column("timestamp", *cells)
+    with pytest.raises(LogError, match=r"line 3.*--column timestamp= to ignore it$"):
+        read(content, "timestamp")
+    assert read(content, "timestamp", columns={"timestamp": ""})[0].timestamp is None
+
+
+def test_only_our_own_floor_is_read(read):
+    assert read(with_column("floor", "3"), "floor")[0].floor is None
+    ours = "arm,propensity,reward,floor,policy_parameters\na,1,1,0.05,{}\n"
+    assert read(ours, "floor")[0].floor.tolist() == [0.05]
+    with pytest.raises(LogError, match="line 2, column 'floor'"):
+        read(ours.replace("0.05", "3"), "floor")
 
 
 def test_parse_time():
@@ -260,6 +283,8 @@ def test_mapped_columns_and_probability_columns(read):
     [
         ({"columns": {"action": "arm"}}, "no field 'action'.*arm, propensity, reward"),
         ({"columns": {"timestamp": "time"}}, "no column 'time'"),
+        ({"columns": {"arm": ""}}, "a field that is needed"),
+        ({"columns": {"experiment": ""}, "experiment": "x"}, "needed by --experiment"),
         ({"probability_columns": ("new",)}, "column:new"),
         ({"since": parse_time("2024-01-01")}, "no column 'timestamp', which --since"),
         ({"experiment": "x"}, "no column 'experiment', which --experiment"),

@@ -1,6 +1,6 @@
 """Reads decision logs, ours and other people's, as a stream of validated batches.
 
-A format (parquet, delimited, json_lines) only yields chunks of raw columns with row numbers.
+A format (parquet, delimited, json_lines, table) only yields chunks of raw columns with row numbers.
 Filtering, conversion and validation then happen once for all of them. docs/other-logs.md says
 what is accepted and what is refused.
 """

@@ -11,6 +11,8 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 MAX_ROWS = 65_536
+# Wide rows come in smaller batches, since text takes ten times the room once it is parsed.
+MAX_BYTES = 16_000_000
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Moves between Arrow columns and Python values, for what cannot be vectorised."""
 
+import json
 from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, TypeVar
@@ -7,8 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pydantic_core import from_json, to_json
 
 from propense.log.reading.chunk import BadValueError, Column, relocating, require
+from propense.log.reading.flat import TOO_DEEP
 
 T = TypeVar("T")
 
@@ -20,8 +23,16 @@ def is_text(column: Column) -> bool:
     return bool(column.type == pa.string())
 
 
+def is_json(column: Column) -> bool:
+    return isinstance(column.type, pa.JsonType)
+
+
 def plain(column: Column) -> Column:
     """The column without a dictionary, and with `string` for each of Arrow's kinds of text."""
+    if is_json(column):
+        texts = plain(column.storage).fill_null("null")
+        values, codes = parse_distinct(texts, parse_json)
+        return to_column([values[code] for code in codes.tolist()])
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if column.type in (pa.large_string(), pa.string_view(), pa.null()):
@@ -63,6 +74,35 @@ def parse_distinct(column: Column, parse: Callable[[Any], T]) -> tuple[list[T], 
         except ValueError as error:
             raise BadValueError(int(np.argmax(codes == code)), str(error)) from None
     return parsed, codes
+
+
+def parse_json(text: str | None) -> Any:
+    try:
+        return None if text is None else from_json(text)
+    except ValueError as error:
+        too_deep = "recursion limit" in str(error)
+        raise ValueError(TOO_DEEP if too_deep else f"expected valid JSON ({error})") from None
+
+
+def to_json_column(values: Sequence[Any]) -> Column:
+    """Values of any shape, as JSON text that is marked as such."""
+    texts = [_json_text(position, value) for position, value in enumerate(values)]
+    return pa.ExtensionArray.from_storage(pa.json_(), pa.array(texts, pa.string()))
+
+
+def _json_text(position: int, value: Any) -> bytes | str:
+    try:
+        return to_json(value, fallback=_from_numpy)
+    except ValueError:
+        pass  # Broken Unicode or deep nesting, which is refused if the column is ever read.
+    try:
+        return json.dumps(value, default=_from_numpy)
+    except (RecursionError, ValueError, TypeError):
+        raise BadValueError(position, TOO_DEEP) from None
+
+
+def _from_numpy(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
 def to_column(values: Sequence[Any]) -> Column:

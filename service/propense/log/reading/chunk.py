@@ -12,12 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from propense.errors import LogError
+from propense.log.reading.query import way_out
 
 if TYPE_CHECKING:
     # The class of an Arrow array depends on the file, so only the run can know it.
     Column: TypeAlias = Any
 else:
     Column = pa.Array
+
+DAMAGED = "the file is damaged; copy or export it again"
 
 _CHARACTERS_SHOWN = 80
 
@@ -81,7 +84,7 @@ class Chunk:
         return replace(self, rows=self.rows[positions], columns=columns)
 
     @contextmanager
-    def checking(self, field: str) -> Iterator[Column]:
+    def checking(self, field: str, *, needed: bool = False) -> Iterator[Column]:
         """Gives a field's column, and turns a BadValueError about it into the user's message."""
         column = self.columns[field]
         try:
@@ -92,4 +95,5 @@ class Chunk:
                 value = column[error.position].as_py()
             except (ValueError, OverflowError, IndexError):
                 value = "a value that cannot be shown"
-            raise refusal(place, self.names[field], value, error.advice) from None
+            advice = error.advice + ("" if needed else way_out(field))
+            raise refusal(place, self.names[field], value, advice) from None

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from propense.errors import LogError
 from propense.log.reading.chunk import BadValueError, Chunk, Column
+from propense.log.reading.columns import choose_columns
 from propense.log.reading.files import LogFile
 from propense.log.reading.header import Header, find_header
-from propense.log.reading.query import choose_columns
 from propense.log.reading.selection import Selection
 from propense.log.reading.text import MAX_LINE_CHARACTERS, Lines, open_lines
 
@@ -66,7 +66,7 @@ def read_delimited(file: LogFile, selection: Selection) -> Iterator[Chunk]:
 def _refuse_totals_row(chunk: Chunk) -> None:
     """A totals row may hold numbers that pass, such as a mean propensity and a sum of rewards."""
     for field in chunk.columns:
-        with chunk.checking(field) as column:
+        with chunk.checking(field, needed=True) as column:
             last = column[-1].as_py()
             if _TOTALS.fullmatch(last.strip()) and column.to_pylist().count(last) == 1:
                 raise BadValueError(

@@ -20,6 +20,7 @@ _FORMATS = {
     ".jsonl": "json_lines",
     ".ndjson": "json_lines",
     ".json": "json_lines",
+    ".dsjson": "json_lines",
 }
 # Spreadsheets save tab-separated text as .txt, but in a folder such a file is more likely a note.
 _FORMATS_WHEN_NAMED = {**_FORMATS, ".txt": "delimited"}

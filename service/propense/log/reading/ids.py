@@ -8,13 +8,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from propense.log.reading.cells import EXACT_INTEGERS, is_text, parse_distinct, plain
-from propense.log.reading.chunk import BadValueError, Column, require, require_present
+from propense.log.reading.chunk import DAMAGED, BadValueError, Column, require, require_present
 
 _EXPECTED = "expected an id: text that is not empty, or a whole number"
-_DAMAGED = "the file is damaged; copy or export it again"
 _LOST_DIGITS = "this id lost digits when it was stored as a number; export the column as text"
 # What spreadsheets and databases write in place of a missing value. "NA" and "none" can be arms.
-_MISSING = r"^(#N/A|#REF!|#VALUE!|#NAME\?|N/A|NULL|NaN|nan|<NA>|\\N)$"
+MISSING = r"^(#N/A|#REF!|#VALUE!|#NAME\?|N/A|NULL|NaN|nan|<NA>|\\N)$"
 _SPREADSHEET_ROUNDED = r"^\d([.,]\d+)?E\+\d\d$"
 
 
@@ -28,7 +27,7 @@ def read_ids(column: Column, *, untyped: bool) -> Column:
         column = _cast_to_text(column)
     elif untyped:
         column = pc.utf8_trim_whitespace(column)
-        require(~_matches(column, _MISSING), _EXPECTED)
+        require(~_matches(column, MISSING), _EXPECTED)
         require(~_matches(column, _SPREADSHEET_ROUNDED), _LOST_DIGITS)
         column = pc.replace_substring_regex(column, r"^(-?[1-9]\d*|0)\.0+$", r"\1")
     require(np.asarray(pc.binary_length(column)) > 0, _EXPECTED)
@@ -45,7 +44,7 @@ def encode_ids(column: Column, *, untyped: bool) -> Column:
             return read_ids(column, untyped=untyped).dictionary_encode()
     codes = column.indices.cast(pa.int32())
     # Arrow's Parquet reader does not check that a code is in the dictionary.
-    require(np.asarray(codes).view(np.uint32) < len(column.dictionary), _DAMAGED)
+    require(np.asarray(codes).view(np.uint32) < len(column.dictionary), DAMAGED)
     try:
         names = read_ids(column.dictionary, untyped=untyped).dictionary_encode()
     except BadValueError:

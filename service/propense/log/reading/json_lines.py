@@ -1,19 +1,23 @@
-"""JSON Lines: one object on each line."""
+"""JSON Lines: one object on each line, with our fields or as DSJSON."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from pydantic_core import from_json
 
 from propense.errors import LogError
-from propense.log.reading.cells import to_column
-from propense.log.reading.chunk import BadValueError, Chunk, refusal
+from propense.log.reading import dsjson
+from propense.log.reading.cells import to_column, to_json_column
+from propense.log.reading.chunk import BadValueError, Chunk, Column, refusal
+from propense.log.reading.columns import choose_columns
 from propense.log.reading.files import LogFile
-from propense.log.reading.query import choose_columns
+from propense.log.reading.query import CONTEXT_PREFIX, DOCUMENT_FIELDS, way_out
 from propense.log.reading.selection import Selection
-from propense.log.reading.text import open_lines
+from propense.log.reading.text import Lines, open_lines
 
 _EXPECTED = (
     "expected JSON Lines, with one whole object on each line "
@@ -24,41 +28,68 @@ _EXPECTED = (
 def read_json_lines(file: LogFile, selection: Selection) -> Iterator[Chunk]:
     if not selection.wants_experiment(file.experiment):
         return
+    query = selection.query
     known_keys: list[str] = []
+    is_dsjson = None
     with open_lines(file) as lines:
         source = lines.source
-        while True:
-            first_line = lines.lines_read + 1
-            block = lines.block()
-            if not block:
-                return
-            records = {
-                number: _parse(line, source, number)
-                for number, line in enumerate(block.split("\n"), first_line)
-                if line and not line.isspace()
-            }
-            if not records:
+        for records in _blocks(lines):
+            if is_dsjson is None:
+                is_dsjson = dsjson.is_dsjson(next(iter(records.values())), query)
+            if is_dsjson and not (records := dsjson.to_decisions(records, source, query)):
                 continue
             # There is no header. A key that was in use stays a column, so its absence is noticed.
             keys = list(dict.fromkeys(chain(known_keys, *records.values())))
-            names = choose_columns(
-                source, keys, selection.query, experiment_known=bool(file.experiment)
-            )
-            known_keys = [*names.values(), *(set(keys) & set(selection.query.columns.values()))]
+            chosen = choose_columns(source, keys, query, experiment_known=bool(file.experiment))
+            telling = {*chosen.values(), *query.columns.values(), "policy_parameters"}
+            known_keys = [key for key in keys if key in telling]
 
+            names = {**chosen, **dsjson.KEYS} if is_dsjson else chosen
+            columns = {
+                field: _column(records, key, field, source, names[field])
+                for field, key in chosen.items()
+            }
+            if is_dsjson:
+                columns["weight"] = pa.array([record["weight"] for record in records.values()])
             rows = np.array(list(records), dtype=np.int64)
-            columns = {}
-            for field, name in names.items():
-                values = [record.get(name) for record in records.values()]
-                try:
-                    columns[field] = to_column(values)
-                except BadValueError as error:
-                    place = f"{source}, line {rows[error.position]}"
-                    raise refusal(place, name, values[error.position], error.advice) from None
             yield Chunk(source, "line", rows, columns, names, lines.done, file.experiment)
 
 
+def _blocks(lines: Lines) -> Iterator[dict[int, dict[str, Any]]]:
+    """Records by their line numbers."""
+    while True:
+        first_line = lines.lines_read + 1
+        block = lines.block()
+        if not block:
+            return
+        records = {
+            number: _parse(line, lines.source, number)
+            for number, line in enumerate(block.split("\n"), first_line)
+            if line and not line.isspace()
+        }
+        if records:
+            yield records
+
+
+def _column(
+    records: Mapping[int, Mapping[str, Any]], key: str, field: str, source: str, name: str
+) -> Column:
+    values = [record.get(key) for record in records.values()]
+    may_nest = field in DOCUMENT_FIELDS or field.startswith(CONTEXT_PREFIX)
+    try:
+        return to_json_column(values) if may_nest else to_column(values)
+    except BadValueError as error:
+        place = f"{source}, line {list(records)[error.position]}"
+        value = "a value that cannot be shown" if may_nest else values[error.position]
+        raise refusal(place, name, value, error.advice + way_out(field)) from None
+
+
 def _parse(line: str, source: str, number: int) -> dict[str, Any]:
+    try:
+        if type(record := from_json(line)) is dict:
+            return record
+    except ValueError:
+        pass  # The slower parser takes deeper nesting, and says more about what is broken.
     try:
         record = json.loads(line)
     except json.JSONDecodeError as error:

@@ -24,7 +24,7 @@ def read_lists(column: Column, advice: str) -> tuple[NDArray[np.int32], Column]:
     column = plain(column)
     require_present(column, advice)
     if is_text(column):
-        lists, codes = parse_distinct(column, lambda text: _parse_list(text, advice))
+        lists, codes = parse_distinct(column, lambda text: parse_list(text, advice))
         with relocating(lambda code: np.argmax(codes == code)):
             column = to_column(lists).take(codes)
     if not isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
@@ -36,7 +36,7 @@ def read_lists(column: Column, advice: str) -> tuple[NDArray[np.int32], Column]:
     return offsets, column.flatten()
 
 
-def _parse_list(text: str, advice: str) -> list[Any]:
+def parse_list(text: str, advice: str) -> list[Any]:
     text = text.strip()
     if not (text.startswith("[") and text.endswith("]")):
         raise ValueError(advice)

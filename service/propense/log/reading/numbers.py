@@ -1,5 +1,6 @@
 """Numbers, typed or as people write them: 0.5, 0,5, 50%, 1,234.5, TRUE."""
 
+import math
 import re
 from collections import defaultdict
 from contextlib import suppress
@@ -88,6 +89,10 @@ class NumberReader:
 
     def _has_decimal_commas(self) -> bool:
         return any("," in marks for marks in self._marks.values())
+
+
+def spells_number(text: str) -> bool:
+    return not all(map(math.isnan, _readings(text)))
 
 
 def _readings(text: str) -> _Readings:

@@ -4,6 +4,7 @@ import gzip
 import json
 import zlib
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ import pyarrow.parquet as pq
 
 from propense.errors import LogError
 from propense.log.format import EXPERIMENT_KEY, FORMAT_KEY, FORMAT_VERSION
-from propense.log.reading.batch import MAX_ROWS
+from propense.log.reading.batch import MAX_BYTES, MAX_ROWS
 from propense.log.reading.chunk import Chunk
+from propense.log.reading.columns import choose_columns
 from propense.log.reading.files import LogFile
-from propense.log.reading.query import choose_columns
+from propense.log.reading.query import DOCUMENT_FIELDS
 from propense.log.reading.selection import Selection
 
 # Bounds a batch of rows that each list many arms.
@@ -52,7 +54,11 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
         return
     _check_version(source, labels)
     names = choose_columns(
-        source, footer.schema_arrow.names, query, experiment_known=bool(experiment)
+        source,
+        footer.schema_arrow.names,
+        query,
+        experiment_known=bool(experiment),
+        own_format=FORMAT_KEY in labels,
     )
 
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
@@ -60,17 +66,22 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
         field: [leaf for leaf, path in enumerate(paths) if f"{path}.".startswith(f"{name}.")]
         for field, name in names.items()
     }
-    encoded = [paths[leaf] for field in _DICTIONARY_FIELDS for leaf in leaves.get(field, [])]
-    parquet = pq.ParquetFile(
-        handle,
-        metadata=metadata,
-        read_dictionary=encoded,
-        buffer_size=_BUFFER_BYTES,
-        pre_buffer=False,
-        page_checksum_verification=True,
-    )
+    documents = [leaf for field in DOCUMENT_FIELDS for leaf in leaves.get(field, [])]
+    ids = [leaf for field in _DICTIONARY_FIELDS for leaf in leaves.get(field, [])]
+
+    @cache
+    def reader(*encoded: int) -> pq.ParquetFile:
+        return pq.ParquetFile(
+            handle,
+            metadata=metadata,
+            read_dictionary=[paths[leaf] for leaf in encoded],
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
 
     wanted = list(dict.fromkeys(names.values()))
+    read_leaves = {leaf for own in leaves.values() for leaf in own}
     rows_before = 0
     # One row group at a time, because Arrow cannot join two dictionaries inside a list column.
     for index in range(metadata.num_row_groups):
@@ -79,14 +90,20 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
         if not group.num_rows:
             continue
         # On a damaged footer, reading raises an error, but group.column() aborts the process.
-        next(parquet.iter_batches(1, [index], wanted, use_threads=False), None)
+        next(reader(*ids, *documents).iter_batches(1, [index], wanted, use_threads=False), None)
         if query.filters_by_time and "experiment" not in names:
             span = _time_span(group.column(leaves["timestamp"][0]))
             if span and not selection.wants_span(*span):
                 continue
-        items = max(group.column(leaf).num_values for own in leaves.values() for leaf in own)
-        batch_rows = min(max(_MAX_LIST_ITEMS * group.num_rows // items, 1), MAX_ROWS)
-        for batch in parquet.iter_batches(batch_rows, [index], wanted):
+        items = max(group.column(leaf).num_values for leaf in read_leaves)
+        size = sum(group.column(leaf).total_uncompressed_size for leaf in read_leaves)
+        share = min(_MAX_LIST_ITEMS / max(items, 1), MAX_BYTES / max(size, 1))
+        batch_rows = min(max(round(share * group.num_rows), 1), MAX_ROWS)
+        # Arrow copies the dictionary so far into each batch, so it pays only while it is small.
+        small = [
+            leaf for leaf in documents if group.column(leaf).total_uncompressed_size <= MAX_BYTES
+        ]
+        for batch in reader(*ids, *small).iter_batches(batch_rows, [index], wanted):
             rows = np.arange(position + 1, position + len(batch) + 1)
             position += len(batch)
             columns = {field: batch.column(name) for field, name in names.items()}

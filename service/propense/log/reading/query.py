@@ -1,4 +1,4 @@
-"""What a caller wants from a log, and which of the log's columns hold it."""
+"""What a caller wants from a log."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,8 +20,12 @@ OPTIONAL_FIELDS = (
     "floor",
 )
 FIELDS = REQUIRED_FIELDS + OPTIONAL_FIELDS
+DOCUMENT_FIELDS = ("context", "arm_features")
+# Starts the key of a context column among the fields.
+CONTEXT_PREFIX = "context:"
 
 _NAMES_SHOWN = 30
+_NEEDED_BY = {"timestamp": " by --since and --until", "experiment": " by --experiment"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,14 @@ class Query:
                     f"there is no field {name!r}; in --column FIELD=NAME, "
                     f"FIELD is one of {', '.join(FIELDS)}"
                 )
+        for name, column in self.columns.items():
+            if not column and self.needs(name):
+                raise LogError(
+                    f"--column {name}= would ignore a field that is needed"
+                    f"{_NEEDED_BY.get(name, '')}; write --column {name}=NAME"
+                )
+        if self.context_columns and self.columns.get("context"):
+            raise LogError("--context and --column context=NAME both give the context; keep one")
         if self.since and self.until and self.since >= self.until:
             raise LogError(f"--since ({self.since}) must be earlier than --until ({self.until})")
 
@@ -56,6 +68,21 @@ class Query:
 
     def name_of(self, field: str) -> str:
         return self.columns.get(field, field)
+
+    def wants(self, field: str) -> bool:
+        return field in self.fields and self.name_of(field) != ""
+
+    def needs(self, field: str) -> bool:
+        if field == "timestamp":
+            return self.filters_by_time
+        return self.experiment is not None if field == "experiment" else field in REQUIRED_FIELDS
+
+
+def way_out(field: str) -> str:
+    """How a message about this field ends, if the user can do without the field."""
+    if field.startswith(CONTEXT_PREFIX):
+        return ". Or leave the column out of --context"
+    return f". Or pass --column {field}= to ignore it" if field in OPTIONAL_FIELDS else ""
 
 
 def probability_key(name: str) -> str:
@@ -72,55 +99,3 @@ def listing(names: Sequence[str]) -> str:
     shown = ", ".join(repr(name[:60]) for name in names[:_NAMES_SHOWN])
     hidden = len(names) - _NAMES_SHOWN
     return f"{shown} and {hidden} more" if hidden > 0 else shown or "none"
-
-
-def choose_columns(
-    source: str, header: Sequence[str], query: Query, *, experiment_known: bool
-) -> dict[str, str]:
-    """From each field to be read to its name in `header`."""
-
-    def find(name: str) -> str | None:
-        matches = [column for column in header if column == name] or [
-            column for column in header if fold(column) == fold(name)
-        ]
-        if len(matches) > 1:
-            raise LogError(
-                f"{source}: more than one column is named {name!r} ({listing(matches)}); "
-                "rename or delete all but one"
-            )
-        return matches[0] if matches else None
-
-    def require(name: str, reason: str) -> str:
-        column = find(name)
-        if column is None:
-            raise LogError(
-                f"{source} has no column {name!r}{reason}. Its columns are: {listing(header)}"
-            )
-        return column
-
-    def require_field(field: str, reason: str = "") -> str:
-        return require(
-            query.name_of(field), f"{reason}; if it has another name, pass --column {field}=NAME"
-        )
-
-    for mapped, name in query.columns.items():
-        require(name, f", which --column {mapped}={name} asks for")
-    chosen = {field: require_field(field) for field in REQUIRED_FIELDS}
-    for name in query.probability_columns:
-        chosen[probability_key(name)] = require(name, f", which the policy column:{name} needs")
-    if query.filters_by_time:
-        chosen["timestamp"] = require_field("timestamp", ", which --since and --until need")
-    if query.experiment is not None and not experiment_known:
-        chosen["experiment"] = require_field("experiment", ", which --experiment needs")
-
-    wanted = set(query.fields) - {"experiment"}
-    if "probabilities" in wanted:
-        wanted.add("arms")
-    if not experiment_known:
-        wanted.add("experiment")
-    for optional in OPTIONAL_FIELDS:
-        if optional in wanted and (found := find(query.name_of(optional))) is not None:
-            chosen[optional] = found
-    if "arms" not in chosen:
-        chosen.pop("probabilities", None)
-    return chosen

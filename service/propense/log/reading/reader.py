@@ -1,9 +1,10 @@
-"""From paths to batches: find the files, read their chunks, filter, validate."""
+"""From a source to batches: find the files, read their chunks, filter, validate."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from propense.errors import LogError
 from propense.log.reading.batch import MAX_ROWS, Batch
@@ -15,7 +16,8 @@ from propense.log.reading.numbers import NumberReader
 from propense.log.reading.parquet import read_parquet
 from propense.log.reading.query import Query
 from propense.log.reading.selection import Selection
-from propense.log.reading.source import Source, prepare
+from propense.log.reading.source import TABLE, Source, prepare
+from propense.log.reading.table import read_table
 from propense.log.reading.times import TimeReader
 from propense.log.reading.validation import validate
 
@@ -33,25 +35,32 @@ def read_log(
 
     Raises LogError while iterating: at a bad row, or at the end if there was no decision.
     """
-    files = find_files(prepare(source))  # type: ignore[arg-type]
+    prepared = prepare(source)
     selection = Selection(query)
     report = progress or (lambda fraction: None)
-    total_bytes = sum(file.size for file in files) or 1
-    bytes_read, found = 0, False
-    for file in files:
+    parts: list[tuple[Iterable[Chunk], int]]
+    if isinstance(prepared, pa.Table):
+        parts, why_empty = [(read_table(prepared, selection), 1)], f"{TABLE} has no rows"
+    else:
+        files = find_files(prepared)
         if "experiment" in query.columns:
             # A column that the user named outranks the folder.
-            file = replace(file, experiment=None)
-        numbers, times = NumberReader(), TimeReader()
-        for chunk in _READERS[file.format](file, selection):
+            files = [replace(file, experiment=None) for file in files]
+        parts = [(_READERS[file.format](file, selection), file.size) for file in files]
+        why_empty = _why_empty(files)
+    total_size = sum(size for _, size in parts) or 1
+    size_read, found = 0, False
+    for chunks, size in parts:
+        numbers, times = NumberReader(), TimeReader(steps_allowed=not query.filters_by_time)
+        for chunk in chunks:
             for batch in _batches(chunk, selection, numbers, times):
                 found = True
                 yield batch
-            report((bytes_read + chunk.done * file.size) / total_bytes)
-        bytes_read += file.size
-        report(bytes_read / total_bytes)
+            report((size_read + chunk.done * size) / total_size)
+        size_read += size
+        report(size_read / total_size)
     if not found:
-        raise LogError(selection.why_nothing_matched() or _why_empty(files))
+        raise LogError(selection.why_nothing_matched() or why_empty)
 
 
 def _batches(
@@ -63,7 +72,7 @@ def _batches(
         for part in selection.by_experiment(piece):
             timestamp = None
             if "timestamp" in part.columns:
-                with part.checking("timestamp") as column:
+                with part.checking("timestamp", needed=selection.query.filters_by_time) as column:
                     timestamp = times.read(column)
                 if selection.query.filters_by_time:
                     wanted = selection.in_time(timestamp)
@@ -73,9 +82,12 @@ def _batches(
 
 
 def _why_empty(files: Sequence[LogFile]) -> str:
+    only = "a header"
+    if any(file.format == "json_lines" for file in files):
+        only = "DSJSON events that are marked _skipLearn or hold just a RewardValue"
     if len(files) == 1:
-        return f"{files[0].path} has no decisions: it is empty, or has only a header"
+        return f"{files[0].path} has no decisions: it is empty, or has only {only}"
     return (
         f"none of the {len(files)} files, from {files[0].path} on, has a decision: "
-        "each is empty, or has only a header"
+        f"each is empty, or has only {only}"
     )

@@ -46,7 +46,7 @@ class Selection:
         if "experiment" not in chunk.columns:
             yield chunk
             return
-        with chunk.checking("experiment") as column:
+        with chunk.checking("experiment", needed=self.query.needs("experiment")) as column:
             experiments = encode_ids(column, untyped=chunk.untyped)
         codes = np.asarray(experiments.indices)
         order = np.argsort(codes, kind="stable")

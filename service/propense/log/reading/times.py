@@ -1,5 +1,6 @@
 """Times as microseconds since 1970. A time without a zone is taken as UTC."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -12,6 +13,7 @@ from propense.log.format import TIMESTAMP
 from propense.log.reading.cells import is_text, parse_distinct, plain
 from propense.log.reading.chunk import BadValueError, Column, require, require_present
 from propense.log.reading.dates import read_date
+from propense.log.reading.numbers import NumberReader
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXPECTED = (
@@ -22,6 +24,8 @@ _EXPECTED = (
 # counters and spreadsheets' day numbers.
 _EPOCH_SECONDS = (631_152_000, 4_102_444_800)
 _UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
+_EXPECTED_STEP = "expected a step number from 0 to 631,151,999, as in the first row"
+_COMPACT_DATE = re.compile(r"\s*(199|20\d)\d[01]\d[0-3]\d\s*")
 _NO_TIME = np.iinfo(np.int64).min
 
 
@@ -48,12 +52,20 @@ def format_time(microseconds: int) -> str:
 class TimeReader:
     """Reads the times of one file, and remembers whether its dates put the day or month first."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, steps_allowed: bool) -> None:
         self._orders: set[str] = set()
+        # The file's first value decides, so that a 0 among real times is still refused.
+        self._counts_steps: bool | None = None if steps_allowed else False
 
     def read(self, column: Column) -> NDArray[np.int64]:
+        """A step counter gives only an order. Its steps are read as seconds since 1970."""
         column = plain(column)
         require_present(column, _EXPECTED)
+        if self._counts_steps is None:
+            self._counts_steps = _is_step(column[:1])
+        return _from_steps(column) if self._counts_steps else self._read_times(column)
+
+    def _read_times(self, column: Column) -> NDArray[np.int64]:
         if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
             return np.asarray(column.cast(TIMESTAMP, safe=False).cast(pa.int64()))
         if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
@@ -64,11 +76,11 @@ class TimeReader:
         for kind in (TIMESTAMP, pa.timestamp("us"), pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
             with suppress(pa.ArrowInvalid):
                 column[:1].cast(kind)
-                return self.read(column.cast(kind))
+                return self._read_times(column.cast(kind))
         for number in (pa.int64(), pa.float64()):
             with suppress(pa.ArrowInvalid, BadValueError):
                 column[:1].cast(number)
-                return self.read(column.cast(number))
+                return self._read_times(column.cast(number))
         return self._read_spelled(column)
 
     def _read_spelled(self, column: Column) -> NDArray[np.int64]:
@@ -84,6 +96,20 @@ class TimeReader:
             cause = "the day could be first or the month, and the dates around do not show which"
         require(day_first == month_first, f"{cause}; write dates as 2024-03-15")
         return np.ascontiguousarray(day_first)
+
+
+def _is_step(first: Column) -> bool:
+    try:
+        _from_steps(first)
+    except BadValueError:
+        return False
+    return not (is_text(first) and _COMPACT_DATE.fullmatch(first[0].as_py()))
+
+
+def _from_steps(column: Column) -> NDArray[np.int64]:
+    steps = NumberReader().read("timestamp", column, _EXPECTED_STEP)
+    require((steps >= 0) & (steps < _EPOCH_SECONDS[0]), _EXPECTED_STEP)
+    return np.round(steps * 10**6).astype(np.int64)
 
 
 def _in_utc(time: datetime) -> datetime:

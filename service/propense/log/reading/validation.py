@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from propense.log.reading.batch import Batch
 from propense.log.reading.chunk import Chunk, require
 from propense.log.reading.eligible import read_arms, read_probabilities
+from propense.log.reading.features import read_arm_features, read_context
 from propense.log.reading.ids import encode_ids, read_ids
 from propense.log.reading.numbers import NumberReader
 from propense.log.reading.query import Query, probability_key
@@ -58,6 +59,10 @@ def validate(
         with chunk.checking("reward_high"):
             require(bounds["reward_low"] < bounds["reward_high"], "expected more than reward_low")
     optional.update(bounds)
+    if "floor" in chunk.columns:
+        optional["floor"] = probability("floor", _EXPECTED_PROBABILITY, zero_allowed=True)
+    if "weight" in chunk.columns:
+        optional["weight"] = np.asarray(chunk.columns["weight"])
 
     return Batch(
         source=chunk.source,
@@ -67,6 +72,8 @@ def validate(
         propensity=propensity,
         reward=reward,
         timestamp=timestamp if "timestamp" in query.fields else None,
+        context=read_context(chunk, numbers),
+        arm_features=read_arm_features(chunk),
         probability_columns={
             name: probability(probability_key(name), _EXPECTED_PROBABILITY, zero_allowed=True)
             for name in query.probability_columns
