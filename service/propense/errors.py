@@ -9,6 +9,13 @@ class LogError(PropenseError):
     """A log cannot be read or scored as it stands."""
 
 
+class SpecError(PropenseError):
+    """A policy spec cannot be understood, or what it names misbehaves."""
+
+    def __init__(self, spec: str, problem: str) -> None:
+        super().__init__(f"--policy {spec}: {problem}")
+
+
 class SetupError(PropenseError):
     """A command cannot start with its options, its files or its Redis."""
 

@@ -67,7 +67,18 @@ def test_a_bad_propensity_is_refused_by_file_row_and_column(tmp_path, propensity
 
 
 @pytest.mark.parametrize(
-    "spec", ["best", "always:", "weights:a=0.5", "weights:a=x", "weights:a=.5,a=.5", "column:nope"]
+    "spec",
+    [
+        "best",
+        "always:",
+        "weights:a=0.5",
+        "weights:a=x",
+        "weights:a=.5,a=.5",
+        "column:nope",
+        "ucb:c=-1",
+        "ucb:k=1",
+        "python:x",
+    ],
 )
 def test_a_bad_spec_is_named(tmp_path, spec):
     log = write_csv(tmp_path / "log.csv", "arm,propensity,reward", [("a", 1, 1)])
@@ -108,3 +119,23 @@ def test_agrees_with_open_bandit_pipeline(file):
         assert values(policy)["snips"] == pytest.approx(one["snipw"], abs=1e-12)
     for name, value in reference["uniform"]["numpy_diagnostics"].items():
         assert result["policies"][-1]["diagnostics"][name] == pytest.approx(value)
+
+
+@needs_public_data("dsjson")
+def test_agrees_with_vw_estimators():
+    files = json.loads((PUBLIC_DATA / "dsjson" / "reference.json").read_text())["files"]
+    for file, reference in files.items():
+        result = evaluate_json(PUBLIC_DATA / "dsjson" / file, "uniform")
+        assert result["rows"] == reference["events"]
+        for name, value in reference["uniform"].items():
+            assert values(result["policies"][0])[name] == pytest.approx(value, abs=1e-12)
+
+
+def test_a_subsampled_event_stands_for_those_that_were_dropped(tmp_path):
+    def event(cost, pdrop):
+        label = {"_label_cost": cost, "_label_probability": 0.5, "_labelIndex": 0, "pdrop": pdrop}
+        return json.dumps(label | {"a": [1, 2], "p": [0.5, 0.5], "c": {"_multi": [{}, {}]}})
+
+    (tmp_path / "log.json").write_text(f"{event(-1, 0)}\n{event(0, 0.75)}\n")
+    result = evaluate_json(tmp_path / "log.json", "always:1")
+    assert (result["logged_value"], values(result["policies"][0])["ips"]) == (0.2, 0.4)

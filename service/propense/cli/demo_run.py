@@ -14,11 +14,10 @@ from random import Random
 
 import httpx
 
-from propense.cli.tables import new_table, number
+from propense.cli.tables import new_table, number, with_interval
 from propense.cli.terminal import console
 from propense.errors import SetupError
 from propense.evaluation.evaluate import evaluate
-from propense.log.reading import Query
 
 _CLICK_RATES = {"plain": 0.10, "question": 0.14, "listicle": 0.18, "bold": 0.26}
 _ROUNDS = (50, 150, 300, 500, 1000, 2000)
@@ -81,14 +80,14 @@ def _send_visitors(api: httpx.Client) -> None:
 def _compare_with_truth(logs: Path) -> None:
     truths = {f"always:{arm}": rate for arm, rate in _CLICK_RATES.items()}
     truths["uniform"] = sum(_CLICK_RATES.values()) / len(_CLICK_RATES)
-    evaluation = evaluate([logs], list(truths), Query(), lambda done: None)
+    evaluation = evaluate(logs, list(truths))
     print(
         f"\nThe log has {evaluation.rows:,} decisions, with a click rate of "
         f"{evaluation.logged_value:.3f}. What would other policies have earned?"
     )
-    table = new_table("policy", "true value", "IPS", "SNIPS", "effective rows")
+    table = new_table("policy", "true value", "estimate, 95% interval", "verdict")
     for result in evaluation.policies:
-        estimates = (number(result.estimates[name].value) for name in ("ips", "snips"))
         truth = number(truths[result.policy])
-        table.add_row(result.policy, truth, *estimates, f"{result.diagnostics.ess:,.0f}")
+        table.add_row(result.policy, truth, with_interval(result.value), result.verdict)
     console().print(table)
+    print("A log this short leaves much undecided; evaluate-logs says how much more would do.")

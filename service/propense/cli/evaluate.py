@@ -1,64 +1,105 @@
 """`evaluate-logs`."""
 
-import json
-import sys
-from dataclasses import asdict
-from pathlib import Path
+from enum import StrEnum
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Exit, Option
 
-from propense.cli.terminal import new_app, plain_errors, printable, progress
-from propense.errors import LogError
+from propense.cli.options import (
+    AsJson,
+    Columns,
+    ContextColumns,
+    Experiment,
+    Html,
+    LogPaths,
+    RewardRange,
+    Since,
+    Until,
+    check_output,
+    column_names,
+    comma_separated,
+    number_pair,
+    write_output,
+)
+from propense.cli.terminal import new_app, plain_errors, print_json, progress, warn
 
 app = new_app()
 
 
+GATE_FAILED = 3
+
+
+class Requirement(StrEnum):
+    BETTER = "better"
+    NOT_WORSE = "not-worse"
+
+
+_PASSING = {Requirement.BETTER: {"better"}, Requirement.NOT_WORSE: {"better", "undecided"}}
+
+
 @app.command(no_args_is_help=True)
 def evaluate_logs(
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Files, folders or globs.")],
+    paths: LogPaths,
     policy: Annotated[
         list[str],
         Option(
             metavar="SPEC",
-            help="logged, uniform, always:ARM, weights:a=0.7,b=0.3 or column:NAME. Repeatable.",
+            help="logged, uniform, always:ARM, weights:a=0.7,b=0.3, column:NAME, "
+            "python:MODULE:FUNCTION, or a policy such as epsilon_greedy:epsilon=0.2. Repeatable.",
         ),
     ],
-    column: Annotated[
-        list[str] | None,
-        Option(metavar="FIELD=NAME", help="The log's name for a field, such as arm=item_id."),
+    column: Columns = None,
+    context: ContextColumns = None,
+    experiment: Experiment = None,
+    since: Since = None,
+    until: Until = None,
+    by: Annotated[str | None, Option(metavar="FIELD", help="Also break down by it.")] = None,
+    reward_range: RewardRange = None,
+    clip: Annotated[float | None, Option(help="Add IPS with weights cut at this size.")] = None,
+    confidence: Annotated[float, Option(help="For all the candidates together.")] = 0.95,
+    replay: Annotated[
+        bool, Option("--replay", help="Let each policy learn from nothing, on its own choices.")
+    ] = False,
+    seed: Annotated[int, Option(min=0, help="For --replay.")] = 0,
+    require: Annotated[
+        Requirement | None,
+        Option(help=f"Exit with status {GATE_FAILED} unless every candidate's verdict is this."),
     ] = None,
-    experiment: Annotated[str | None, Option(metavar="NAME")] = None,
-    since: Annotated[str | None, Option(metavar="TIME", help="Inclusive; UTC by default.")] = None,
-    until: Annotated[str | None, Option(metavar="TIME", help="Exclusive.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON document.")] = False,
+    as_json: AsJson = False,
+    html: Html = None,
 ) -> None:
-    """Estimate what other policies would have earned on a log."""
+    """Say whether other policies would beat the one that made a log."""
     from propense.cli.tables import print_evaluation
     from propense.evaluation.evaluate import evaluate
-    from propense.log.reading import Query, parse_time
 
-    with plain_errors(), progress("Reading the log") as show:
-        query = Query(
-            columns=_column_names(column or []),
-            experiment=experiment,
-            since=parse_time(since) if since else None,
-            until=parse_time(until) if until else None,
-        )
-        evaluation = evaluate(paths, policy, query, show)
-    if as_json:
-        print(json.dumps(asdict(evaluation), indent=2, allow_nan=False))
-    else:
-        print_evaluation(evaluation)
-    for warning in evaluation.warnings:
-        print(f"warning: {printable(warning)}", file=sys.stderr)
+    with plain_errors():
+        check_output("--html", html)
+        with progress("Evaluating") as show:
+            evaluation = evaluate(
+                paths,
+                policy,
+                columns=column_names(column),
+                context=comma_separated(context),
+                experiment=experiment,
+                since=since,
+                until=until,
+                by=by,
+                reward_range=number_pair("--reward-range", reward_range),
+                clip=clip,
+                confidence=confidence,
+                replay=replay,
+                seed=seed,
+                progress=show,
+            )
+        if as_json:
+            print_json(evaluation.to_dict())
+        else:
+            print_evaluation(evaluation)
+        warn(evaluation.warnings)
+        if html:
+            from propense.report.evaluation import evaluation_page
 
-
-def _column_names(options: list[str]) -> dict[str, str]:
-    names = {}
-    for option in options:
-        field, _, name = option.partition("=")
-        if not name or field in names:
-            raise LogError(f"--column {option}: expected FIELD=NAME, with each field once")
-        names[field] = name
-    return names
+            write_output("--html", html, evaluation_page(evaluation).encode())
+    candidates = [result for result in evaluation.policies if result.policy != "logged"]
+    if require and not (candidates and all(c.verdict in _PASSING[require] for c in candidates)):
+        raise Exit(GATE_FAILED)

@@ -4,7 +4,7 @@ from rich import box
 from rich.table import Table
 
 from propense.cli.terminal import console, printable
-from propense.evaluation.results import Evaluation
+from propense.evaluation.results import Estimate, Evaluation
 
 
 def new_table(first: str, *others: str) -> Table:
@@ -19,17 +19,47 @@ def number(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.4g}"
 
 
+def with_interval(estimate: Estimate, sign: str = "") -> str:
+    point = "n/a" if estimate.value is None else f"{estimate.value:{sign}.4g}"
+    mark = " approximate" if estimate.interval == "approximate" else ""
+    return f"{point} [{estimate.low:{sign}.3g}, {estimate.high:{sign}.3g}]{mark}"
+
+
 def print_evaluation(evaluation: Evaluation) -> None:
-    table = new_table("policy", "IPS", "SNIPS", "ESS", "mean weight", "max weight", "unsupported")
+    out = console()
+    of_experiment = f" of {printable(evaluation.experiment)}" if evaluation.experiment else ""
+    out.print(
+        f"{evaluation.rows:,} decisions{of_experiment}; "
+        f"the logged policy earned {number(evaluation.logged_value)} per decision."
+    )
+    verdicts = new_table(
+        "policy", "verdict", "value", f"lift, {evaluation.confidence * 100:g}% interval"
+    )
+    for result in evaluation.policies:
+        name, lift = printable(result.policy), with_interval(result.lift, "+")
+        verdicts.add_row(name, result.verdict, number(result.value.value), lift)
+        for segment in result.segments:
+            label = printable(f"  {evaluation.by}={segment.value} ({segment.rows:,} rows)")
+            verdicts.add_row(label, segment.verdict, "", with_interval(segment.lift, "+"))
+    out.print(verdicts)
+    for result in evaluation.policies:
+        left_out = "".join(
+            f" No {' or '.join(result.omitted)}: {why}." for why in set(result.omitted.values())
+        )
+        out.print(printable(f"{result.policy}: {result.reason}{left_out}"))
+    out.print(_details(evaluation))
+
+
+def _details(evaluation: Evaluation) -> Table:
+    names = list({name: 0 for result in evaluation.policies for name in result.estimates})
+    headings = (name.upper().replace("_", " ") for name in names)
+    table = new_table("policy", *headings, "ESS", "mean w", "max w")
     for result in evaluation.policies:
         diagnostics = result.diagnostics
         table.add_row(
             printable(result.policy),
-            *(number(result.estimates[name].value) for name in ("ips", "snips")),
+            *(number(result.estimates[n].value) if n in result.estimates else "" for n in names),
             f"{diagnostics.ess:,.0f}",
-            *map(number, (diagnostics.mean_weight, diagnostics.max_weight)),
-            number(diagnostics.unsupported_mass),
+            *(f"{weight:.3g}" for weight in (diagnostics.mean_weight, diagnostics.max_weight)),
         )
-    out = console()
-    out.print(f"{evaluation.rows:,} decisions, mean reward {number(evaluation.logged_value)}")
-    out.print(table)
+    return table

@@ -1,90 +1,179 @@
-"""Streams a log past the targets."""
+"""Streams a log past the candidates."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
-import numpy as np
+from propense.errors import LogError
+from propense.evaluation import audit
+from propense.evaluation.block import Block
+from propense.evaluation.breakdown import Breakdown
+from propense.evaluation.replay import Replay, largest_weight
+from propense.evaluation.results import Evaluation
+from propense.evaluation.stream import Log, Progress, in_periods
+from propense.evaluation.tally import Candidate
+from propense.evaluation.targets.base import Target
+from propense.evaluation.targets.function import PolicyFunction
+from propense.evaluation.targets.learning import RewardModel
+from propense.evaluation.targets.specs import parse_target
+from propense.evaluation.verdicts import Terms
+from propense.log.reading import Query, Source, parse_time, prepare, read_log
 
-from propense.evaluation.block import ArmCodes, Block, to_blocks
-from propense.evaluation.results import Diagnostics, Estimate, Evaluation, PolicyResult
-from propense.evaluation.survey import survey_log
-from propense.evaluation.targets import Choice, Column, parse_target
-from propense.log.reading import Query, read_log
-
-
-@dataclass
-class _Sums:
-    rows: int = 0
-    weight: float = 0.0
-    squared_weight: float = 0.0
-    max_weight: float = 0.0
-    weighted_reward: float = 0.0
-    unsupported: float | None = 0.0
-
-    def add(self, block: Block, choice: Choice) -> None:
-        weights = choice.chosen / block.propensity
-        self.rows += len(block)
-        self.weight += float(weights.sum())
-        self.squared_weight += float(weights @ weights)
-        self.max_weight = max(self.max_weight, float(weights.max()))
-        self.weighted_reward += float(weights @ block.reward)
-        if choice.distribution is None or self.unsupported is None:
-            self.unsupported = None
-            return
-        playable = choice.distribution
-        if block.logged is not None:
-            playable = playable * (block.logged > 0)
-        self.unsupported += len(block) * float(np.round(1 - playable.sum(axis=1), 12).mean())
-
-    def result(self, spec: str) -> PolicyResult:
-        snips = self.weighted_reward / self.weight if self.weight else None
-        return PolicyResult(
-            spec,
-            {"ips": Estimate(self.weighted_reward / self.rows), "snips": Estimate(snips)},
-            Diagnostics(
-                ess=self.weight**2 / self.squared_weight if self.squared_weight else 0.0,
-                mean_weight=self.weight / self.rows,
-                max_weight=self.max_weight,
-                unsupported_mass=None if self.unsupported is None else self.unsupported / self.rows,
-            ),
-        )
+_SURVEY_SHARE = 0.2
 
 
 def evaluate(
-    paths: Sequence[Path], specs: Sequence[str], query: Query, progress: Callable[[float], None]
+    log: Any,
+    policies: str | PolicyFunction | Sequence[str | PolicyFunction],
+    *,
+    columns: Mapping[str, str] | None = None,
+    context: Sequence[str] = (),
+    experiment: str | None = None,
+    since: datetime | str | None = None,
+    until: datetime | str | None = None,
+    by: str | None = None,
+    reward_range: tuple[float, float] | None = None,
+    clip: float | None = None,
+    confidence: float = 0.95,
+    replay: bool = False,
+    seed: int = 0,
+    progress: Progress = lambda fraction: None,
 ) -> Evaluation:
-    targets = [parse_target(spec) for spec in specs]
-    survey = survey_log(read_log(paths, query, lambda done: progress(done / 3)))
-    query = replace(
-        query,
-        fields=frozenset({"probabilities"}),
-        probability_columns=tuple(target.name for target in targets if isinstance(target, Column)),
-    )
-    codes = ArmCodes(sorted(survey.played))
-    sums = [_Sums() for _ in targets]
-    reward_sum, arms_inferred = 0.0, False
-    unread = survey.rows_by_source.copy()
-    for batch in read_log(paths, query, lambda done: progress((1 + 2 * done) / 3)):
-        # The archiver may have added rows since the survey.
-        if len(batch) > unread[batch.source]:
-            batch = batch.take(np.arange(unread[batch.source]))
-        unread[batch.source] -= len(batch)
-        arms_inferred |= batch.arms is None
-        for block in to_blocks(batch, codes, len(survey.played)) if len(batch) else ():
-            reward_sum += float(block.reward.sum())
-            for target, total in zip(targets, sums, strict=True):
-                total.add(block, target.choose(block, codes))
+    """Would these policies beat the one that made the log?
 
-    results = [total.result(spec) for spec, total in zip(specs, sums, strict=True)]
-    warnings = [
-        f"{result.policy} puts {mass:.1%} of its probability on arms that the log could not play"
-        for result in results
-        if (mass := result.diagnostics.unsupported_mass)
+    `log` is a path, a list of paths, or an Arrow or pandas table. A policy is a spec or a function
+    of `Visits`. The other arguments are the options of `evaluate-logs`. Raises PropenseError.
+    """
+    listed = [policies] if isinstance(policies, str) or callable(policies) else policies
+    specs = [parse_target(policy) for policy in listed]
+    _check_options(len(specs), reward_range, clip, confidence, replay and by is not None)
+    source = prepare(log)
+    query = Query(
+        columns=columns or {},
+        context_columns=(context,) if isinstance(context, str) else tuple(context),
+        probability_columns=tuple({spec.column: 0 for spec in specs if spec.column}),
+        experiment=experiment,
+        since=parse_time(str(since)) if since else None,
+        until=parse_time(str(until)) if until else None,
+    )
+    if by and _lacks_context_field(source, query, by):
+        query = replace(query, context_columns=(*query.context_columns, by))
+    rows = Log(source, query, reward_range, lambda done: progress(_SURVEY_SHARE * done))
+    survey = rows.survey
+
+    candidate_count = max(1, len([spec for spec in specs if spec.name != "logged"]))
+    exact = survey.known_range() is not None and survey.sorted_by() is None
+    terms = Terms(
+        survey.reward_range(),
+        alpha=(1 - confidence) / candidate_count,
+        kind="anytime-valid" if exact else "approximate",
+    )
+    targets = [spec.build(survey.floor) for spec in specs]
+    checks = audit.LogChecks()
+    blocks = checks.watch(rows.blocks(lambda f: progress(_SURVEY_SHARE + (1 - _SURVEY_SHARE) * f)))
+    tallies: list[Candidate | Replay] = []
+    if replay:
+        tallies += _replay(rows, blocks, targets, terms, seed)
+    else:
+        breakdown = Breakdown(by, rows.blocks()) if by else None
+        tallies += _weigh(blocks, targets, terms, clip, breakdown)
+
+    findings = checks.audit(rows)
+    obstacle = audit.obstacle_in(findings, survey.rows)
+    results = [
+        tally.result(spec.name, obstacle) for spec, tally in zip(specs, tallies, strict=True)
     ]
-    if arms_inferred:
-        warnings.append(
-            f"The log does not list eligible arms, so the {len(survey.played)} that occur in it "
-            "are taken to be eligible in every row."
+    warnings = audit.log_warnings(rows, findings)
+    for result in results if obstacle is None else ():
+        warnings += audit.candidate_warnings(result, survey.rows)
+    return Evaluation(
+        rows=survey.rows,
+        experiment=rows.experiment,
+        first_time=_iso(survey.times.low),
+        last_time=_iso(survey.times.high),
+        logged_value=checks.logged_value,
+        reward_range=terms.reward_range,
+        confidence=confidence,
+        by=by,
+        warnings=warnings,
+        audit=findings,
+        policies=results,
+    )
+
+
+def _weigh(
+    blocks: Iterable[Block],
+    targets: Sequence[Target],
+    terms: Terms,
+    clip: float | None,
+    breakdown: Breakdown | None,
+) -> list[Candidate]:
+    model = RewardModel()
+    candidates = [
+        Candidate(terms, clip, breakdown.segment_count if breakdown else 0) for _ in targets
+    ]
+    for block, ends_period in in_periods(blocks):
+        predicted = model.predict(block)
+        segments = breakdown.split(block) if breakdown else {}
+        for target, candidate in zip(targets, candidates, strict=True):
+            candidate.add(block, target.choose(block), predicted, segments)
+            target.observe(block)
+            if ends_period:
+                target.refit()
+                candidate.end_period()
+        if ends_period:
+            model.refit()
+    return candidates
+
+
+def _replay(
+    log: Log, blocks: Iterable[Block], targets: Sequence[Target], terms: Terms, seed: int
+) -> list[Replay]:
+    def weight_bound(target: Target) -> float:
+        # A learner may come to want any arm with certainty.
+        return (
+            1 / log.survey.min_propensity if target.learns else largest_weight(target, log.blocks())
         )
-    return Evaluation(survey.rows, survey.experiment, reward_sum / survey.rows, warnings, results)
+
+    replays = [Replay(target, weight_bound(target), terms, seed) for target in targets]
+    for block, ends_period in in_periods(blocks):
+        for replay in replays:
+            replay.add(block)
+            if ends_period:
+                replay.end_period()
+    return replays
+
+
+def _check_options(
+    policy_count: int,
+    reward_range: tuple[float, float] | None,
+    clip: float | None,
+    confidence: float,
+    replay_by_segment: bool,
+) -> None:
+    if not policy_count:
+        raise LogError("--policy: name at least one")
+    if reward_range and not 0 < reward_range[1] - reward_range[0] < 1e30:
+        raise LogError("--reward-range: give the lowest possible reward and then the highest")
+    if clip is not None and not clip > 0:
+        raise LogError("--clip: the largest weight must be above 0")
+    if not 0.5 <= confidence < 1:
+        raise LogError("--confidence: give a number from 0.5 to below 1, such as 0.95")
+    if replay_by_segment:
+        raise LogError("--by does not go with --replay, which follows one run through all the rows")
+
+
+def _lacks_context_field(source: Source, query: Query, field: str) -> bool:
+    """Whether the field must be a column of its own, in someone else's log."""
+    first = next(read_log(source, replace(query, fields=frozenset({"context"}))))
+    if first.context is None:
+        return True
+    return bool(query.context_columns) and not any(field in one for one in first.context.values)
+
+
+def _iso(microseconds: float) -> str | None:
+    """None without times, and for a step counter that stands in for them."""
+    if not 1e14 < microseconds < 1e17:
+        return None
+    return (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)).isoformat()

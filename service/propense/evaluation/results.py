@@ -1,11 +1,18 @@
-"""What an evaluation finds. `dataclasses.asdict` of it is the JSON output."""
+"""What an evaluation finds. docs/evaluation.md describes each field."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Verdict = Literal["better", "worse", "undecided", "not_estimable"]
+IntervalKind = Literal["anytime-valid", "approximate"]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    value: float | None
+    value: float | None  # None if no row supports one
+    low: float
+    high: float
+    interval: IntervalKind
 
 
 @dataclass(frozen=True)
@@ -17,16 +24,81 @@ class Diagnostics:
 
 
 @dataclass(frozen=True)
+class WeightBin:
+    """The rows whose weight is at least `low` and under `high`. Both are 0 for weight 0."""
+
+    low: float
+    high: float
+    rows: int
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The lift as it stood after the first `rows` rows."""
+
+    rows: int
+    lift: Estimate
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The rows that share a value of the breakdown's field."""
+
+    value: str
+    rows: int
+    logged_value: float
+    lift: Estimate
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
 class PolicyResult:
     policy: str
-    estimates: dict[str, Estimate]
+    verdict: Verdict
+    reason: str  # the verdict in plain words
+    value: Estimate
+    lift: Estimate  # over the logged policy, in units of reward
+    estimates: dict[str, Estimate]  # ips, snips, clipped_ips, dm and dr; or replay alone
+    omitted: dict[str, str]  # the estimators that were left out, each with its reason
     diagnostics: Diagnostics
+    more_rows_needed: int | None = None  # if undecided, and more traffic would settle it
+    rows_kept: int | None = None  # by a replay
+    history: list[Checkpoint] = field(default_factory=list)
+    weights: list[WeightBin] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ArmFrequency:
+    arm: str
+    played: int
+    expected: float  # the sum of its logged probabilities
+    agrees: bool
+
+
+@dataclass(frozen=True)
+class Audit:
+    duplicate_ids: int | None  # rows that repeat an earlier id; None if the log has no ids
+    frequencies: Literal["agree", "disagree", "unchecked"]
+    # Up to 20, those that disagree first. Empty unless the log has every arm's probability.
+    arms: list[ArmFrequency]
+    min_propensity: float
 
 
 @dataclass(frozen=True)
 class Evaluation:
     rows: int
     experiment: str | None
+    first_time: str | None  # ISO 8601
+    last_time: str | None
     logged_value: float
-    warnings: list[str]
+    reward_range: tuple[float, float]
+    confidence: float  # that the lift intervals of all the candidates hold together
+    by: str | None  # the context field of the breakdown
+    warnings: list[str]  # each says what it means and what to do
+    audit: Audit
     policies: list[PolicyResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `evaluate-logs --json` prints."""
+        return asdict(self)

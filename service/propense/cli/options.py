@@ -1,0 +1,71 @@
+"""Options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from propense.errors import SetupError
+
+LogPaths = Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")]
+Columns = Annotated[
+    list[str] | None,
+    Option(metavar="FIELD=NAME", help="The log's name for a field, such as arm=item_id."),
+]
+ContextColumns = Annotated[
+    list[str] | None,
+    Option(metavar="NAME,...", help="Columns that hold the context; patterns such as user_* work."),
+]
+Experiment = Annotated[str | None, Option(metavar="NAME", help="Only this experiment's rows.")]
+Since = Annotated[str | None, Option(metavar="TIME", help="Inclusive; UTC unless it has a zone.")]
+Until = Annotated[str | None, Option(metavar="TIME", help="Exclusive.")]
+RewardRange = Annotated[
+    str | None, Option(metavar="LOW,HIGH", help="The rewards that were possible.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Html = Annotated[Path | None, Option(metavar="FILE", help="Write a self-contained report.")]
+
+
+def column_names(options: list[str] | None) -> dict[str, str]:
+    names = {}
+    for option in options or ():
+        field, equals, name = option.partition("=")
+        if not equals or field in names:
+            raise SetupError(f"--column {option}: expected FIELD=NAME, with each field once")
+        names[field] = name
+    return names
+
+
+def comma_separated(options: list[str] | None) -> list[str]:
+    return [name.strip() for option in options or () for name in option.split(",") if name.strip()]
+
+
+def numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise SetupError(f"{option} {text}: expected numbers with commas between them") from None
+
+
+def number_pair(option: str, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    match numbers(option, text):
+        case [low, high]:
+            return low, high
+        case _:
+            raise SetupError(f"{option} {text}: expected LOW,HIGH, such as 0,100")
+
+
+def check_output(option: str, path: Path | None) -> None:
+    """Before the long work, rather than after it."""
+    if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
+        raise SetupError(f"{option} {path}: expected a file in a folder that you can write to")
+
+
+def write_output(option: str, path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise SetupError(f"{option} {path}: cannot write it: {error.strerror}") from None

@@ -1,0 +1,153 @@
+"""Checks of the log itself, and warnings that say what each finding means and what to do."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+import numpy as np
+
+from propense.evaluation.block import Block
+from propense.evaluation.results import ArmFrequency, Audit, PolicyResult
+from propense.evaluation.stream import Log
+from propense.evaluation.verdicts import MAX_UNSUPPORTED
+
+_FALSE_ALARM = 1e-4
+# Probabilities that were printed to a few decimals are off by about this much.
+_ROUNDING = 0.01
+_MAX_DUPLICATE_SHARE = 0.01
+_ARMS_SHOWN = 20
+_LOW_ESS = 100
+
+
+class LogChecks:
+    """The mean reward, and each arm's plays against its logged probabilities."""
+
+    def __init__(self) -> None:
+        # By arm code: plays, and the mean and variance of that count. Padding adds only zeros.
+        self._sums = np.zeros((3, 1))
+        self._checked = False
+        self._reward = self._rows = 0.0
+
+    @property
+    def logged_value(self) -> float:
+        return self._reward / self._rows
+
+    def watch(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            self._reward += block.total(block.raw_reward)
+            self._rows += block.total(1.0)
+            self._count_plays(block)
+            yield block
+
+    def _count_plays(self, block: Block) -> None:
+        if block.logged is None:
+            return
+        self._checked = True
+        size = len(block.codes.items) + 1
+        if (added := size - self._sums.shape[1]) > 0:
+            self._sums = np.pad(self._sums, ((0, 0), (0, added)))
+        means, squares = block.logged, None
+        if len(block.arms) == 1:
+            means, squares = np.ones(len(block)) @ means, np.einsum("ij,ij->j", means, means)
+        variances = means - (means**2 if squares is None else squares)
+        arms = block.arms.ravel() % size
+        self._sums[0] += np.bincount(block.at_logged_arm(block.arms), minlength=size)
+        self._sums[1] += np.bincount(arms, means.ravel(), size)
+        self._sums[2] += np.bincount(arms, variances.ravel().clip(0), size)
+
+    def audit(self, log: Log) -> Audit:
+        played, expected, variance = self._sums
+        # Bernstein's bound for martingales, shared among the arms.
+        log_odds = math.log(2 * len(played) / _FALSE_ALARM)
+        tolerance = np.sqrt(2 * variance * log_odds) + 2 * log_odds / 3 + _ROUNDING * expected
+        agrees = np.abs(played - expected) <= tolerance
+        arms = [
+            ArmFrequency(
+                log.codes.items[code].id,
+                int(played[code]),
+                float(expected[code]),
+                bool(agrees[code]),
+            )
+            for code in np.lexsort((-expected, agrees))[:_ARMS_SHOWN].tolist()
+            if expected[code] > 0
+        ]
+        finding: Literal["agree", "disagree"] = "agree" if agrees.all() else "disagree"
+        return Audit(
+            log.duplicate_ids,
+            finding if self._checked else "unchecked",
+            arms,
+            log.survey.min_propensity,
+        )
+
+
+def obstacle_in(audit: Audit, rows: int) -> str | None:
+    """A fault of the log that no verdict could survive."""
+    if audit.frequencies == "disagree":
+        return "The log's probabilities disagree with the arms that it played; see the audit."
+    if (audit.duplicate_ids or 0) > _MAX_DUPLICATE_SHARE * rows:
+        return "Many rows are duplicates, which would pass for fresh evidence; see the audit."
+    return None
+
+
+def log_warnings(log: Log, audit: Audit) -> list[str]:
+    survey, warnings = log.survey, []
+    if audit.duplicate_ids:
+        warnings.append(
+            f"{audit.duplicate_ids:,} rows have a duplicate decision_id. A decision that is "
+            "counted twice makes the intervals too narrow. Look for files that were copied or "
+            "overlap, and keep one row for each decision."
+        )
+    if audit.frequencies == "disagree":
+        worst = audit.arms[0]
+        warnings.append(
+            f"The arms' frequencies disagree with the logged probabilities: {worst.arm!r} was "
+            f"played {worst.played:,} times where {worst.expected:,.0f} were expected. Either the "
+            "propensities are not the real ones, or rows are missing (such as those without a "
+            "reward). Every estimate is biased until that is mended."
+        )
+    if not log.lists_arms:
+        warnings.append(
+            f"The log does not list eligible arms, so the {len(survey.played)} that occur in it "
+            "are taken to be eligible in every row. If they were not, add an `arms` column."
+        )
+    if survey.known_range() is None:
+        low, high = survey.reward_range()
+        warnings.append(
+            f"The rewards' range is taken from the log as [{low:g}, {high:g}], so the intervals "
+            "are approximate: they do not allow for rewards beyond it. Give --reward-range."
+        )
+    if column := survey.sorted_by():
+        warnings.append(
+            f"The rows seem to be sorted by {column} and have no timestamp, so models cannot be "
+            "fitted on the past alone and the intervals are approximate. Put the rows in the "
+            "order in which they happened, or add their timestamps."
+        )
+    return warnings
+
+
+def candidate_warnings(result: PolicyResult, rows: int) -> list[str]:
+    if result.verdict == "not_estimable":
+        return [f"{result.policy} is not estimable. {result.reason}"]
+    diagnostics, warnings = result.diagnostics, []
+    if 0 < (mass := diagnostics.unsupported_mass or 0) <= MAX_UNSUPPORTED:
+        warnings.append(
+            f"{result.policy} puts {mass:.2%} of its probability on arms that the log could not "
+            "play. Its interval allows for any reward there; its point estimates do not."
+        )
+    if result.rows_kept is not None:
+        return warnings
+    if diagnostics.ess < min(_LOW_ESS, rows / 2) or diagnostics.ess < rows / 1000:
+        warnings.append(
+            f"{result.policy} has an effective sample size of {diagnostics.ess:,.0f} in {rows:,} "
+            f"rows (largest weight {diagnostics.max_weight:,.3g}), so a few rows decide its point "
+            "estimates. Go by the interval, and raise the floor or collect more traffic."
+        )
+    # Four standard errors of the mean weight, which the effective sample size implies.
+    noise = 4 * diagnostics.mean_weight * math.sqrt(max(1 / diagnostics.ess - 1 / rows, 0))
+    if abs(diagnostics.mean_weight - 1) > max(noise, 0.05):
+        warnings.append(
+            f"{result.policy} has a mean weight of {diagnostics.mean_weight:.3g}, where 1 is "
+            "expected. It may favour arms that the log seldom or never offered, or the "
+            "propensities may be wrong. Check them, and go by the interval rather than by IPS."
+        )
+    return warnings

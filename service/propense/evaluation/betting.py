@@ -1,0 +1,110 @@
+"""Anytime-valid bounds on the running mean of scores that are bounded below.
+
+After Waudby-Smith, Wu, Ramdas, Karampatziakis and Mineiro (arXiv 2210.10768). Let X be a score
+with conditional mean μ, and m a guess made before seeing it. For a stake λ such that
+1 + λ(X − m) > 0 whatever happens,
+
+    ∏ (1 + λ(X − m)) · exp(−λ(μ − m))
+
+is a supermartingale, since 1 + x ≤ eˣ. So is a mixture over stakes, and by Ville's inequality it
+ever reaches 1/α with probability at most α. That bounds Σμ from below at all times at once, with
+no assumption that the rows are independent or that μ stays the same.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from propense_policies.base import Floats
+
+_STAKES = 0.85 * 2.0 ** (-np.arange(64) / 2)
+# Nearly flat down to the stakes that suit some hundreds of millions of rows.
+_PRIOR = 1 / (1 + (np.arange(64) / 24) ** 2) ** 2
+_LOG_PRIOR = np.log(_PRIOR / _PRIOR.sum())
+
+# A bin is the top bits of a float32: its sign, its exponent and three more.
+_DROPPED_BITS = 20
+_BINS = 1 << (32 - _DROPPED_BITS)
+_BIN_WIDTH = 1.125
+_MAX_GAIN = 1e30
+
+
+class Bets:
+    """Keeps a count and a sum for each narrow bin of X − m.
+
+    The logarithm is concave, so its chord over a bin understates the wealth, which is safe. The
+    cost of a row then does not depend on the number of stakes.
+    """
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(_BINS)
+        self._sums = np.zeros(_BINS)
+        self._guess = 0.0
+        self._guessed = 0.0
+        self._worst_loss = 0.0
+        self.rows = 0.0
+
+    def add(self, scores: Floats, least: float, row_weight: Floats | None) -> None:
+        """`least` must bound the scores that could have occurred, not only those that did."""
+        gains, worst_loss, rows = scores - self._guess, self._guess - least, float(len(scores))
+        if row_weight is not None:
+            gains *= row_weight
+            worst_loss, rows = worst_loss * row_weight.max(), float(row_weight.sum())
+        np.minimum(gains, _MAX_GAIN, out=gains)
+        bins = (gains.astype(np.float32).view(np.uint32) >> _DROPPED_BITS).astype(np.intp)
+        self._counts += np.bincount(bins, minlength=_BINS)
+        self._sums += np.bincount(bins, gains, minlength=_BINS)
+        self._guessed += self._guess * rows
+        self._worst_loss = max(self._worst_loss, worst_loss)
+        self.rows += rows
+
+    @property
+    def total(self) -> float:
+        return float(self._sums.sum()) + self._guessed
+
+    def update_guess(self) -> None:
+        if self.rows:
+            self._guess = min(max(self.total / self.rows, -1.0), 1.0)
+
+    def log_wealth(self) -> Floats:
+        """At each stake, against a mean of 0. A stake that could have gone broke has −∞."""
+        used = np.flatnonzero(self._counts)
+        edges = (np.stack([used, used + 1]).astype(np.uint32) << _DROPPED_BITS).view(np.float32)
+        inner, outer = edges.astype(np.float64)
+        on_outer = (self._sums[used] - inner * self._counts[used]) / (outer - inner)
+        on_inner = self._counts[used] - on_outer
+        safe = _STAKES * self._worst_loss * _BIN_WIDTH < 1
+        stakes = _STAKES[safe, None]
+        wealth = np.full(len(_STAKES), -np.inf)
+        wealth[safe] = np.log1p(stakes * inner) @ on_inner + np.log1p(stakes * outer) @ on_outer
+        wealth += _STAKES * self._guessed
+        return wealth
+
+
+def lower_bound(games: Sequence[Bets], alpha: float) -> float:
+    """Below the mean at all times, with probability 1 − alpha. The games share the capital.
+
+    They must be played on the same rows, on scores with the same mean.
+    """
+    return _solve([game.log_wealth() for game in games], games[0].rows, alpha)
+
+
+def projected_margin(games: Sequence[Bets], alpha: float, growth: float) -> float:
+    """How far the bound would lie under the estimate, with `growth` times the rows, like these."""
+    centred = [growth * (game.log_wealth() - _STAKES * game.total) for game in games]
+    return -_solve(centred, growth * games[0].rows, alpha)
+
+
+def _solve(log_wealths: list[Floats], rows: float, alpha: float) -> float:
+    wealth = np.concatenate([_LOG_PRIOR + one for one in log_wealths])
+    wealth += math.log(alpha / len(log_wealths))
+    slopes = np.tile(_STAKES, len(log_wealths)) * rows
+    bound = float((wealth / slopes).max())
+    if not math.isfinite(bound):
+        return -math.inf
+    # The mixture's log wealth is convex in the bound, so Newton's steps stay on the safe side.
+    for _ in range(3):
+        shares = np.exp(wealth - slopes * bound)
+        bound += float(math.log(shares.sum()) * shares.sum() / (shares @ slopes))
+    return bound

@@ -1,0 +1,145 @@
+"""How a policy would have done learning from nothing, on its own choices (Li et al., 2011).
+
+Each row is kept with a probability in proportion to its importance weight. The kept rows are
+then distributed like the policy's own traffic, and it learns from those alone.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from propense.evaluation.block import Block
+from propense.evaluation.results import Checkpoint, Diagnostics, Estimate, PolicyResult
+from propense.evaluation.scores import Interval, Score
+from propense.evaluation.targets.base import Target
+from propense.evaluation.verdicts import Terms, lack_of_support, reason_for, verdict_of
+from propense.evaluation.weights import unsupported_mass
+from propense_policies.base import Floats
+
+_LEAST_KEPT = 30
+_ALWAYS_ENOUGH = 1000
+_CHECKPOINT_GROWTH = 1.1
+
+
+def largest_weight(target: Target, blocks: Iterable[Block]) -> float:
+    """Of a target that does not learn: over all playable arms, where the log lists them."""
+    largest = 1.0
+    for block in blocks:
+        choice = target.choose(block)
+        weights = choice.chosen / block.propensity
+        if choice.distribution is not None and block.logged is not None:
+            weights = choice.distribution / np.where(block.logged > 0, block.logged, np.inf)
+        largest = max(largest, float(weights.max()))
+    return largest
+
+
+class _Mean:
+    def __init__(self) -> None:
+        self.interval = Interval()
+        self.rows = 0
+        self._sum = self._weight = 0.0
+
+    def add(self, block: Block) -> None:
+        scores = [Score(block.reward, 0.0)], [Score(1 - block.reward, 0.0)]
+        self.interval.add(*scores, block.row_weight)
+        self.rows += len(block)
+        self._sum += block.total(block.raw_reward)
+        self._weight += block.total(1.0)
+
+    @property
+    def value(self) -> float | None:
+        return self._sum / self._weight if self.rows else None
+
+    def bounds(self, alpha: float) -> tuple[float, float]:
+        return self.interval.of_value(alpha) if self.rows else (0.0, 1.0)
+
+
+class Replay:
+    def __init__(self, target: Target, weight_bound: float, terms: Terms, seed: int) -> None:
+        self._target = target
+        self._weight_bound = weight_bound
+        # One run of a learning policy is not every run, whatever the bound says of this one.
+        self._terms = replace(terms, kind="approximate")
+        # A stream of its own: a log simulated from the same seed must not correlate with it.
+        self._random = np.random.default_rng([seed, *b"replay"])
+        self._kept, self._logged = _Mean(), _Mean()
+        self._until_refit = 1
+        self._unsupported = 0.0
+        self._history: list[Checkpoint] = []
+
+    def add(self, block: Block) -> None:
+        self._logged.add(block)
+        # A row is kept if the target's probability of its arm is above the row's threshold.
+        thresholds = self._random.random(len(block)) * self._weight_bound * block.propensity
+        start = 0
+        while start < len(block):
+            # Enough rows to reach the next refit, most of the time.
+            reach = 2 * self._until_refit * self._weight_bound if self._target.learns else np.inf
+            rows = slice(start, int(min(start + reach, len(block))))
+            start += self._play(block.take(rows), thresholds[rows])
+
+    def _play(self, block: Block, thresholds: Floats) -> int:
+        """Returns the number of rows used: all, or those up to the next refit."""
+        choice = self._target.choose(block)
+        kept, used = np.flatnonzero(choice.chosen > thresholds), len(block)
+        if self._target.learns and len(kept) >= self._until_refit:
+            kept = kept[: self._until_refit]
+            used = int(kept[-1]) + 1
+        self._unsupported += float(unsupported_mass(block, choice)[:used].mean()) * used
+        if len(kept):
+            self._kept.add(played := block.take(kept))
+            self._target.observe(played)
+            self._until_refit -= len(kept)
+        if self._until_refit <= 0:
+            self._target.refit()
+            self._until_refit = 1 + self._kept.rows // 100
+        return used
+
+    def end_period(self) -> None:
+        self._kept.interval.update_guesses()
+        self._logged.interval.update_guesses()
+        if not self._history or self._logged.rows >= self._history[-1].rows * _CHECKPOINT_GROWTH:
+            self._history.append(Checkpoint(self._logged.rows, self._lift()))
+
+    def _lift(self) -> Estimate:
+        kept, logged = (mean.bounds(self._terms.alpha / 2) for mean in (self._kept, self._logged))
+        point = None if self._kept.value is None else self._kept.value - (self._logged.value or 0)
+        return self._terms.lift(point, (kept[0] - logged[1], kept[1] - logged[0]))
+
+    def result(self, policy: str, log_obstacle: str | None) -> PolicyResult:
+        kept, rows, lift = self._kept.rows, self._logged.rows, self._lift()
+        diagnostics = Diagnostics(kept, 1.0, 1.0, self._unsupported / rows)
+        obstacle = log_obstacle or lack_of_support(diagnostics)
+        if not obstacle and kept < min(max(_LEAST_KEPT, rows / 100), _ALWAYS_ENOUGH):
+            obstacle = (
+                f"Replay kept only {kept:,} of {rows:,} rows, too few to name a winner: it keeps "
+                f"about one in {self._weight_bound:,.0f}, which the smallest propensity sets. "
+                "Leave out --replay, or log with a higher floor."
+            )
+        verdict = verdict_of(lift, obstacle)
+        value = self._terms.value(self._kept.value, self._kept.bounds(self._terms.alpha))
+        more_rows = None
+        if (
+            verdict == "undecided"
+            and lift.value
+            and abs(lift.value) > (lift.high - lift.low) / 2000
+        ):
+            # Intervals shrink about as 1/√rows.
+            growth = max(((lift.high - lift.low) / 2 / lift.value) ** 2, 1.1)
+            more_rows = int(float(f"{rows * (growth - 1):.2g}"))
+        reason = f"{reason_for(verdict, lift, more_rows)} Replay kept {kept:,} of {rows:,} rows."
+        earlier = [point for point in self._history if point.rows < rows]
+        return PolicyResult(
+            policy=policy,
+            verdict=verdict,
+            reason=obstacle or reason,
+            value=value,
+            lift=lift,
+            estimates={"replay": value},
+            omitted={},
+            diagnostics=diagnostics,
+            more_rows_needed=more_rows,
+            rows_kept=kept,
+            history=[*earlier, Checkpoint(rows, lift)],
+        )

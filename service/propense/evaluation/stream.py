@@ -1,0 +1,95 @@
+"""A surveyed log as blocks in time order, and the points at which models are refitted."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from propense.evaluation import survey
+from propense.evaluation.block import ArmCodes, Block, to_blocks
+from propense.log.reading import (
+    Batch,
+    DuplicateCounter,
+    Query,
+    Source,
+    in_time_order,
+    read_ahead,
+    read_log,
+)
+
+Progress = Callable[[float], None]
+
+_FIELDS = frozenset({"probabilities", "decision_id", "context", "arm_features"})
+_MIN_PERIOD = 25
+_MAX_PERIOD = 32_768
+
+
+class Log:
+    """Reads the source once to survey it, and again for each call of `blocks`."""
+
+    def __init__(
+        self,
+        source: Source,
+        query: Query,
+        reward_range: tuple[float, float] | None,
+        progress: Progress,
+    ) -> None:
+        self._source = source
+        self.query = query
+        self.survey = survey.Survey(reward_range)
+        for batch in read_ahead(read_log(source, replace(query, fields=survey.FIELDS), progress)):
+            self.survey.add(batch)
+        self.experiment = self.survey.experiment()
+        self.codes = ArmCodes(sorted(self.survey.played))
+        # Both are known once `blocks` has run to its end.
+        self.duplicate_ids: int | None = None
+        self.lists_arms = True
+
+    def blocks(self, progress: Progress = lambda fraction: None) -> Iterator[Block]:
+        needs_sorting = self.survey.all_timed and not self.survey.in_time_order
+        fields = _FIELDS | {"timestamp"} if needs_sorting else _FIELDS
+        batches = self._as_surveyed(read_log(self._source, replace(self.query, fields=fields)))
+        if needs_sorting:
+            batches = in_time_order(batches, self.survey.time_boundaries())
+        done = 0
+        played_count, reward_range = len(self.survey.played), self.survey.reward_range()
+        for batch in read_ahead(batches):
+            yield from to_blocks(batch, self.codes, played_count, reward_range)
+            done += len(batch)
+            progress(done / self.survey.rows)
+
+    def _as_surveyed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Leaves out rows that the archiver has added since the survey, and counts repeated ids."""
+        unread = self.survey.rows_by_source.copy()
+        has_ids = False
+        with DuplicateCounter() as duplicates:
+            for batch in batches:
+                if len(batch) > unread[batch.source]:
+                    batch = batch.take(np.arange(unread[batch.source]))
+                if not len(batch):
+                    continue
+                unread[batch.source] -= len(batch)
+                self.lists_arms &= batch.arms is not None
+                if batch.decision_id is not None:
+                    has_ids = True
+                    duplicates.add(batch.decision_id)
+                yield replace(batch, decision_id=None)
+            self.duplicate_ids = duplicates.count() if has_ids else None
+
+
+def in_periods(blocks: Iterable[Block]) -> Iterator[tuple[Block, bool]]:
+    """Cuts blocks where a period ends, and says whether each piece ends one.
+
+    Nothing learns from a row until its period has ended. Periods go by row counts alone, so a
+    longer log repeats the scores of a shorter one, however its files are divided.
+    """
+    seen, period_end = 0, _MIN_PERIOD
+    for block in blocks:
+        start = 0
+        while start < len(block):
+            stop = min(len(block), start + period_end - seen)
+            seen += stop - start
+            yield block.take(slice(start, stop)), seen == period_end
+            if seen == period_end:
+                period_end += min(max(seen // 8, _MIN_PERIOD), _MAX_PERIOD)
+            start = stop

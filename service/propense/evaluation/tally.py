@@ -1,0 +1,149 @@
+"""All that is accumulated for one candidate as the log streams past, and its result."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from propense.evaluation import estimators
+from propense.evaluation.betting import projected_margin
+from propense.evaluation.block import Block
+from propense.evaluation.estimators import Sums
+from propense.evaluation.results import Checkpoint, Estimate, PolicyResult, Segment
+from propense.evaluation.scores import Interval, score_side
+from propense.evaluation.targets.base import Choice
+from propense.evaluation.verdicts import Terms, lack_of_support, reason_for, verdict_of
+from propense.evaluation.weights import Weights
+from propense_policies.base import Floats
+from propense_policies.situations import Ints
+
+_CHECKPOINT_GROWTH = 1.1
+_MAX_GROWTH = 1e6
+_NO_DISTRIBUTION = "it needs the target's probability of every arm, and only one is known"
+_WRONG_PROPENSITIES = (
+    "Its weights average well above 1, which true probabilities cannot cause. Check that the "
+    "propensity is the logged arm's own probability, and that no rows were filtered by outcome."
+)
+
+
+class Tally:
+    def __init__(self, terms: Terms, clip: float | None = None) -> None:
+        self._terms = terms
+        self._rows = 0
+        self._cap = 2.0
+        self._sums = Sums(terms.reward_range, clip)
+        self._weights = Weights()
+        self._plain_value, self._robust_value, self._lift = Interval(), Interval(), Interval(2)
+        self._history: list[Checkpoint] = []
+
+    def add(self, block: Block, choice: Choice, predicted: Floats) -> None:
+        weights = choice.chosen / block.propensity
+        self._sums.add(block, choice, weights, predicted)
+        self._weights.add(block, choice, weights)
+        up = score_side(block, choice, weights, block.reward, predicted, self._cap)
+        down = score_side(block, choice, weights, 1 - block.reward, 1 - predicted, self._cap)
+        self._plain_value.add([up.plain_value], [down.plain_value], block.row_weight)
+        self._robust_value.add([up.robust_value], [down.robust_value], block.row_weight)
+        self._lift.add(
+            [up.plain_lift, up.robust_lift], [down.plain_lift, down.robust_lift], block.row_weight
+        )
+        self._rows += len(block)
+
+    def end_period(self) -> None:
+        # The best stake falls as 1/√rows, so the loss that a bet can afford rises as √rows.
+        self._cap = 2 * math.sqrt(max(self._rows, 1))
+        for interval in (self._plain_value, self._robust_value, self._lift):
+            interval.update_guesses()
+
+    def checkpoint(self) -> None:
+        if not self._history or self._rows >= self._history[-1].rows * _CHECKPOINT_GROWTH:
+            self._history.append(Checkpoint(self._rows, self._lift_estimate()))
+
+    def _lift_estimate(self) -> Estimate:
+        return self._terms.lift(estimators.lift(self._sums), self._lift.of_lift(self._terms.alpha))
+
+    def _obstacle(self) -> str | None:
+        diagnostics = self._weights.diagnostics(self._sums.has_distribution)
+        wrong = _WRONG_PROPENSITIES if self._weights.impossibly_large() else None
+        return lack_of_support(diagnostics) or wrong
+
+    def segment(self, value: str, obstacle: str | None) -> Segment:
+        lift = self._lift_estimate()
+        verdict = verdict_of(lift, obstacle or self._obstacle())
+        return Segment(value, self._rows, self._sums.logged_value, lift, verdict)
+
+    def result(self, policy: str, log_obstacle: str | None) -> PolicyResult:
+        sums, terms = self._sums, self._terms
+        plain = self._plain_value.of_value(terms.alpha)
+        robust = self._robust_value.of_value(terms.alpha)
+        estimates = {
+            estimator.__name__: terms.value(estimator(sums), plain)
+            for estimator in estimators.WEIGHTING
+            if estimator is not estimators.clipped_ips or sums.clip is not None
+        }
+        omitted = {}
+        for estimator in estimators.MODELLING:
+            if sums.has_distribution:
+                estimates[estimator.__name__] = terms.value(estimator(sums), robust)
+            else:
+                omitted[estimator.__name__] = _NO_DISTRIBUTION
+
+        lift = self._lift_estimate()
+        obstacle = log_obstacle or self._obstacle()
+        verdict = verdict_of(lift, obstacle)
+        more_rows = self._more_rows_needed(lift) if verdict == "undecided" else None
+        point = None if lift.value is None else sums.logged_value + lift.value
+        earlier = [point for point in self._history if point.rows < self._rows]
+        return PolicyResult(
+            policy=policy,
+            verdict=verdict,
+            reason=obstacle or reason_for(verdict, lift, more_rows),
+            value=terms.value(point, robust),
+            lift=lift,
+            estimates=estimates,
+            omitted=omitted,
+            diagnostics=self._weights.diagnostics(sums.has_distribution),
+            more_rows_needed=more_rows,
+            history=[*earlier, Checkpoint(self._rows, lift)],
+            weights=self._weights.histogram(),
+        )
+
+    def _more_rows_needed(self, lift: Estimate) -> int | None:
+        """When the interval's near side would have shrunk to the size of the present estimate."""
+        width = self._terms.reward_range[1] - self._terms.reward_range[0]
+        point = (lift.value or 0.0) / width
+        games = self._lift.rewards if point > 0 else self._lift.shortfalls
+        growth = 1.1
+        while growth < _MAX_GROWTH:
+            if projected_margin(games, self._terms.alpha / 2, growth) < abs(point):
+                return int(float(f"{max(self._rows * (growth - 1), 1):.2g}"))
+            growth *= 1.15
+        return None
+
+
+class Candidate:
+    """A tally of all the rows, and one for each segment of a breakdown."""
+
+    def __init__(self, terms: Terms, clip: float | None, segment_count: int) -> None:
+        self._whole = Tally(terms, clip)
+        self._segment_terms = replace(terms, alpha=terms.alpha / max(segment_count, 1))
+        self._segments: dict[str, Tally] = {}
+
+    def add(
+        self, block: Block, choice: Choice, predicted: Floats, segments: Mapping[str, Ints]
+    ) -> None:
+        self._whole.add(block, choice, predicted)
+        for value, rows in segments.items():
+            if value not in self._segments:
+                self._segments[value] = Tally(self._segment_terms)
+            some = predicted if len(predicted) == 1 else predicted[rows]
+            self._segments[value].add(block.take(rows), choice.take(rows), some)
+
+    def end_period(self) -> None:
+        self._whole.checkpoint()
+        for tally in (self._whole, *self._segments.values()):
+            tally.end_period()
+
+    def result(self, policy: str, log_obstacle: str | None) -> PolicyResult:
+        segments = [tally.segment(value, log_obstacle) for value, tally in self._segments.items()]
+        segments.sort(key=lambda segment: (-segment.rows, segment.value))
+        return replace(self._whole.result(policy, log_obstacle), segments=segments)

@@ -1,0 +1,40 @@
+"""What the evaluator asks of a target policy."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from propense.evaluation.block import Block
+from propense_policies.base import Floats
+from propense_policies.situations import Ints
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a target would do on a block."""
+
+    chosen: Floats  # its probability of each row's logged arm
+    # (1 or n, K), if known. A row falls short of 1 by its mass on ineligible arms.
+    distribution: Floats | None = None
+
+    @classmethod
+    def of(cls, block: Block, distribution: Floats) -> "Choice":
+        return cls(block.at_logged_arm(distribution), distribution)
+
+    def take(self, rows: Ints) -> "Choice":
+        if self.distribution is None or len(self.distribution) == 1:
+            return Choice(self.chosen[rows], self.distribution)
+        return Choice(self.chosen[rows], self.distribution[rows])
+
+
+class Target(ABC):
+    learns = False
+
+    @abstractmethod
+    def choose(self, block: Block) -> Choice:
+        """Must not depend on the block's logged arms or rewards."""
+
+    def observe(self, block: Block) -> None:  # noqa: B027
+        """Hold on to these outcomes until the next `refit`."""
+
+    def refit(self) -> None:  # noqa: B027
+        """Learn from all that has been observed."""

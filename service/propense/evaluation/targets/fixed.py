@@ -1,0 +1,60 @@
+"""Targets that learn nothing."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from propense.errors import SpecError
+from propense.evaluation.block import Block
+from propense.evaluation.targets.base import Choice, Target
+from propense_policies.base import normalised
+from propense_policies.situations import NO_ARM
+
+
+class Logged(Target):
+    def choose(self, block: Block) -> Choice:
+        return Choice(block.propensity, block.logged)
+
+
+class Uniform(Target):
+    def choose(self, block: Block) -> Choice:
+        return Choice.of(block, normalised((block.arms != NO_ARM).astype(np.float64)))
+
+
+@dataclass(frozen=True)
+class Column(Target):
+    name: str
+
+    def choose(self, block: Block) -> Choice:
+        return Choice(block.probability_columns[self.name])
+
+
+@dataclass(frozen=True)
+class Weights(Target):
+    weights: Mapping[str, float]
+
+    def choose(self, block: Block) -> Choice:
+        weighted = [block.codes.code(arm) for arm in self.weights]
+        by_code = np.zeros(len(block.codes.items) + 1)  # the extra place is NO_ARM's
+        by_code[weighted] = list(self.weights.values())
+        return Choice.of(block, by_code[block.arms])
+
+    @classmethod
+    def parse(cls, spec: str) -> "Weights":
+        weights: dict[str, float] = {}
+        for pair in spec.partition(":")[2].split(","):
+            arm, _, number = (part.strip() for part in pair.rpartition("="))
+            try:
+                weight = float(number)
+            except ValueError:
+                weight = math.nan
+            if not arm or arm in weights or not 0 <= weight <= 1:
+                raise SpecError(spec, f"at {pair!r}, expected ARM=P, each arm once, P from 0 to 1")
+            weights[arm] = weight
+        total = sum(weights.values())
+        # Wide enough for 0.33 three times.
+        if abs(total - 1) > 0.0101:
+            raise SpecError(spec, f"the weights sum to {total:g}, and must sum to 1")
+        return cls({arm: weight / total for arm, weight in weights.items()})

@@ -1,0 +1,101 @@
+"""The user's own function as a target."""
+
+import importlib
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from propense.errors import SpecError
+from propense.evaluation.block import Block
+from propense.evaluation.targets.base import Choice, Target
+from propense_policies.base import Floats
+from propense_policies.situations import NO_ARM
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Consecutive decisions as they looked before an arm was drawn. Each list has one entry for
+    each of them. Entries may be shared, so do not change them."""
+
+    contexts: list[dict[str, Any]]
+    arms: list[list[str]]
+    arm_features: list[list[dict[str, Any]]]  # in the order of `arms`
+
+    def __len__(self) -> int:
+        return len(self.contexts)
+
+
+PolicyFunction = Callable[[Visits], ArrayLike | Sequence[ArrayLike]]
+
+
+@dataclass(frozen=True)
+class Function(Target):
+    spec: str
+    function: PolicyFunction
+
+    @classmethod
+    def load(cls, spec: str) -> "Function":
+        module, _, name = spec.removeprefix("python:").partition(":")
+        if not module or not name:
+            raise SpecError(spec, "expected python:MODULE:FUNCTION")
+        # A console script, unlike `python`, does not look in the working directory.
+        if str(Path.cwd()) not in sys.path:
+            sys.path.insert(0, str(Path.cwd()))
+        try:
+            return cls(spec, getattr(importlib.import_module(module), name))
+        except Exception as error:
+            raise SpecError(spec, f"cannot load it: {type(error).__name__}: {error}") from error
+
+    def choose(self, block: Block) -> Choice:
+        visits = _visits(block)
+        try:
+            returned = self.function(visits)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            problem = f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
+            raise SpecError(self.spec, f"the function raised {problem}") from error
+        eligible = np.broadcast_to(block.arms != NO_ARM, (len(block), block.arms.shape[1]))
+        distribution = np.zeros(eligible.shape)
+        distribution[eligible] = self._flattened(returned, visits)
+        sums = distribution.sum(axis=1, keepdims=True)
+        valid = (distribution >= 0).all(axis=1) & (np.abs(sums[:, 0] - 1) <= 1e-4)
+        if not valid.all():
+            row = int(valid.argmin())
+            found = distribution[row, eligible[row]][:10].tolist()
+            problem = f"it returned {found}; expected probabilities of 0 or more that sum to 1"
+            raise SpecError(self.spec, problem)
+        return Choice.of(block, distribution / sums)
+
+    def _flattened(self, returned: Any, visits: Visits) -> Floats:
+        try:
+            if [len(row) for row in returned] == [len(arms) for arms in visits.arms]:
+                return np.concatenate(returned, dtype=np.float64).reshape(
+                    sum(map(len, visits.arms))
+                )
+        except (TypeError, ValueError):
+            pass
+        raise SpecError(
+            self.spec,
+            "the function must return a row for each visit, with a probability for each of "
+            "that visit's arms",
+        )
+
+
+def _visits(block: Block) -> Visits:
+    situations = block.situations
+    menus = [
+        [situations.items[place] for place in row if place != NO_ARM]
+        for row in situations.candidates.tolist()
+    ]
+    repeats = len(block) // len(menus)
+    return Visits(
+        [dict(situations.contexts[place]) for place in situations.context_of.tolist()],
+        [[item.id for item in menu] for menu in menus] * repeats,
+        [[dict(item.features) for item in menu] for menu in menus] * repeats,
+    )
