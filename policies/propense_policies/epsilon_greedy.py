@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from propense_policies.base import ArmStats, Floats, Policy, annealed, share_among_best
+from propense_policies.base import ArmStats, CountingPolicy, Floats, annealed, share_among_best
 
 
-class EpsilonGreedy(Policy):
+class EpsilonGreedy(CountingPolicy):
     """With probability epsilon any arm, otherwise the one with the best mean."""
 
     type: Literal["epsilon_greedy"] = "epsilon_greedy"

@@ -44,3 +44,17 @@ def chance_of_being_highest(
     all_below = below.prod(axis=-2)
     mass /= below
     return normalised((mass * all_below[..., None, :]).sum(axis=-1))
+
+
+def chance_of_highest_normal(mean: Floats, deviation: Floats) -> Floats:
+    # Measured from the best mean, narrow posteriors keep their digits.
+    mean = mean - mean.max(axis=-1, keepdims=True)
+    deviation = np.maximum(deviation, 1e-6 * deviation.max(axis=-1, keepdims=True))
+    reach = math.sqrt(2 * TAIL_DROP) * deviation
+    log_peak = -np.log(math.sqrt(2 * math.pi) * deviation)
+
+    def log_density(knots: Floats) -> Floats:
+        standard = (knots[..., None, :] - mean[..., None]) / deviation[..., None]
+        return np.asarray(log_peak[..., None] - standard**2 / 2)
+
+    return chance_of_being_highest(log_density, mean - reach, mean + reach)

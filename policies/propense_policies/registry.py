@@ -1,20 +1,34 @@
-"""A policy listed here is served, and is covered by the shared policy tests."""
+"""A policy listed here is served, simulated, evaluated and covered by the shared policy tests."""
 
 from typing import Annotated, get_args
 
 from pydantic import Field
 
-from propense_policies.base import Policy
+from propense_policies.base import ContextualPolicy, CountingPolicy
 from propense_policies.epsilon_greedy import EpsilonGreedy
+from propense_policies.gaussian_thompson import GaussianThompson
+from propense_policies.lints import LinTs
+from propense_policies.linucb import LinUcb
 from propense_policies.softmax import Softmax
+from propense_policies.squarecb import SquareCb
 from propense_policies.thompson import Thompson
 from propense_policies.ucb import Ucb
 from propense_policies.uniform import Uniform
 
-_Registered = Uniform | EpsilonGreedy | Softmax | Ucb | Thompson
+_Registered = (
+    Uniform
+    | EpsilonGreedy
+    | Softmax
+    | Ucb
+    | Thompson
+    | GaussianThompson
+    | LinUcb
+    | LinTs
+    | SquareCb
+)
 
 AnyPolicy = Annotated[_Registered, Field(discriminator="type")]
 
-POLICIES: dict[str, type[Policy]] = {
+POLICIES: dict[str, type[CountingPolicy | ContextualPolicy]] = {
     policy.model_fields["type"].default: policy for policy in get_args(_Registered)
 }

@@ -1,8 +1,10 @@
 """The one place where an arm is drawn. What it draws from is what gets logged."""
 
 from bisect import bisect_right
+from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
 from propense_policies.base import Floats
 
@@ -19,15 +21,21 @@ def with_floor(probabilities: Floats, floor: float) -> Floats:
 
 
 class Sampler:
-    """Draws from one policy's probabilities after applying the floor."""
+    """Draws from one vector of probabilities, to which the floor has been applied."""
 
     __slots__ = ("_edges", "probabilities")
 
-    def __init__(self, probabilities: Floats, floor: float) -> None:
-        self.probabilities = with_floor(probabilities, floor)
-        cumulative = np.cumsum(self.probabilities)
-        self._edges: list[float] = (cumulative / cumulative[-1]).tolist()
+    def __init__(self, probabilities: Floats) -> None:
+        self.probabilities = probabilities
+        self._edges = list(accumulate(probabilities.tolist()))
 
     def draw(self, uniform: float) -> int:
         """The arm that a uniform number in [0, 1) selects; never one of probability 0."""
-        return bisect_right(self._edges, uniform)
+        return bisect_right(self._edges, uniform * self._edges[-1])
+
+
+def draw_each(probabilities: Floats, random: np.random.Generator) -> NDArray[np.int64]:
+    """The same rule for many vectors at once, along the last axis."""
+    edges = probabilities.cumsum(axis=-1)
+    points = random.random((*edges.shape[:-1], 1)) * edges[..., -1:]
+    return np.asarray((edges <= points).sum(axis=-1))

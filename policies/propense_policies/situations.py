@@ -60,7 +60,7 @@ def in_use(indices: Ints, size: int) -> tuple[Ints, Ints]:
 
 @dataclass(frozen=True)
 class Lessons:
-    """Pulls and rewards to add, with rewards scaled to [0, 1].
+    """Pulls and rewards to add.
 
     A reward that comes later than its pull is a row with no pull, and the change in each sum.
     """
@@ -72,6 +72,10 @@ class Lessons:
     pulls: Floats
     rewards: Floats
     squares: Floats
+
+    def weighted(self, weights: Floats) -> Self:
+        sums = {name: getattr(self, name) * weights for name in ("pulls", "rewards", "squares")}
+        return replace(self, **sums)
 
     @classmethod
     def join(cls, parts: Sequence["Lessons"]) -> "Lessons":

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from propense_policies.base import ArmStats, Floats, Policy, annealed, normalised
+from propense_policies.base import ArmStats, CountingPolicy, Floats, annealed, normalised
 
 
-class Softmax(Policy):
+class Softmax(CountingPolicy):
     """Each arm in proportion to exp(mean / temperature)."""
 
     type: Literal["softmax"] = "softmax"

@@ -3,14 +3,15 @@
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import betaln
 
-from propense_policies.base import ArmStats, Floats, Policy
+from propense_policies.base import ArmStats, CountingPolicy, Floats
 from propense_policies.quadrature import TAIL_DROP, chance_of_being_highest
 
 
-class Thompson(Policy):
+class Thompson(CountingPolicy):
     """Each arm with the chance that its Beta posterior is the highest."""
 
     type: Literal["thompson"] = "thompson"
@@ -23,6 +24,12 @@ class Thompson(Policy):
     def posterior(self, stats: ArmStats) -> tuple[Floats, Floats]:
         losses = stats.pulls - stats.wins
         return self.alpha + self.sharpness * stats.wins, self.beta + self.sharpness * losses
+
+    def quick_draw(self, stats: ArmStats, random: np.random.Generator) -> NDArray[np.int64] | None:
+        # With a smaller prior, draws round to 0 or 1 and tie.
+        if min(self.alpha, self.beta) < 0.5:
+            return None
+        return np.asarray(random.beta(*self.posterior(stats)).argmax(axis=-1))
 
     def probabilities(self, stats: ArmStats) -> Floats:
         a, b = self.posterior(stats)

@@ -4,10 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from propense_policies.base import ArmStats, Floats, Policy
+from propense_policies.base import ArmStats, CountingPolicy, Floats
 
 
-class Uniform(Policy):
+class Uniform(CountingPolicy):
     """Every eligible arm alike."""
 
     type: Literal["uniform"] = "uniform"

@@ -4,16 +4,17 @@ from pydantic import Field, ValidationError
 
 from propense.errors import SpecError
 from propense.validation import Strict, describe
-from propense_policies import POLICIES, Policy
+from propense_policies import POLICIES, ContextualPolicy, CountingPolicy
 
 
 class Settings(Strict):
     """The settings of an experiment that a spec can give beside the policy's own parameters."""
 
     floor: float | None = Field(default=None, ge=0, le=1)
+    half_life_s: float | None = Field(default=None, gt=0)
 
 
-def parse_policy(spec: str) -> tuple[Policy, Settings]:
+def parse_policy(spec: str) -> tuple[CountingPolicy | ContextualPolicy, Settings]:
     kind, _, listed = spec.partition(":")
     if kind not in POLICIES:
         raise SpecError(spec, f"expected one of {', '.join(POLICIES)}")

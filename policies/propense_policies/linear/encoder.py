@@ -1,9 +1,10 @@
 """From JSON fields with no schema to vectors of bounded length."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from propense_policies.situations import Features, Ints, sums_by
 Key = tuple[str, str | bool | None]
 
 INTERCEPT: Key = ("", None)
+_TEXT = {str, bool}
 _MAX_DEVIATIONS = 5.0
 _MAX_MAGNITUDE = 1e100
+_MAX_TEXT = 256
 _MAX_WAITING = 4096
 _ROWS_PER_HALVING = 20_000
 _SLOTS_PER_SIGHTING = 8
@@ -33,22 +36,18 @@ class Sparse:
 
     @classmethod
     def of(cls, rows: Sequence[Features]) -> "Sparse":
-        places: dict[Key, int] = {}
-        key_of = [
-            places.setdefault((name, value if type(value) in (str, bool) else None), len(places))  # type: ignore[arg-type]
-            for row in rows
-            for name, value in row.items()
-        ]
-        values = [
-            1.0 if type(value) in (str, bool) else value
-            for value in chain.from_iterable(row.values() for row in rows)
-        ]
+        values = [value for row in rows for value in row.values()]
+        labels: list[Any] = [value if type(value) in _TEXT else None for value in values]
+        places: dict[Key, int] = defaultdict(count().__next__)
+        keys = zip(chain.from_iterable(rows), labels, strict=True)
+        key_of = np.fromiter(map(places.__getitem__, keys), np.int64, len(values))
+        numbers = np.array([1.0 if type(value) in _TEXT else value for value in values], float)
         return cls(
             len(rows),
             list(places),
-            np.repeat(np.arange(len(rows)), [len(row) for row in rows]),
-            np.array(key_of, dtype=np.int64),
-            np.array(values, dtype=float).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE),
+            np.repeat(np.arange(len(rows)), list(map(len, rows))),
+            key_of,
+            np.minimum(np.maximum(numbers, -_MAX_MAGNITUDE), _MAX_MAGNITUDE),
         )
 
     def slots(self, slot_of: Mapping[Key, int]) -> Ints:
@@ -94,8 +93,8 @@ class Encoder:
     def frozen(self) -> Encoding:
         """The encoding as it stands, which later rows do not change."""
         numeric = np.array([value is None for _, value in self.keys])
-        _, count, mean, squares = self.moments
-        deviation = np.sqrt(squares / np.maximum(count, 1))
+        _, seen_count, mean, squares = self.moments
+        deviation = np.sqrt(squares / np.maximum(seen_count, 1))
         varies = deviation > 1e-12 * np.abs(mean)
         scale = np.where(numeric, varies / np.where(varies, deviation, 1.0), 1.0)
         return Encoding(dict(self._slots), np.where(numeric, mean, 0.0), scale)
@@ -108,14 +107,14 @@ class Encoder:
         reassigned = self._admit(sparse.keys, sums_by(sparse.key_of, weights))
 
         slots, size = sparse.slots(self._slots), len(self.keys)
-        recent, count, mean, squares = self.moments
+        recent, seen_count, mean, squares = self.moments
         added = sums_by(slots, weights, size)
         added_mean = sums_by(slots, weights * sparse.values, size) / np.maximum(added, 1e-300)
         spread = sums_by(slots, weights * (sparse.values - added_mean[slots]) ** 2, size)
-        share = added / np.maximum(count + added, 1e-300)
-        squares += spread + (added_mean - mean) ** 2 * count * share
+        share = added / np.maximum(seen_count + added, 1e-300)
+        squares += spread + (added_mean - mean) ** 2 * seen_count * share
         mean += (added_mean - mean) * share
-        count += added
+        seen_count += added
         recent += added
 
         self.rows_since_halving += float(counts.sum())
@@ -126,12 +125,15 @@ class Encoder:
             self.waiting = {key: seen / 2 for key, seen in commonest[: _MAX_WAITING // 2]}
         return reassigned
 
+    def _may_admit(self, key: Key) -> bool:
+        return key not in self._slots and len(str(key[1])) <= _MAX_TEXT
+
     def _admit(self, keys: list[Key], sightings: Floats) -> list[int]:
-        newcomers = [place for place, key in enumerate(keys) if key not in self._slots]
+        newcomers = [place for place, key in enumerate(keys) if self._may_admit(key)]
         if not newcomers:
             return []
         held = Counter(name for name, _ in self.keys)
-        # These rows count too, or a slot that is busy in them could look rare.
+        # These rows seen_count too, or a slot that is busy in them could look rare.
         recent = self.moments[0].tolist()
         for key, seen in zip(keys, sightings.tolist(), strict=True):
             if key in self._slots:

@@ -1,5 +1,6 @@
 """Learning: the sums from which a ridge regression for each arm is solved."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,8 @@ from propense_policies.situations import Lessons, in_use, sums_by
 CONTEXT_SLOTS = 128
 MAX_ARMS = 1024
 RIDGE = 1.0
+_NOISE_PRIOR = 10
+_LEAST_NOISE = 1e-7
 
 
 @dataclass
@@ -23,8 +26,11 @@ class ArmSums:
     moment: Floats  # Σ r x
     features: Floats  # Σ z, which starts with the number of pulls
     squares: float = 0.0  # Σ r²
-    # The inverse of the penalised gram, until the next change.
-    covariance: Floats | None = None
+    covariance: Floats | None = None  # the inverse of the penalised gram, until the next change
+    saved: bool = False  # whether a store has these sums as they stand
+
+    def mark_changed(self) -> None:
+        self.covariance, self.saved = None, False
 
     def grow(self, context_count: int, feature_count: int) -> None:
         if added := context_count - len(self.moment):
@@ -78,7 +84,7 @@ class LinearModel:
                 sums.moment += rewards[rows] @ x[rows]
                 sums.features += count * vector
                 sums.squares += float(squares[rows].sum())
-                sums.covariance = None
+                sums.mark_changed()
 
     def _sums_of(self, arm: str, create: bool) -> ArmSums | None:
         sums = self.arms.pop(arm, None)
@@ -105,10 +111,21 @@ class LinearModel:
         for sums in self.arms.values():
             sums.gram[context_slots] = sums.gram[:, context_slots] = 0.0
             sums.moment[context_slots] = sums.features[feature_slots] = 0.0
-            sums.covariance = None
+            sums.mark_changed()
 
-    def predictor(self) -> Predictor:
-        """A copy of what has been learned, solved. Later lessons do not change it."""
+    def fade(self, factor: float) -> None:
+        """Make all that was learned so far count for this much. At 0, only the prior is left."""
+        self.shared.gram *= factor
+        self.shared.moment *= factor
+        for sums in self.arms.values():
+            for array in (sums.gram, sums.moment, sums.features):
+                array *= factor
+            sums.squares *= factor
+            sums.mark_changed()
+        self.arms = {arm: sums for arm, sums in self.arms.items() if sums.features[0] > 1e-6}
+
+    def predictor(self, reward_range: tuple[float, float] = (0, 1)) -> Predictor:
+        """A solved copy, which later lessons do not change. It scales that range to [0, 1]."""
         arms = [*self.arms.values(), self._unplayed()]
         penalty = RIDGE * np.eye(len(self.context.keys))
         for sums in arms:
@@ -117,25 +134,35 @@ class LinearModel:
         covariance = np.array([sums.covariance for sums in arms])
         moments = np.array([sums.moment for sums in arms])
         feature_sums = np.array([sums.features for sums in arms])
-        weights = np.matvec(covariance, moments)
-        # One imagined coin flip keeps the noise from starting at zero.
-        residual = max(sum(sums.squares for sums in arms) - np.vdot(weights, moments), 0.0)
-        noise = float(np.sqrt((residual + 0.25) / (feature_sums[:, 0].sum() + 1)))
+        total_pulls = float(feature_sums[:, 0].sum())
+        overall = float(moments[:, 0].sum()) / max(total_pulls, 1e-300)
 
-        shared = None
+        # The prior mean of an arm's regression is the overall mean reward, plus what the shared
+        # model says of the arm's usual features. Predictions add the shared part back.
+        shared, from_shared = None, np.zeros_like(moments)
         if len(self.features.keys) > 1:
-            # What the shared model says of an arm's usual features is the prior mean of the arm's
-            # own regression. Only the difference from it is kept, to add to the shared prediction.
-            shared = self.shared.solve(RIDGE)
-            prior = feature_sums / np.maximum(feature_sums[:, :1], 1e-300) @ shared
-            weights += RIDGE * np.matvec(covariance, prior) - prior
-        places = {arm: place for place, arm in enumerate(self.arms)}
+            shared = self.shared.solve(RIDGE, overall)
+            from_shared = feature_sums / np.maximum(feature_sums[:, :1], 1e-300) @ shared
+        prior = from_shared.copy()
+        prior[:, 0] += overall
+        fitted = np.matvec(covariance, moments + RIDGE * prior)
+
+        squares = sum(sums.squares for sums in arms)
+        residual = (
+            squares + RIDGE * np.vdot(prior, prior) - np.vdot(fitted, moments + RIDGE * prior)
+        )
+        # Until the residuals mean something, the noise is taken to be the rewards' own variance.
+        variance = max(squares / max(total_pulls, 1e-300) - overall**2, 0.0)
+        noise = (max(residual, 0.0) + _NOISE_PRIOR * variance) / (total_pulls + _NOISE_PRIOR)
+        low, width = reward_range[0], reward_range[1] - reward_range[0]
+        fitted[:, 0] -= low
         return Predictor(
-            self.context.frozen(),
-            self.features.frozen(),
-            places,
-            weights,
-            covariance,
-            shared,
-            noise,
+            context=self.context.frozen(),
+            features=self.features.frozen(),
+            places={arm: place for place, arm in enumerate(self.arms)},
+            weights=(fitted - from_shared) / width,
+            covariance=covariance,
+            shared=None if shared is None else shared / width,
+            noise=max(math.sqrt(noise) / width, _LEAST_NOISE),
+            total_pulls=total_pulls,
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense_policies.base import Floats
+from propense_policies.base import Floats, Predictions
 from propense_policies.linear.encoder import Encoding, Sparse
 from propense_policies.situations import Ints, Situations, in_use
 
@@ -13,15 +13,9 @@ _VALUES_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """Shaped (n, K), or (1, K) if all the visits are alike. Padding holds arbitrary numbers."""
-
-    mean: Floats
-    deviation: Floats
-
-
-@dataclass(frozen=True)
 class Predictor:
+    """Results are (n, K), or (1, K) if all visits are alike. Padding gets arbitrary numbers."""
+
     context: Encoding
     features: Encoding
     # Each arm's place in `weights` and `covariance`. The last place is any unplayed arm's.
@@ -30,13 +24,16 @@ class Predictor:
     covariance: Floats
     shared: Floats | None
     noise: float
+    total_pulls: float
 
     def means(self, situations: Situations) -> Floats:
         return self._table(situations, with_variance=False).squeeze(axis=0)
 
     def predict(self, situations: Situations) -> Predictions:
         mean, variance = self._table(situations, with_variance=True)
-        return Predictions(mean, self.noise * np.sqrt(np.maximum(variance, 1e-18)))
+        return Predictions(
+            mean, self.noise * np.sqrt(np.maximum(variance, 1e-18)), self.total_pulls
+        )
 
     def _table(self, situations: Situations, with_variance: bool) -> Floats:
         """Means, stacked on variances if asked for."""

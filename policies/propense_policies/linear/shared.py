@@ -55,11 +55,11 @@ class SharedRegression:
         cleared = np.setdiff1d(places, kept)
         self.gram[cleared] = self.gram[:, cleared] = self.moment[cleared] = 0.0
 
-    def solve(self, ridge: float) -> Floats:
-        """W, such that the predicted reward is features @ W @ context."""
+    def solve(self, ridge: float, baseline: float) -> Floats:
+        """W, such that the predicted reward is baseline + features @ W @ context."""
         places, signs = self._layout()
         used = np.unique(places)
         weights = np.zeros(_SIZE)
         penalised = self.gram[np.ix_(used, used)] + ridge * np.eye(len(used))
-        weights[used] = np.linalg.solve(penalised, self.moment[used])
+        weights[used] = np.linalg.solve(penalised, (self.moment - baseline * self.gram[0])[used])
         return weights[places] * signs
