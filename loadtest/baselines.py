@@ -7,6 +7,7 @@ import json
 import sys
 import time
 import uuid
+from random import Random
 
 import numpy as np
 import uvloop
@@ -18,6 +19,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from propense.processes.worker import serve_on
 
 ARMS = [f"arm-{number}" for number in range(10)]
+
+
+def contexts(count: int) -> list[dict[str, str | float | bool]]:
+    """Ten fields: five of text with six values each, and five numbers."""
+    random = Random(0)
+    return [
+        {f"text{n}": f"value{random.randrange(6)}" for n in range(5)}
+        | {f"number{n}": round(random.uniform(0, 10**n), 2) for n in range(5)}
+        for _ in range(count)
+    ]
 
 
 class Choose(BaseModel):
@@ -75,6 +86,35 @@ def textbook(redis_url: str) -> ASGIApp:
             pipeline.xadd("log", {"at": time.time(), "choice": json.dumps(choice.model_dump())})
             await pipeline.execute()
         return choice
+
+    return app
+
+
+def vowpal_wabbit(redis_url: str) -> ASGIApp:
+    """Predicts with context × arm features from a trained model, draws, and stores nothing."""
+    from vowpalwabbit import Workspace
+
+    app = FastAPI()
+    model = Workspace("--cb_explore_adf --epsilon 0.05 -q UA --quiet")
+    actions = [f"|A {arm}" for arm in ARMS]
+    random = Random(0)
+
+    def shared(context: dict[str, str | float | bool]) -> str:
+        fields = (f"{k}={v}" if isinstance(v, str) else f"{k}:{v:g}" for k, v in context.items())
+        return "shared |U " + " ".join(fields)
+
+    for visit, context in enumerate(contexts(200)):
+        labelled = list(actions)
+        labelled[visit % len(ARMS)] = f"0:{-(visit % 3 == 0)}:0.1 {actions[visit % len(ARMS)]}"
+        model.learn([shared(context), *labelled])
+
+    @app.post("/choose")
+    async def choose(body: Choose) -> Choice:
+        odds = model.predict([shared(body.context or {}), *actions])
+        [index] = random.choices(range(len(ARMS)), odds)
+        return Choice(
+            decision_id="0", experiment=body.experiment, arm=ARMS[index], propensity=odds[index]
+        )
 
     return app
 

@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 import typer
 
-from loadtest.simulated_logs import draw, log_table
+from loadtest.simulated_logs import log_table
 from propense import Visits, evaluate
 from propense_policies.base import Floats
+from propense_policies.sampler import draw_each
 
 ESTIMATORS = ("ips", "snips", "clipped_ips", "dm", "dr")
 
@@ -37,7 +38,7 @@ def errors(data: pd.DataFrame, seed: int) -> tuple[float, list[float]]:
         )
 
     target, logged = policy(held_out, 0.1), policy(held_out // 5, 0.5)
-    arm = draw(logged, random)
+    arm = draw_each(logged, random)
     reward = right[held_out:][np.arange(len(arm)), arm]
     columns = {name: values.tolist() for name, values in contexts[held_out:].items()}
     remaining = iter(target)

@@ -1,7 +1,7 @@
 """The time and memory of a whole `evaluate-logs` process, beside vw-estimators (`bench` extra)."""
 
 import json
-import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,8 +15,9 @@ import typer
 from estimators.bandits import cs, ips, snips
 from rich.progress import track
 
-from loadtest.simulated_logs import draw, log_table
+from loadtest.simulated_logs import log_table
 from propense.log import format
+from propense_policies.sampler import draw_each
 from tests.support.processes import BIN
 
 ROWS_PER_FILE = 100_000
@@ -41,7 +42,7 @@ def write_log(folder: Path, rows: int, contexts: list[str]) -> None:
     for part in track(range(rows // size), "Writing a log"):
         shares = 0.005 + 0.95 * random.dirichlet(np.ones(10), size // _ROWS_PER_DISTRIBUTION)
         logged = shares.repeat(_ROWS_PER_DISTRIBUTION, axis=0)
-        arm = draw(logged, random)
+        arm = draw_each(logged, random)
         reward = random.random(size) < 0.02 + 0.005 * arm
         times = pa.array(1_800_000_000_000_000 + 100 * (part * size + np.arange(size)))
         tokens = random.bytes(12 * size).hex()
@@ -67,10 +68,17 @@ def ours(paths: list[Path]) -> tuple[float, float]:
     """Rows a second, and peak resident megabytes."""
     started = time.perf_counter()
     command = [BIN / "evaluate-logs", *paths, "--policy", "always:9", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
-    return json.loads(output)["rows"] / (time.perf_counter() - started), usage.ru_maxrss / 1024
+    peak_kb = 0
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(command, stdout=output)
+        # getrusage would report this process's own peak, which a child inherits.
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peak_kb = max([peak_kb, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+            time.sleep(0.02)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        return json.load(output)["rows"] / seconds, peak_kb / 1024
 
 
 def theirs(paths: list[Path]) -> float:

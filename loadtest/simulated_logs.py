@@ -1,16 +1,16 @@
 """Bandit logs whose true lift is known, for benchmarks and tests."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from propense import Visits
-from propense_policies import ArmStats, Policy
+from propense_policies import ArmStats
 from propense_policies.base import Floats
-from propense_policies.sampler import with_floor
+from propense_policies.sampler import draw_each, with_floor
 from propense_policies.thompson import Thompson
 
 _ROWS_PER_UPDATE = 5
@@ -36,15 +36,10 @@ def log_table(
     )
 
 
-def draw(probabilities: Floats, random: np.random.Generator) -> NDArray[np.int64]:
-    edges = probabilities.cumsum(axis=-1)[..., :-1]
-    return (edges <= random.random((*probabilities.shape[:-1], 1))).sum(axis=-1)
-
-
 def fixed_log(probabilities: Floats, rates: Floats, rows: int, seed: int) -> pa.Table:
     random = np.random.default_rng(seed)
     logged = np.tile(probabilities, (rows, 1))
-    arm = draw(logged, random)
+    arm = draw_each(logged, random)
     return log_table(logged, arm, random.random(rows) < np.asarray(rates)[arm])
 
 
@@ -54,7 +49,6 @@ class Setting:
     # From the share of the log that has gone by, to click rates by segment and arm.
     rates: Callable[[float], list[list[float]]]
     target_arms: tuple[int, ...] = (0,)  # by segment
-    policy: Policy = field(default_factory=Thompson)
 
     def target(self, visits: Visits) -> Floats:
         arms = [self.target_arms[int(context["segment"][1:])] for context in visits.contexts]
@@ -68,16 +62,18 @@ class Setting:
         segment = random.integers(segment_count, size=(runs, rows))
         logged, arm = np.empty((runs, rows, width)), np.empty((runs, rows), dtype=np.int64)
         reward = np.empty((runs, rows))
-        stats = ArmStats(np.zeros((runs, width)), np.zeros((runs, width)))
+        stats = ArmStats.of_clicks(np.zeros((runs, width)), np.zeros((runs, width)))
         for start in range(0, rows, _ROWS_PER_UPDATE):
             now = np.arange(start, min(start + _ROWS_PER_UPDATE, rows))
-            logged[:, now] = with_floor(self.policy.probabilities(stats), self.floor)[:, None]
-            arm[:, now] = draw(logged[:, now], random)
+            logged[:, now] = with_floor(Thompson().probabilities(stats), self.floor)[:, None]
+            arm[:, now] = draw_each(logged[:, now], random)
             chance = rates[now, segment[:, now], arm[:, now]]
             reward[:, now] = random.random(chance.shape) < chance
             played = np.eye(width)[arm[:, now]]
             earned = played * reward[:, now, None]
-            stats = ArmStats(stats.pulls + played.sum(axis=1), stats.wins + earned.sum(axis=1))
+            stats = ArmStats.of_clicks(
+                stats.pulls + played.sum(axis=1), stats.wins + earned.sum(axis=1)
+            )
 
         contexts = pa.array([f'{{"segment": "s{number}"}}' for number in range(segment_count)])
         for run in range(runs):

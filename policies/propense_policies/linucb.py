@@ -11,7 +11,7 @@ class LinUcb(ContextualPolicy):
     """The arm with the highest prediction plus alpha standard errors."""
 
     type: Literal["linucb"] = "linucb"
-    alpha: float = Field(default=1.5, ge=0, le=1000)
+    alpha: float = Field(default=1.2, ge=0, le=1000)
 
     def probabilities(self, predictions: Predictions) -> Floats:
         return share_among_best(predictions.mean + self.alpha * predictions.deviation)

@@ -60,6 +60,15 @@ class ExperimentConfig(Strict):
     )
     reward_range: tuple[_Bound, _Bound] = (0.0, 1.0)
     default_reward: float = Field(default=0.0, description="Earned when no reward comes.")
+    half_life_s: float | None = Field(
+        default=None, ge=0.001, le=1e10, description="What is learned counts half after this long."
+    )
+    forget_arms_after_s: float = Field(
+        default=30 * 86_400.0,
+        ge=1,
+        le=1e10,
+        description="An arm that is neither configured nor offered for this long is cleared.",
+    )
 
     @field_validator("reward_range")
     @classmethod

@@ -117,3 +117,21 @@ def test_the_command_writes_the_report(tmp_path):
     assert (
         "--html" in invoke(path, "--policy=always:2", "--html", tmp_path / "no" / "r.html").stderr
     )
+
+
+def test_a_contextual_policy_uses_the_logs_context():
+    arm = np.array(LOG["arm"]).astype(int)
+    best = np.random.default_rng(1).integers(3, size=len(arm))
+    log = LOG.set_column(4, "reward", [arm == best]).append_column("group", [best.astype(str)])
+    blind, contextual = evaluate(log, ["thompson", "linucb"], context=["group"]).policies
+    assert blind.value.high < 0.5 < 0.85 < contextual.value.low
+
+
+def test_a_half_life_goes_by_the_logs_timestamps():
+    later = fixed_log(np.full(3, 1 / 3), [0.6, 0.2, 0.1], 3000, seed=1)
+    log = pa.concat_tables([LOG, later])
+    with pytest.raises(PropenseError, match="timestamps"):
+        evaluate(log, "thompson:half_life_s=300")
+    timed = log.append_column("timestamp", [1_800_000_000 + np.arange(len(log))])
+    steady, fading = evaluate(timed, ["thompson", "thompson:half_life_s=300"]).policies
+    assert fading.value.value > steady.value.value + 0.07

@@ -5,9 +5,10 @@ import pyarrow as pa
 import pytest
 
 from loadtest.coverage import held
-from loadtest.simulated_logs import SETTINGS, draw, fixed_log, log_table
+from loadtest.simulated_logs import SETTINGS, fixed_log, log_table
 from propense import PropenseError, evaluate
 from propense.evaluation.betting import Bets, lower_bound
+from propense_policies.sampler import draw_each
 
 EVEN = np.full(3, 1 / 3)
 
@@ -138,7 +139,7 @@ def segmented_log(rows):
     """Arm 0 is best on phones and arm 1 on desktops, for equal values overall."""
     random = np.random.default_rng(0)
     phone, logged = random.random(rows) < 0.5, np.full((rows, 2), 0.5)
-    arm = draw(logged, random)
+    arm = draw_each(logged, random)
     reward = random.random(rows) < np.where(phone == (arm == 0), 0.95, 0.05)
     return log_table(logged, arm, reward, device=np.where(phone, "phone", "desktop"))
 

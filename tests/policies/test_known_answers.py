@@ -5,10 +5,14 @@ import pytest
 from pydantic import ValidationError
 from scipy import stats
 
-from propense_policies import ArmStats
+from propense_policies import ArmStats, Predictions
 from propense_policies.epsilon_greedy import EpsilonGreedy
+from propense_policies.gaussian_thompson import GaussianThompson
+from propense_policies.lints import LinTs
+from propense_policies.linucb import LinUcb
 from propense_policies.sampler import with_floor
 from propense_policies.softmax import Softmax
+from propense_policies.squarecb import SquareCb
 from propense_policies.thompson import Thompson
 from propense_policies.ucb import Ucb
 
@@ -18,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 def played(*arms):
     """Each arm as (wins, pulls)."""
     wins, pulls = np.array(arms, dtype=float).T
-    return ArmStats(pulls, wins)
+    return ArmStats.of_clicks(pulls, wins)
 
 
 @pytest.mark.parametrize("temperature", [1e-6, 5e-324])
@@ -106,5 +110,36 @@ def test_thompson_agrees_with_an_independent_integral(arms, prior):
 
 
 def test_rewards_are_scaled_from_their_range():
-    scaled = ArmStats.from_sums(np.array([4.0, 2.0]), np.array([0.0, 500.0]), (-10, 30))
+    scaled = ArmStats.from_sums(
+        np.array([4.0, 2.0]), np.array([0.0, 500.0]), np.zeros(2), (-10, 30)
+    )
     assert scaled.means.tolist() == [0.25, 1]
+
+
+def predicted(means, deviations=0.1):
+    return Predictions(np.array(means), np.broadcast_to(deviations, len(means)), total_pulls=1)
+
+
+def test_squarecb():
+    assert SquareCb(gamma=10).probabilities(predicted([0.3, 0.2])) == pytest.approx([2 / 3, 1 / 3])
+    assert SquareCb(gamma=0).probabilities(predicted([9, -4, 0])) == pytest.approx([1 / 3] * 3)
+
+
+def test_linucb_adds_its_bonus():
+    assert LinUcb(alpha=1).probabilities(predicted([0.5, 0.4], [0.01, 0.2])).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("deviations", [(0.1, 0.1), (1e-5, 0.3)])
+def test_linear_thompson_with_two_arms(deviations):
+    odds = LinTs(scale=1).probabilities(predicted([0.5, 0.4], deviations))
+    assert odds[0] == pytest.approx(stats.norm.cdf(0.1 / math.hypot(*deviations)), abs=1e-5)
+
+
+def test_gaussian_thompson_does_not_depend_on_the_stated_range():
+    pulls, revenue, squares = np.array([[900.0, 1000], [450, 600], [22_500, 30_000]])
+    tight, loose = (
+        GaussianThompson().probabilities(ArmStats.from_sums(pulls, revenue, squares, bounds))
+        for bounds in [(0, 50), (-1e6, 1e6)]
+    )
+    assert tight == pytest.approx(loose, abs=1e-6)
+    assert tight[1] == pytest.approx(stats.norm.cdf(0.1 / math.sqrt(24.75 / 900 + 0.03)), abs=0.01)

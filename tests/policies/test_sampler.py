@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from propense_policies import Sampler
-from propense_policies.sampler import with_floor
+from propense_policies.sampler import Sampler, draw_each, with_floor
 
 
 @pytest.mark.parametrize(
@@ -27,11 +26,18 @@ def test_no_arm_falls_under_the_floor_by_rounding():
 
 
 def test_each_arm_takes_exactly_its_share_of_the_unit_interval():
-    sampler = Sampler(np.array([0.7, 0.0, 0.29, 0.01]), floor=0.1)
+    sampler = Sampler(with_floor(np.array([0.7, 0.0, 0.29, 0.01]), 0.1))
     draws = [sampler.draw(uniform) for uniform in np.arange(100_000) / 100_000]
     assert np.bincount(draws) / 100_000 == pytest.approx(sampler.probabilities, abs=1.1e-5)
 
 
 @pytest.mark.parametrize("uniform", [0.0, 0.5, 1 - 2**-53])
 def test_an_arm_of_probability_zero_is_never_drawn(uniform):
-    assert Sampler(np.array([0, *[0.1] * 5, 0, *[0.1] * 5, 0]), 0).draw(uniform) not in (0, 6, 12)
+    assert Sampler(np.array([0, *[0.1] * 5, 0, *[0.1] * 5, 0])).draw(uniform) not in (0, 6, 12)
+
+
+def test_drawing_many_at_once_follows_the_same_rule():
+    odds = np.random.default_rng(0).dirichlet([0.3] * 5, 200)
+    uniforms = np.random.default_rng(1).random(200)
+    singly = [Sampler(row).draw(uniform) for row, uniform in zip(odds, uniforms, strict=True)]
+    assert draw_each(odds, np.random.default_rng(1)).tolist() == singly

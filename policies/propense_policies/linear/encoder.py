@@ -11,12 +11,16 @@ import numpy as np
 from propense_policies.base import Floats
 from propense_policies.situations import Features, Ints, sums_by
 
-# A field with one of its values, or with None if the field holds numbers.
-Key = tuple[str, str | bool | None]
+# A field with one of its values; with None if it holds numbers; or with SQUARED for their squares.
+Key = tuple[str, str | bool | int | None]
 
+SQUARED = 2
 INTERCEPT: Key = ("", None)
 _TEXT = {str, bool}
 _MAX_DEVIATIONS = 5.0
+# Squares are scaled down, so that it takes more evidence to believe in a curve than in a slope.
+SQUARE_SCALE = 0.25
+_MAX_SQUARE = 9.0
 _MAX_MAGNITUDE = 1e100
 _MAX_TEXT = 256
 _MAX_WAITING = 4096
@@ -60,12 +64,15 @@ class Encoding:
     slot_of: Mapping[Key, int]
     centre: Floats
     scale: Floats
+    square_slot: Ints  # for each slot, the one that holds its square, or 0
 
     def encode(self, sparse: Sparse) -> Floats:
         slots = sparse.slots(self.slot_of)
         scaled = (sparse.values - self.centre[slots]) * self.scale[slots]
         vectors = np.zeros((sparse.row_count, len(self.scale)))
         vectors[sparse.rows, slots] = scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        squares = SQUARE_SCALE * (np.minimum(scaled**2, _MAX_SQUARE) - 1)
+        vectors[sparse.rows, self.square_slot[slots]] = squares
         vectors[:, 0] = 1.0
         return vectors
 
@@ -77,7 +84,8 @@ class Encoder:
     Slot 0 is the constant 1. Numbers are standardised by their running mean and deviation, so a
     missing one counts as the mean. The more slots a field holds, the more often a new value of it
     must be seen to get one, which keeps user ids out. When all slots are taken, a value that has
-    become common takes over from the rarest.
+    become common takes over from the rarest. Spare slots go to the squares of numbers, which are
+    never sighted and so are the first to be taken back.
     """
 
     capacity: int
@@ -97,7 +105,9 @@ class Encoder:
         deviation = np.sqrt(squares / np.maximum(seen_count, 1))
         varies = deviation > 1e-12 * np.abs(mean)
         scale = np.where(numeric, varies / np.where(varies, deviation, 1.0), 1.0)
-        return Encoding(dict(self._slots), np.where(numeric, mean, 0.0), scale)
+        squares_at = [self._slots.get((name, SQUARED), 0) for name, _ in self.keys]
+        square_slot = np.where(numeric & varies, squares_at, 0)
+        return Encoding(dict(self._slots), np.where(numeric, mean, 0.0), scale, square_slot)
 
     def observe(self, sparse: Sparse, counts: Floats) -> list[int]:
         """Take in rows, each seen `counts` times. Returns the slots whose meaning has changed."""
@@ -154,12 +164,22 @@ class Encoder:
                 slot = recent.index(rarest)
                 self._slots.pop(self.keys[slot])
                 self.keys[slot], self.moments[:, slot], recent[slot] = key, 0.0, seen
+                self._slots[key] = slot
                 reassigned.append(slot)
             else:
-                slot = len(self.keys)
-                self.keys.append(key)
-                self.moments = np.pad(self.moments, ((0, 0), (0, 1)))
+                self._append(key)
                 recent.append(seen)
-            self._slots[key] = slot
             rarest = min(recent)
+        for name, value in self.keys[1:]:
+            if (
+                value is None
+                and (name, SQUARED) not in self._slots
+                and len(self.keys) < self.capacity
+            ):
+                self._append((name, SQUARED))
         return reassigned
+
+    def _append(self, key: Key) -> None:
+        self._slots[key] = len(self.keys)
+        self.keys.append(key)
+        self.moments = np.pad(self.moments, ((0, 0), (0, 1)))

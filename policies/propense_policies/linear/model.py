@@ -13,7 +13,7 @@ from propense_policies.situations import Lessons, in_use, sums_by
 
 CONTEXT_SLOTS = 128
 MAX_ARMS = 1024
-RIDGE = 1.0
+RIDGE = 3.0
 _NOISE_PRIOR = 10
 _LEAST_NOISE = 1e-7
 

@@ -6,13 +6,15 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, Field
 
 from propense import limits
+from propense.api.model_view import Effect, ModelReport, ModelView
 from propense.api.openapi import errors, request_body
 from propense.api.wire import read_body
 from propense.experiment import ExperimentConfig, check_name
-from propense.serving.snapshot import sampler_for
+from propense.serving.odds import counting_odds
 from propense.store import experiments as store
 from propense.store.link import Link
 from propense.validation import parse
+from propense_policies import ContextualPolicy
 
 
 class ArmReport(BaseModel):
@@ -20,8 +22,9 @@ class ArmReport(BaseModel):
     pulls: int
     reward_sum: float
     mean: float = Field(description="0 while the arm is unplayed.")
-    probability: float = Field(description="Its chance in a request that names no arms.")
+    probability: float = Field(description="Its chance in a request with no arms and no context.")
     configured: bool = Field(description="False if it was removed, or came with a request.")
+    effects: list[Effect] = Field(description="A contextual model's strongest, for this arm.")
 
 
 class ExperimentSummary(BaseModel):
@@ -33,18 +36,23 @@ class ExperimentSummary(BaseModel):
 
 class ExperimentReport(ExperimentSummary):
     arms: list[ArmReport]
+    model: ModelReport | None = Field(description="Only for a contextual policy.")
 
 
 class ExperimentList(BaseModel):
     experiments: list[ExperimentSummary]
 
 
-def report(state: store.State) -> ExperimentReport:
+async def report(link: Link, name: str) -> ExperimentReport:
+    state = await store.read_state(link, name)
     configured = state.config.arm_ids
     # A fresh state lists its arms from the least to the most recently played.
     others = sorted(set(list(state.arms)[-limits.ARMS :]).difference(configured))
     eligible = configured or others
-    odds = sampler_for(state, eligible).probabilities.tolist() if eligible else []
+    view = None
+    if isinstance(state.config.policy, ContextualPolicy):
+        view = await ModelView.read(link, state)
+    odds = (view.odds(eligible) if view else counting_odds(state, eligible)) if eligible else ()
     probabilities = dict(zip(eligible, odds, strict=True))
     arms = []
     for position, arm in enumerate([*configured, *others]):
@@ -57,6 +65,7 @@ def report(state: store.State) -> ExperimentReport:
                 mean=totals.reward_sum / (totals.pulls or 1),
                 probability=probabilities.get(arm, 0.0),
                 configured=position < len(configured),
+                effects=view.context_effects(arm) if view else [],
             )
         )
     return ExperimentReport(
@@ -65,6 +74,7 @@ def report(state: store.State) -> ExperimentReport:
         config=state.config,
         decisions=state.decisions,
         arms=arms,
+        model=view.report() if view else None,
     )
 
 
@@ -90,7 +100,7 @@ def experiment_routes(link: Link) -> APIRouter:
     @router.get("/{name}", responses=errors(404, 422))
     async def get_experiment(name: ExperimentName) -> ExperimentReport:
         """The configuration, and what each arm has earned."""
-        return report(await store.read_state(link, name))
+        return await report(link, name)
 
     @router.put(
         "/{name}",
@@ -104,7 +114,7 @@ def experiment_routes(link: Link) -> APIRouter:
         config = parse(ExperimentConfig, await read_body(request.receive))
         if await store.put_experiment(link, name, config):
             response.status_code = 201
-        return report(await store.read_state(link, name))
+        return await report(link, name)
 
     @router.delete("/{name}", status_code=204, responses=errors(404, 422))
     async def delete_experiment(name: ExperimentName) -> None:

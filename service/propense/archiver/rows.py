@@ -14,8 +14,8 @@ from propense.store.closed import Closed
 
 def to_table(experiment: str, closed: Closed) -> pa.Table:
     tokens, stored, rewards = zip(*closed.decisions, strict=True)
-    heads, slate_fields, keys, contexts, vectors = zip(*stored, strict=True)
-    versions, propensities, lows, highs, defaults, arms = zip(*heads, strict=True)
+    heads, slate_fields, keys, contexts, _, vectors = zip(*stored, strict=True)
+    versions, propensities, lows, highs, defaults, windows, arms = zip(*heads, strict=True)
 
     positions = {field: position for position, field in enumerate(closed.slates)}
     slate_of_row = np.array([positions[field] for field in slate_fields], dtype=np.int32)
@@ -29,11 +29,10 @@ def to_table(experiment: str, closed: Closed) -> pa.Table:
         slate_arms.offsets, slate_arms.flatten().dictionary_encode()
     ).take(slate_of_row)
     closed_at = np.array([records.closes_at_us(token) for token in tokens])
-    windows = np.array([slate["window_us"] for slate in slates])[slate_of_row]
 
     columns: dict[str, Any] = {
         "decision_id": [records.decision_id(experiment, token) for token in tokens],
-        "timestamp": pa.array(closed_at - windows, TIMESTAMP),
+        "timestamp": pa.array(closed_at - np.array(windows, np.int64), TIMESTAMP),
         "policy": from_slates([slate["policy"].pop("type") for slate in slates]),
         "version": versions,
         "key": pa.array([key or None for key in keys], pa.string()),

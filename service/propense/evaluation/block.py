@@ -49,6 +49,7 @@ class Block:
     raw_reward: Floats
     reward: Floats  # scaled to [0, 1]
     row_weight: Floats | None  # how many decisions a row stands for, in a subsampled log
+    timestamp: Ints | None
     probability_columns: Mapping[str, Floats]
 
     def __len__(self) -> int:
@@ -65,6 +66,7 @@ class Block:
             raw_reward=self.raw_reward[rows],
             reward=self.reward[rows],
             row_weight=None if self.row_weight is None else self.row_weight[rows],
+            timestamp=None if self.timestamp is None else self.timestamp[rows],
             probability_columns={name: p[rows] for name, p in self.probability_columns.items()},
         )
 
@@ -143,6 +145,7 @@ def to_blocks(
         raw_reward=batch.reward,
         reward=(batch.reward - low) / (high - low),
         row_weight=batch.weight,
+        timestamp=batch.timestamp,
         probability_columns=batch.probability_columns,
     )
 

@@ -174,6 +174,6 @@ def _lacks_context_field(source: Source, query: Query, field: str) -> bool:
 
 def _iso(microseconds: float) -> str | None:
     """None without times, and for a step counter that stands in for them."""
-    if not 1e14 < microseconds < 1e17:
+    if not 6.3e14 < microseconds < 1e17:
         return None
     return (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)).isoformat()

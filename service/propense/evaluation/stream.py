@@ -19,7 +19,7 @@ from propense.log.reading import (
 
 Progress = Callable[[float], None]
 
-_FIELDS = frozenset({"probabilities", "decision_id", "context", "arm_features"})
+_FIELDS = frozenset({"probabilities", "decision_id", "context", "arm_features", "timestamp"})
 _MIN_PERIOD = 25
 _MAX_PERIOD = 32_768
 
@@ -46,10 +46,8 @@ class Log:
         self.lists_arms = True
 
     def blocks(self, progress: Progress = lambda fraction: None) -> Iterator[Block]:
-        needs_sorting = self.survey.all_timed and not self.survey.in_time_order
-        fields = _FIELDS | {"timestamp"} if needs_sorting else _FIELDS
-        batches = self._as_surveyed(read_log(self._source, replace(self.query, fields=fields)))
-        if needs_sorting:
+        batches = self._as_surveyed(read_log(self._source, replace(self.query, fields=_FIELDS)))
+        if self.survey.all_timed and not self.survey.in_time_order:
             batches = in_time_order(batches, self.survey.time_boundaries())
         done = 0
         played_count, reward_range = len(self.survey.played), self.survey.reward_range()

@@ -22,8 +22,7 @@ def spawn(
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", f"propense.processes.{module}"],
         stdin=subprocess.PIPE,
-        # Processes are the unit of parallelism here; BLAS threads would only fight over cores.
-        env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **(environment or {})},
+        env={**os.environ, **(environment or {})},
         pass_fds=pass_fds,
         process_group=0,
         bufsize=0,

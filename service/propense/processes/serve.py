@@ -1,4 +1,4 @@
-"""`propense serve`: Redis if none was given, the experiments, the archiver, then the workers."""
+"""`propense serve`: Redis if none was given, the experiments, the helpers, then the workers."""
 
 import asyncio
 import json
@@ -57,6 +57,7 @@ def serve(options: ServeOptions) -> None:
                 "interval_s": options.archive_interval_s,
             }
             supervisor.add("the archiver", partial(spawn, "archiver", archiver))
+        supervisor.add("the learner", partial(spawn, "learner", {"redis_url": redis_url}))
         worker = {"redis_url": redis_url, "listener_fd": listener.fileno()}
         environment = {"PROMETHEUS_MULTIPROC_DIR": metrics_dir}
         start_worker = partial(spawn, "worker", worker, environment, [listener.fileno()])

@@ -44,12 +44,20 @@ class Decider:
         # A draw is discarded only for reasons that do not depend on the arm it gave,
         # so the one that is kept still has its stated odds.
         for _ in range(_MAX_DRAWS):
-            odds = snapshot.distribution(request)
-            head, packed_head = snapshot.head(odds, odds.sampler.draw(self._uniform()))
+            menu = snapshot.menus.of(request)
+            if snapshot.scorer:
+                odds = await snapshot.scorer.submit(menu, request.context or {})
+            else:
+                odds = snapshot.distribution(menu)
+            index = odds.sampler.draw(self._uniform())
+            head, packed_head = snapshot.head(odds, menu, index)
+            features = to_json(menu.items[index].features) if snapshot.scorer else b""
             token = records.new_token(snapshot.closes_at_us())
-            record = records.pack_record(packed_head, odds.slate, key, context, odds.vector)
+            record = records.pack_record(
+                packed_head, menu.slate, key, context, features, odds.vector
+            )
             reply = await self._commits.submit(
-                writes.StoreDecision(name, token, record, odds.slate, request.key, replaces)
+                writes.StoreDecision(name, token, record, menu.slate, request.key, replaces)
             )
             if reply == writes.STORED:
                 return Decision(token, head, True)
@@ -57,7 +65,7 @@ class Decider:
                 snapshot = await self._snapshots.refresh(name)
                 continue
             held_token, held = writes.split_sticky(reply)
-            if held.arm in odds.arms:
+            if held.arm in menu.arms:
                 return Decision(held_token, held, False)
             replaces = held_token
         raise StoreUnavailableError("the experiment or the key kept changing during the request")

@@ -1,116 +1,105 @@
-"""A worker's recent view of each experiment, and the distributions computed from it."""
+"""A worker's recent view of each experiment."""
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 
-import numpy as np
-from pydantic_core import to_json
-
-from propense.errors import RequestError, UnknownExperimentError
-from propense.experiment import arm_features, arm_ids
-from propense.serving.messages import ChooseRequest
-from propense.store.experiments import State, Totals, read_state
+from propense.errors import UnknownExperimentError
+from propense.serving.menus import MAX_CACHED_ARMS, Menu, Menus
+from propense.serving.odds import Distribution, Scorer, counting_odds
+from propense.store.absent import mark_offered
+from propense.store.experiments import State, read_state
+from propense.store.linear import LinearCopy
 from propense.store.link import Link
-from propense.store.records import Head, Slate
-from propense.validation import Features
-from propense_policies import ArmStats, Sampler
+from propense.store.records import Head
+from propense_policies import ContextualPolicy
+from propense_policies.linear.predictor import Predictor
 
 MAX_AGE_S = 0.1
-_MAX_CACHED_ARMS = 100_000
-_UNPLAYED = Totals()
-
-
-def sampler_for(state: State, arms: Sequence[str]) -> Sampler:
-    config = state.config
-    pulls, reward_sum = np.array([state.arms.get(arm, _UNPLAYED) for arm in arms]).T
-    stats = ArmStats.from_sums(pulls, reward_sum, config.reward_range)
-    return Sampler(config.policy.probabilities(stats), config.floor)
-
-
-def slate_for(state: State, arms: Sequence[str], features: Mapping[str, Features]) -> Slate:
-    config = state.config
-    document = {
-        "policy": config.policy,
-        "floor": config.floor,
-        "window_us": round(config.reward_window_s * 1e6),
-        "arms": arms,
-        "arm_features": {arm: features[arm] for arm in arms if arm in features},
-    }
-    return Slate.of(to_json(document))
-
-
-@dataclass(slots=True)
-class Distribution:
-    """The odds of one set of eligible arms, with the bytes that its decisions share."""
-
-    arms: tuple[str, ...]
-    sampler: Sampler
-    vector: bytes
-    slate: Slate
-    heads: dict[int, tuple[Head, bytes]] = field(default_factory=dict)
+# A newer linear model is solved in the background, unless the one in use is older than this.
+_MAX_MODEL_AGE_S = 0.35
 
 
 class Snapshot:
-    def __init__(self, state: State, asked_at: float) -> None:
+    def __init__(self, state: State, asked_at: float, menus: Menus) -> None:
         self.state = state
+        self.menus = menus
+        self.scorer: Scorer | None = None
         self.expires_at = asked_at + MAX_AGE_S
+        self._window_us = round(state.config.reward_window_s * 1e6)
         # Measured from the reply, this clock trails Redis's and never leads it.
-        self._closing_offset_us = (
-            state.read_at_us
-            + round(state.config.reward_window_s * 1e6)
-            - time.monotonic_ns() // 1000
-        )
-        self._cached: dict[tuple[str, ...], Distribution] = {}
+        self._closing_offset_us = state.read_at_us + self._window_us - time.monotonic_ns() // 1000
+        self._cached: dict[bytes, Distribution] = {}
         self._cached_arms = 0
 
     def closes_at_us(self) -> int:
         """When the window of a decision made now closes, by Redis's clock."""
         return time.monotonic_ns() // 1000 + self._closing_offset_us
 
-    def head(self, distribution: Distribution, index: int) -> tuple[Head, bytes]:
+    def distribution(self, menu: Menu) -> Distribution:
+        if cached := self._cached.get(menu.slate.field):
+            return cached
+        distribution = Distribution(counting_odds(self.state, menu.arms))
+        self._cached_arms += len(menu.arms)
+        if self._cached_arms <= MAX_CACHED_ARMS:
+            self._cached[menu.slate.field] = distribution
+        return distribution
+
+    def head(self, distribution: Distribution, menu: Menu, index: int) -> tuple[Head, bytes]:
         """The head of a decision for this arm, also in packed form."""
         if index not in distribution.heads:
             config = self.state.config
-            propensity = distribution.sampler.probabilities.item(index)
-            low, high = config.reward_range
-            arm = distribution.arms[index]
-            head = Head(self.state.version, propensity, low, high, config.default_reward, arm)
+            head = Head(
+                self.state.version,
+                distribution.sampler.probabilities.item(index),
+                *config.reward_range,
+                config.default_reward,
+                self._window_us,
+                menu.arms[index],
+            )
             distribution.heads[index] = head, head.pack()
         return distribution.heads[index]
 
-    def distribution(self, request: ChooseRequest) -> Distribution:
-        if request.arms is None and not request.exclude:
-            return self._configured
-        arms = self.state.config.arm_ids if request.arms is None else arm_ids(request.arms)
-        excluded = set(request.exclude or ())
-        eligible = tuple(arm for arm in arms if arm not in excluded)
-        if arms and not eligible:
-            raise RequestError("exclude: it leaves no arm to choose from")
-        shared = self._cached.get(eligible) or self._compute(eligible)
-        if own_features := arm_features(request.arms or []):
-            slate = slate_for(self.state, eligible, self.state.config.arm_features | own_features)
-            return Distribution(eligible, shared.sampler, shared.vector, slate)
-        return shared
 
-    @cached_property
-    def _configured(self) -> Distribution:
-        return self._compute(self.state.config.arm_ids)
+class _Configured:
+    """What outlasts a snapshot, for as long as the configuration stands."""
 
-    def _compute(self, arms: tuple[str, ...]) -> Distribution:
-        if not arms:
-            raise RequestError("arms: give at least one, in the request or in the experiment")
-        sampler = sampler_for(self.state, arms)
-        slate = slate_for(self.state, arms, self.state.config.arm_features)
-        distribution = Distribution(
-            arms, sampler, sampler.probabilities.astype("<f8").tobytes(), slate
-        )
-        self._cached_arms += len(arms)
-        if self._cached_arms <= _MAX_CACHED_ARMS:
-            self._cached[arms] = distribution
-        return distribution
+    def __init__(self, link: Link, state: State) -> None:
+        self.changed_at_us = state.changed_at_us
+        self._link = link
+        self._menus, self._menus_since = Menus(state.config), time.monotonic()
+        self._linear = LinearCopy(state.name)
+        self._predictor: Predictor | None = None
+        self._predictor_revision = -1
+        self._predictor_current_at = 0.0
+        self._solving: asyncio.Task[Predictor] | None = None
+
+    async def menus(self, state: State) -> Menus:
+        """Now and then tells Redis which arms are still on offer, so that they are not cleared."""
+        due = time.monotonic() > self._menus_since + state.config.forget_arms_after_s / 8
+        if due or len(self._menus.offered) > MAX_CACHED_ARMS:
+            await mark_offered(self._link, state, self._menus.offered)
+            self._menus, self._menus_since = Menus(state.config), time.monotonic()
+        return self._menus
+
+    async def predictor(self, state: State) -> Predictor:
+        if self._predictor and self._predictor_revision >= state.model_revision:
+            self._predictor_current_at = time.monotonic()
+            return self._predictor
+        if self._solving is None or self._solving.done():
+            self._solving = asyncio.create_task(self._solve(state))
+            # If nobody waits for it, its failure shows in the request that tries next.
+            self._solving.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if self._predictor and time.monotonic() < self._predictor_current_at + _MAX_MODEL_AGE_S:
+            return self._predictor
+        return await self._solving
+
+    async def _solve(self, state: State) -> Predictor:
+        asked_at = time.monotonic()
+        await self._linear.update(self._link)
+        predictor = await asyncio.to_thread(self._linear.model.predictor, state.config.reward_range)
+        self._predictor, self._predictor_revision = predictor, self._linear.revision
+        self._predictor_current_at = asked_at
+        return predictor
 
 
 class Snapshots:
@@ -119,6 +108,7 @@ class Snapshots:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._latest: dict[str, Snapshot] = {}
+        self._configured: dict[str, _Configured] = {}
         self._refreshing: dict[str, asyncio.Task[Snapshot]] = {}
 
     def recent(self, name: str) -> Snapshot | None:
@@ -127,18 +117,27 @@ class Snapshots:
 
     async def refresh(self, name: str) -> Snapshot:
         if name not in self._refreshing:
-            self._refreshing[name] = asyncio.create_task(self._read(name))
+            self._refreshing[name] = asyncio.create_task(self._refresh(name))
         return await self._refreshing[name]
 
-    async def _read(self, name: str) -> Snapshot:
-        earlier = self._latest.get(name)
-        asked_at = time.monotonic()
+    async def _refresh(self, name: str) -> Snapshot:
         try:
-            state = await read_state(self._link, name, earlier.state if earlier else None)
+            self._latest[name] = await self._read(name)
+            return self._latest[name]
         except UnknownExperimentError:
             self._latest.pop(name, None)
+            self._configured.pop(name, None)
             raise
         finally:
             del self._refreshing[name]
-        self._latest[name] = Snapshot(state, asked_at)
-        return self._latest[name]
+
+    async def _read(self, name: str) -> Snapshot:
+        earlier, asked_at = self._latest.get(name), time.monotonic()
+        state = await read_state(self._link, name, earlier.state if earlier else None)
+        configured = self._configured.get(name)
+        if configured is None or configured.changed_at_us != state.changed_at_us:
+            configured = self._configured[name] = _Configured(self._link, state)
+        snapshot = Snapshot(state, asked_at, await configured.menus(state))
+        if isinstance(policy := state.config.policy, ContextualPolicy):
+            snapshot.scorer = Scorer(policy, await configured.predictor(state), state.config.floor)
+        return snapshot

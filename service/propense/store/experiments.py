@@ -8,16 +8,22 @@ from propense.errors import UnknownExperimentError
 from propense.experiment import ExperimentConfig
 from propense.store import keys
 from propense.store.link import Link, Script
+from propense_policies import ContextualPolicy
 
 _PUT = Script("put_experiment")
 _DELETE = Script("delete_experiment")
 _SNAPSHOT = Script("snapshot")
-_STATS = struct.Struct("<dd")
+_STATS = struct.Struct("<dddddd")
 
 
 class Totals(NamedTuple):
     pulls: float = 0.0
     reward_sum: float = 0.0
+    # The sums that policies go by. With a half-life they are discounted, as of `as_of_us`.
+    recent_pulls: float = 0.0
+    recent_sum: float = 0.0
+    recent_squares: float = 0.0
+    as_of_us: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -29,29 +35,30 @@ class State:
     changed_at_us: int
     config: ExperimentConfig
     decisions: int
+    model_revision: int
     arms: dict[str, Totals]
     read_at_us: int
-
-
-def _learned_keys(name: str) -> list[str]:
-    return [keys.meta(name), keys.stats(name), keys.touched(name)]
 
 
 async def put_experiment(link: Link, name: str, config: ExperimentConfig) -> bool:
     """Store the configuration, and say whether the experiment is new."""
     # Listed first, so that no decision can exist where the archiver would not look.
     await link.one(("SADD", keys.EXPERIMENTS, name))
-    return bool(await link.one(_PUT([keys.meta(name)], config.model_dump_json())))
+    if isinstance(config.policy, ContextualPolicy):
+        await link.one(("SADD", keys.CONTEXTUAL, name))
+    half_life_us = config.half_life_s * 1e6 if config.half_life_s else ""
+    return bool(await link.one(_PUT([keys.meta(name)], config.model_dump_json(), half_life_us)))
 
 
 async def delete_experiment(link: Link, name: str) -> None:
-    if not await link.one(_DELETE(_learned_keys(name))):
+    learned = [*keys.statistics(name), keys.linear(name), keys.linear_changes(name)]
+    if not await link.one(_DELETE(learned)):
         raise UnknownExperimentError(name)
 
 
-async def all_names(link: Link) -> list[str]:
+async def all_names(link: Link, listing: str = keys.EXPERIMENTS) -> list[str]:
     """Deleted experiments included."""
-    return sorted(name.decode() for name in await link.one(("SMEMBERS", keys.EXPERIMENTS)))
+    return sorted(name.decode() for name in await link.one(("SMEMBERS", listing)))
 
 
 async def list_experiments(link: Link) -> list[tuple[str, int, ExperimentConfig, int]]:
@@ -70,10 +77,20 @@ async def list_experiments(link: Link) -> list[tuple[str, int, ExperimentConfig,
 async def read_state(link: Link, name: str, earlier: State | None = None) -> State:
     """Given an `earlier` state, fetch only the arms that changed, and update its `arms`."""
     known = (earlier.changed_at_us, earlier.read_at_us) if earlier else (0, 0)
-    reply = await link.one(_SNAPSHOT(_learned_keys(name), *known))
+    reply = await link.one(_SNAPSHOT(keys.statistics(name), *known))
     if reply is None:
         raise UnknownExperimentError(name)
-    now_us, version, changed_at, decisions, changed_config, arm_count, changed_arms, packed = reply
+    (
+        now_us,
+        version,
+        changed_at,
+        decisions,
+        revision,
+        changed_config,
+        arm_count,
+        changed_arms,
+        packed,
+    ) = reply
     if earlier and changed_config is None:
         config, arms = earlier.config, earlier.arms
     else:
@@ -83,4 +100,6 @@ async def read_state(link: Link, name: str, earlier: State | None = None) -> Sta
     # Forgotten arms are not reported; start afresh before they pile up in the copy.
     if len(arms) > 1.25 * arm_count:
         return await read_state(link, name)
-    return State(name, int(version), int(changed_at), config, int(decisions), arms, now_us)
+    return State(
+        name, int(version), int(changed_at), config, int(decisions), int(revision), arms, now_us
+    )

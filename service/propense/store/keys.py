@@ -3,6 +3,8 @@
 FORMAT = "propense:format"
 # Every name that an experiment has had. A deleted one stays, so that its open decisions drain.
 EXPERIMENTS = "propense:experiments"
+# Those among them that have had a contextual policy, which the learner watches.
+CONTEXTUAL = "propense:contextual"
 
 
 def meta(name: str) -> str:
@@ -16,7 +18,7 @@ def stats(name: str) -> str:
 
 
 def touched(name: str) -> str:
-    """Sorted set: arm ids by when their statistics last changed."""
+    """Sorted set: arm ids by when they were last played, rewarded or offered."""
     return f"propense:{{{name}}}:touched"
 
 
@@ -33,3 +35,23 @@ def bucket(name: str, second: int) -> str:
 def sticky(name: str, key: str) -> str:
     """String: the open decision for a caller's key. It expires when that decision closes."""
     return f"propense:{{{name}}}:key:{key}"
+
+
+def lessons(name: str) -> str:
+    """List: decisions and rewards that the linear model has yet to learn."""
+    return f"propense:{{{name}}}:lessons"
+
+
+def linear(name: str) -> str:
+    """Hash: the linear model's common part, each arm's part, and the learner's lease."""
+    return f"propense:{{{name}}}:linear"
+
+
+def linear_changes(name: str) -> str:
+    """Sorted set: the fields of the linear model, by the revision that last wrote them."""
+    return f"propense:{{{name}}}:linear-changes"
+
+
+def statistics(name: str) -> list[str]:
+    """The keys with which the scripts that touch statistics begin."""
+    return [meta(name), stats(name), touched(name), lessons(name)]

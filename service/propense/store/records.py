@@ -18,10 +18,10 @@ SLATE_PREFIX = b"s"
 REWARD_PREFIX = b"r"
 
 _DECISION_ID = re.compile(rf"({NAME_PATTERN})\.(00[0-9a-f]{{{2 * TOKEN_BYTES - 2}}})")
-# version, propensity, lowest reward, highest reward, default reward, length of the arm id
-_HEAD = struct.Struct("<IddddH")
-# slate field, length of the key, length of the context
-_BODY = struct.Struct("<13sHI")
+# version, propensity, lowest reward, highest reward, default reward, window, length of the arm id
+_HEAD = struct.Struct("<IdddddH")
+# slate field, then the lengths of the key, the context and the features
+_BODY = struct.Struct("<13sHII")
 _REWARD = struct.Struct("<d8s")
 
 
@@ -65,6 +65,7 @@ class Head(NamedTuple):
     reward_low: float
     reward_high: float
     default_reward: float
+    window_us: float
     arm: str
 
     def pack(self) -> bytes:
@@ -77,27 +78,33 @@ class Record(NamedTuple):
     slate_field: bytes
     key: bytes
     context: bytes
+    features: bytes  # the drawn arm's, if this decision teaches the linear model; else empty
     probabilities: bytes
 
 
-def pack_record(head: bytes, slate: Slate, key: bytes, context: bytes, vector: bytes) -> bytes:
-    return b"".join((head, _BODY.pack(slate.field, len(key), len(context)), key, context, vector))
+def pack_record(
+    head: bytes, slate: Slate, key: bytes, context: bytes, features: bytes, vector: bytes
+) -> bytes:
+    body = _BODY.pack(slate.field, len(key), len(context), len(features))
+    return b"".join((head, body, key, context, features, vector))
 
 
 def unpack_head(packed: bytes) -> tuple[Head, int]:
     """The head, and the offset at which it ends."""
-    version, propensity, low, high, default, arm_length = _HEAD.unpack_from(packed)
-    end = _HEAD.size + arm_length
-    return Head(version, propensity, low, high, default, packed[_HEAD.size : end].decode()), end
+    fields = _HEAD.unpack_from(packed)
+    end = _HEAD.size + fields[-1]
+    return Head._make((*fields[:-1], packed[_HEAD.size : end].decode())), end
 
 
 def unpack_record(packed: bytes) -> Record:
     head, body = unpack_head(packed)
-    slate_field, key_length, context_length = _BODY.unpack_from(packed, body)
+    slate_field, key_length, context_length, features_length = _BODY.unpack_from(packed, body)
     key = body + _BODY.size
     context = key + key_length
-    vector = context + context_length
-    return Record(head, slate_field, packed[key:context], packed[context:vector], packed[vector:])
+    features = context + context_length
+    vector = features + features_length
+    parts = packed[key:context], packed[context:features], packed[features:vector], packed[vector:]
+    return Record(head, slate_field, *parts)
 
 
 def pack_reward(value: float) -> bytes:

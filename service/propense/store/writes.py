@@ -50,8 +50,7 @@ class StoreDecision:
     @classmethod
     def command(cls, batch: Sequence[Self]) -> Command:
         name, second = batch[0].experiment, records.closing_second(batch[0].token)
-        used = [keys.meta(name), keys.stats(name), keys.touched(name), keys.closing(name)]
-        used.append(keys.bucket(name, second))
+        used = [*keys.statistics(name), keys.closing(name), keys.bucket(name, second)]
         used += [keys.sticky(name, decision.key) for decision in batch if decision.key]
         slates = dict(decision.slate for decision in batch)
         arguments: list[Argument] = [second, limits.REMEMBERED_ARMS, len(slates)]
@@ -81,7 +80,7 @@ class StoreReward:
     @classmethod
     def command(cls, batch: Sequence[Self]) -> Command:
         name = batch[0].experiment
-        used = [keys.meta(name), keys.stats(name), keys.touched(name)]
+        used = keys.statistics(name)
         used += [keys.bucket(name, records.closing_second(reward.token)) for reward in batch]
         return _REWARD(used, *(part for reward in batch for part in (reward.token, reward.packed)))
 

@@ -44,10 +44,12 @@ def parse_target(spec: str | PolicyFunction) -> TargetSpec:
         target = Function.load(spec)
     elif kind in POLICIES:
         policy, own = parse_policy(spec)
-        return TargetSpec(
-            spec,
-            lambda floor: Learning(learner_for(policy, floor if own.floor is None else own.floor)),
-        )
+
+        def build(floor: float) -> Target:
+            learner = learner_for(policy, floor if own.floor is None else own.floor)
+            return Learning(spec, learner, own.half_life_s)
+
+        return TargetSpec(spec, build)
     else:
         raise SpecError(spec, f"expected {_FORMS}, or one of {', '.join(POLICIES)}")
     return TargetSpec(spec, lambda floor: target)

@@ -1,10 +1,10 @@
 #!lua
 -- Stores decisions that close in one second, and counts each pull at the default reward.
--- KEYS: meta, stats, touched, closing, bucket, then one sticky key for each keyed decision.
+-- KEYS: meta, stats, touched, lessons, closing, bucket, then one sticky key for each keyed decision.
 -- ARGV: second, arm limit, slate count, (field, document) for each slate,
 --       then (token, record, token that the key may replace) for each decision.
 -- Replies for each: 1 stored, 0 draw again, or the token and head of the key's open decision.
-local meta, stats, touched, closing, bucket = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local meta, stats, touched, closing, bucket = KEYS[1], KEYS[2], KEYS[3], KEYS[5], KEYS[6]
 local first_decision = 4 + 2 * ARGV[3]
 local slates = {}
 for i = 4, first_decision - 1, 2 do
@@ -22,11 +22,11 @@ local function open_decision(sticky)
   return held and closes_at_us(held) > now and struct.unpack('<I4', held, 21) >= born and held
 end
 
-local replies, changes, stored, next_sticky = {}, {}, 0, 6
+local replies, changes, lessons, stored, next_sticky = {}, {}, {}, 0, 7
 for i = first_decision, #ARGV, 3 do
   local token, record = ARGV[i], ARGV[i + 1]
-  local version, _, _, _, default_reward, arm, body = struct.unpack(HEAD, record)
-  local slate, key_length = struct.unpack('<c13H', record, body)
+  local version, _, _, _, default_reward, _, arm, body = struct.unpack(HEAD, record)
+  local slate, key_length = struct.unpack(BODY, record, body)
   local sticky
   if key_length > 0 then
     sticky, next_sticky = KEYS[next_sticky], next_sticky + 1
@@ -42,7 +42,8 @@ for i = first_decision, #ARGV, 3 do
     reply = redis.call('HEXISTS', bucket, token) == 1 and 1 or held
   elseif redis.call('HSETNX', bucket, token, record) == 1 then
     stored = stored + 1
-    tally(changes, arm, 1, default_reward)
+    tally(changes, arm, 1, default_reward, default_reward ^ 2, 1)
+    add_lesson(lessons, token, record, body)
     if slates[slate] then
       redis.call('HSETNX', bucket, slate, slates[slate])
       slates[slate] = nil
@@ -57,6 +58,7 @@ end
 
 if stored > 0 then
   redis.call('ZADD', closing, ARGV[1], ARGV[1])
+  push_lessons(KEYS[4], lessons)
   redis.call('HINCRBY', meta, 'decisions', stored)
   -- Refusing a new arm once it has been drawn would make the logged odds untrue, so old ones go.
   if add_to_stats(stats, touched, changes, now) then

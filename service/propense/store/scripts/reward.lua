@@ -1,11 +1,12 @@
 #!lua
 -- Records each decision's first reward, and corrects the default that its pull was counted at.
--- KEYS: meta, stats, touched, then one bucket for each reward.
+-- KEYS: meta, stats, touched, lessons, then one bucket for each reward.
 -- ARGV: (token, packed reward) for each reward.
 -- Replies for each: its outcome, or {head} if it lies outside the decision's range.
 local now = now_us()
 local born = tonumber(redis.call('HGET', KEYS[1], 'born'))
-local changes = {}
+local half_life = half_life_us()
+local changes, lessons = {}, {}
 
 local function record_reward(bucket, token, packed)
   local found = redis.call('HMGET', bucket, token, 'r' .. token)
@@ -18,7 +19,7 @@ local function record_reward(bucket, token, packed)
     return 'unknown'
   end
 
-  local version, _, low, high, default_reward, arm, body = struct.unpack(HEAD, record)
+  local version, _, low, high, default_reward, window, arm, body = struct.unpack(HEAD, record)
   local reward = struct.unpack('<d', packed)
   if reward < low or reward > high then
     return { record:sub(1, body - 1) }
@@ -29,14 +30,17 @@ local function record_reward(bucket, token, packed)
   redis.call('HSET', bucket, 'r' .. token, packed)
   -- The log of a deleted experiment still gets its rewards; a successor's arms do not.
   if born and version >= born then
-    tally(changes, arm, 0, reward - default_reward)
+    local weight = 2 ^ (math.min(closes_at_us(token) - window - now, 0) / half_life)
+    tally(changes, arm, 0, reward - default_reward, reward ^ 2 - default_reward ^ 2, weight)
+    add_lesson(lessons, token, record, body, reward)
   end
   return 'recorded'
 end
 
 local replies = {}
 for i = 1, #ARGV / 2 do
-  replies[i] = record_reward(KEYS[3 + i], ARGV[2 * i - 1], ARGV[2 * i])
+  replies[i] = record_reward(KEYS[4 + i], ARGV[2 * i - 1], ARGV[2 * i])
 end
 add_to_stats(KEYS[2], KEYS[3], changes, now)
+push_lessons(KEYS[4], lessons)
 return replies

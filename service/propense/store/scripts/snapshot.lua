@@ -2,7 +2,7 @@
 -- Reads an experiment, leaving out what the caller already has.
 -- KEYS: meta, stats, touched.
 -- ARGV: when the caller's configuration was stored, and when it last read (both 0 at first).
-local state = redis.call('HMGET', KEYS[1], 'version', 'born', 'decisions', 'changed_at')
+local state = redis.call('HMGET', KEYS[1], 'version', 'born', 'decisions', 'changed_at', 'revision')
 if not state[2] then
   return false
 end
@@ -16,5 +16,5 @@ for first = 1, #arms, 1000 do
   packed[#packed + 1] = table.concat(some)
 end
 local arm_count = redis.call('ZCARD', KEYS[3])
-local totals = table.concat(packed)
-return { now_us(), state[1], state[4], state[3] or 0, config, arm_count, arms, totals }
+local totals, revision = table.concat(packed), state[5] or 0
+return { now_us(), state[1], state[4], state[3] or 0, revision, config, arm_count, arms, totals }

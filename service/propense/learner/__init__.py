@@ -1,0 +1,1 @@
+"""Teaches the linear models, and clears arms that are long gone."""

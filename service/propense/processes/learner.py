@@ -1,0 +1,17 @@
+"""The learner, as a child of `propense serve`."""
+
+import asyncio
+
+from propense.learner.loop import learn_until
+from propense.processes.child import settings_from_supervisor, stop_event
+from propense.store.link import Link
+
+
+async def learn(redis_url: str) -> None:
+    stop = stop_event()
+    async with Link(redis_url) as link:
+        await learn_until(stop, link)
+
+
+if __name__ == "__main__":
+    asyncio.run(learn(**settings_from_supervisor()))

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+from propense.store import linear_format
+from propense_policies import POLICIES, ContextualPolicy
+from propense_policies.learners import contextual_probabilities
+from propense_policies.linear import model as linear
+from propense_policies.linear.model import LinearModel
+from propense_policies.situations import NO_ARM, Item, Lessons, Situations
+
+pytestmark = pytest.mark.filterwarnings("error")
+CONTEXTUAL = [kind() for kind in POLICIES.values() if issubclass(kind, ContextualPolicy)]
+A, B = Item("a", {}), Item("b", {})
+
+
+def teach(model, rows, at_once=50):
+    """Each row is (context, item, reward)."""
+    for start in range(0, len(rows), at_once):
+        contexts, items, rewards = zip(*rows[start : start + at_once], strict=True)
+        each, rewards = np.arange(len(contexts)), np.array(rewards, dtype=float)
+        model.learn(Lessons(contexts, each, items, each, np.ones(len(each)), rewards, rewards**2))
+    return model
+
+
+def visit(context, *items):
+    return Situations([context], np.zeros(1, int), items, np.arange(len(items))[None])
+
+
+def means(model, context, *items):
+    return model.predictor().means(visit(context, *items))[0]
+
+
+def test_it_is_ridge_regression_on_standardised_numbers_and_their_squares():
+    random = np.random.default_rng(0)
+    raw = random.normal([41, 19_999, 1.8e9], [12, 9_000, 3e4], (500, 3))
+    rewards = random.random(500) + (raw[:, 0] - 41) / 50
+    contexts = [dict(zip(("age", "price", "time"), row, strict=True)) for row in raw.tolist()]
+    model = teach(LinearModel(), [(c, A, r) for c, r in zip(contexts, rewards, strict=True)], 500)
+
+    standard = (raw - raw.mean(axis=0)) / raw.std(axis=0)
+    x = np.c_[np.ones(500), standard, (np.minimum(standard**2, 9) - 1) / 4]
+    inverse = np.linalg.inv(x.T @ x + linear.RIDGE * np.eye(7))
+    expected = rewards.mean() + x[7] @ inverse @ x.T @ (rewards - rewards.mean())
+    predictor = model.predictor()
+    predicted = predictor.predict(visit(contexts[7], A))
+    assert predicted.mean.item() == pytest.approx(expected)
+    assert predicted.deviation.item() == pytest.approx(
+        predictor.noise * (x[7] @ inverse @ x[7]) ** 0.5
+    )
+    assert predictor.noise == pytest.approx(12**-0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("policy", CONTEXTUAL, ids=lambda policy: policy.type)
+@pytest.mark.parametrize("lessons", [0, 1, 30])
+@pytest.mark.parametrize(
+    "context", [{}, {"constant": 0, "x": 0}, {"constant": 1e300, "new": "y"}, {"x": "text"}]
+)
+def test_degenerate_data_gives_a_valid_distribution(policy, lessons, context):
+    model = teach(LinearModel(), [({"constant": 7, "x": 0}, A, 1)] * lessons)
+    [odds] = contextual_probabilities(policy, model.predictor(), visit(context, A, B), 0)
+    assert odds.min() >= 0
+    assert odds.sum() == pytest.approx(1)
+
+
+def test_fading_ends_at_the_prior():
+    model = teach(LinearModel(), [({"x": "y"}, A, 1), ({"x": "y"}, B, 0)] * 50)
+    model.fade(2.0**-10_000)
+    assert means(model, {"x": "y"}, A, B).tolist() == [0, 0]
+    teach(model, [({"x": "y"}, A, 0), ({"x": "y"}, B, 1)])
+    first, second = means(model, {"x": "y"}, A, B)
+    assert 0 < first < second < 1
+
+
+def test_its_size_is_bounded_and_ids_do_not_crowd_out_what_matters(monkeypatch):
+    monkeypatch.setattr(linear, "MAX_ARMS", 20)
+    model = LinearModel()
+    teach(model, [({"user": f"u{n}", f"once-{n}": 1}, Item(f"arm{n}", {}), 0) for n in range(400)])
+    rows = [({"user": f"v{n}", "member": n % 2 == 0}, A, n % 2 == 0) for n in range(400)]
+    teach(model, rows)
+    assert (len(model.context.keys), len(model.arms)) == (linear.CONTEXT_SLOTS, 20)
+    assert means(model, {"member": True}, A) > 0.9 > 0.1 > means(model, {"member": False}, A)
+
+
+def reader_rows(count):
+    """Readers click on articles of their own topic, and every article is seen once."""
+    topics = np.random.default_rng(0).choice(["sport", "arts", "money"], (count, 2)).tolist()
+    return [
+        ({"likes": likes}, Item(f"article-{n}", {"topic": topic, "words": n % 900}), likes == topic)
+        for n, (likes, topic) in enumerate(topics)
+    ]
+
+
+def test_a_new_arm_starts_from_what_similar_ones_earned():
+    model = teach(LinearModel(), reader_rows(600))
+    sport, arts = Item("new-1", {"topic": "sport"}), Item("new-2", {"topic": "arts"})
+    assert means(model, {"likes": "sport"}, sport, arts) == pytest.approx([1, 0], abs=0.05)
+    assert means(model, {"likes": "arts"}, sport, arts) == pytest.approx([0, 1], abs=0.05)
+
+
+def test_a_feature_that_changes_from_request_to_request_still_counts():
+    prices = np.random.default_rng(0).uniform(10, 20, 2000).tolist()
+    model = teach(LinearModel(), [({}, Item("a", {"price": p}), (20 - p) / 10) for p in prices])
+    cheap, dear = Item("a", {"price": 11}), Item("a", {"price": 19})
+    assert means(model, {}, cheap, dear) == pytest.approx([0.9, 0.1], abs=0.02)
+
+
+def test_visits_with_different_arms_get_what_they_would_alone():
+    predictor = teach(LinearModel(), rows := reader_rows(100)).predictor()
+    contexts, items = [{"likes": "arts"}, {}], [row[1] for row in rows[:4]]
+    together = Situations(contexts, np.arange(2), items, np.array([[2, 0, NO_ARM], [1, 3, 0]]))
+    for policy in CONTEXTUAL:
+        first, second = contextual_probabilities(policy, predictor, together, 0.1)
+        alone = visit(contexts[0], items[2], items[0]), visit({}, items[1], items[3], items[0])
+        expected = [contextual_probabilities(policy, predictor, one, 0.1)[0] for one in alone]
+        assert first == pytest.approx([*expected[0], 0])
+        assert second == pytest.approx(expected[1])
+
+
+def test_a_stored_model_goes_on_as_if_it_had_not_been():
+    rows = reader_rows(200)
+    model = teach(LinearModel(), rows[:100])
+    arms = {
+        arm: linear_format.unpack_arm(linear_format.pack_arm(s)) for arm, s in model.arms.items()
+    }
+    restored, as_of = linear_format.unpack_common(linear_format.pack_common(model, 17), arms)
+    asked = rows[0][0], rows[0][1], rows[150][1]
+    assert as_of == 17
+    assert means(teach(restored, rows[100:]), *asked) == pytest.approx(
+        means(teach(model, rows[100:]), *asked)
+    )
