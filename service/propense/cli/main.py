@@ -8,6 +8,7 @@ import typer
 from propense.cli.demo import demo
 from propense.cli.evaluate import evaluate_logs
 from propense.cli.service import archive, serve
+from propense.cli.simulate import simulate, study
 from propense.cli.terminal import new_app
 
 app = new_app()
@@ -15,6 +16,8 @@ app.command()(serve)
 app.command()(archive)
 app.command()(demo)
 app.command()(evaluate_logs)
+app.command(no_args_is_help=True)(simulate)
+app.command()(study)
 
 
 @app.callback(invoke_without_command=True, no_args_is_help=True)

@@ -18,7 +18,7 @@ from propense.log.reading.query import (
 )
 
 # What pandas calls an index that has no name.
-_ROW_NUMBERS = ("__index_level_", "Unnamed: ")
+ROW_NUMBERS = ("__index_level_", "Unnamed: ")
 
 
 def choose_columns(
@@ -32,7 +32,7 @@ def choose_columns(
     """From each field to be read to its name in `header`."""
 
     def require(name: str, reason: str) -> str:
-        column = _find(source, header, name)
+        column = find_column(source, header, name)
         if column is None:
             raise _absent(source, header, name, reason)
         return column
@@ -67,14 +67,14 @@ def choose_columns(
             chosen[CONTEXT_PREFIX + name] = name
     for optional in OPTIONAL_FIELDS:
         name = query.name_of(optional)
-        if optional in wanted and name and (found := _find(source, header, name, optional)):
+        if optional in wanted and name and (found := find_column(source, header, name, optional)):
             chosen[optional] = found
     if "arms" not in chosen:
         chosen.pop("probabilities", None)
     return chosen
 
 
-def _find(source: str, header: Sequence[str], name: str, field: str = "") -> str | None:
+def find_column(source: str, header: Sequence[str], name: str, field: str = "") -> str | None:
     matches = [column for column in header if column == name] or [
         column for column in header if fold(column) == fold(name)
     ]
@@ -104,11 +104,11 @@ def _context_columns(
     eligible = [
         name
         for name in header
-        if name and fold(name) not in reserved and not name.startswith(_ROW_NUMBERS)
+        if name and fold(name) not in reserved and not name.startswith(ROW_NUMBERS)
     ]
     picked: set[str] = set()
     for pattern in query.context_columns:
-        if named := _find(source, header, pattern):
+        if named := find_column(source, header, pattern):
             if fold(named) in reserved:
                 raise LogError(
                     f"{source}: --context cannot take the column {named!r}, which holds "
@@ -127,5 +127,5 @@ def _context_columns(
             ]
         if not matches:
             raise _absent(source, header, pattern, " that --context can take")
-        picked.update(_find(source, header, name) or name for name in matches)
+        picked.update(find_column(source, header, name) or name for name in matches)
     return [name for name in header if name in picked]

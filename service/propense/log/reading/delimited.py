@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -16,8 +17,9 @@ from propense.log.reading.chunk import BadValueError, Chunk, Column
 from propense.log.reading.columns import choose_columns
 from propense.log.reading.files import LogFile
 from propense.log.reading.header import Header, find_header
+from propense.log.reading.query import REQUIRED_FIELDS
 from propense.log.reading.selection import Selection
-from propense.log.reading.text import MAX_LINE_CHARACTERS, Lines, open_lines
+from propense.log.reading.text import Lines, open_lines
 
 _TOTALS = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 
@@ -28,43 +30,39 @@ _Parsed = tuple[NDArray[np.int64], list[Column]]
 def read_delimited(file: LogFile, selection: Selection) -> Iterator[Chunk]:
     if not selection.wants_experiment(file.experiment):
         return
-    # The limit is the process's, and by default too low for a cell with a thousand arms.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     with open_lines(file) as lines:
-        header = find_header(lines, selection.query)
+        header = find_header(lines, map(selection.query.name_of, REQUIRED_FIELDS))
         if header is None:
             return
         names = choose_columns(
             lines.source, header.names, selection.query, experiment_known=bool(file.experiment)
         )
-        wanted = [header.names.index(name) for name in names.values()]
-        while True:
-            first_line = lines.lines_read + 1
-            block = lines.block()
-            if not block:
-                return
-            numbers = np.arange(first_line, lines.lines_read + 1)
-            rows, columns = _parse_regular(block, numbers, header, wanted) or _parse_irregular(
-                block, first_line, header, wanted, lines
-            )
-            by_field = dict(zip(names, columns, strict=True))
-            chunk = Chunk(
-                lines.source,
-                "line",
-                rows,
-                by_field,
-                names,
-                lines.done,
-                file.experiment,
-                untyped=True,
-            )
-            if len(rows) > 1 and chunk.done == 1:
-                _refuse_totals_row(chunk)
-            yield chunk
+        for chunk in read_rows(lines, header, names):
+            if chunk.done == 1:
+                refuse_totals_row(chunk)
+            yield replace(chunk, experiment=file.experiment)
 
 
-def _refuse_totals_row(chunk: Chunk) -> None:
+def read_rows(lines: Lines, header: Header, names: Mapping[str, str]) -> Iterator[Chunk]:
+    """The lines after the header. `names` gives each field's column."""
+    wanted = [header.names.index(name) for name in names.values()]
+    while True:
+        first_line = lines.lines_read + 1
+        block = lines.block()
+        if not block:
+            return
+        numbers = np.arange(first_line, lines.lines_read + 1)
+        rows, columns = _parse_regular(block, numbers, header, wanted) or _parse_irregular(
+            block, first_line, header, wanted, lines
+        )
+        by_field = dict(zip(names, columns, strict=True))
+        yield Chunk(lines.source, "line", rows, by_field, names, lines.done, untyped=True)
+
+
+def refuse_totals_row(chunk: Chunk) -> None:
     """A totals row may hold numbers that pass, such as a mean propensity and a sum of rewards."""
+    if len(chunk.rows) < 2:
+        return
     for field in chunk.columns:
         with chunk.checking(field, needed=True) as column:
             last = column[-1].as_py()

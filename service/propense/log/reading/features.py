@@ -27,7 +27,7 @@ _LONGEST_PYTHON_OBJECT = 100_000
 
 def read_context(chunk: Chunk, numbers: NumberReader) -> Documents | None:
     if keys := [key for key in chunk.columns if key.startswith(CONTEXT_PREFIX)]:
-        return _from_columns(chunk, keys, numbers)
+        return context_from_columns(chunk, keys, numbers)
     if "context" not in chunk.columns:
         return None
     with chunk.checking("context") as column:
@@ -52,7 +52,7 @@ def read_arm_features(chunk: Chunk) -> Documents | None:
         return Documents(*by_arm)
 
 
-def _from_columns(chunk: Chunk, keys: list[str], numbers: NumberReader) -> Documents:
+def context_from_columns(chunk: Chunk, keys: list[str], numbers: NumberReader) -> Documents:
     fields = {}
     for key in keys:
         with chunk.checking(key) as column:

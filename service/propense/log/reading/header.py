@@ -2,10 +2,11 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from propense.log.reading.query import REQUIRED_FIELDS, Query, fold
-from propense.log.reading.text import Lines
+from propense.log.reading.query import fold
+from propense.log.reading.text import MAX_LINE_CHARACTERS, Lines
 
 MAX_TITLE_LINES = 100
 
@@ -20,12 +21,14 @@ class Header:
     names: list[str]
 
 
-def find_header(lines: Lines, query: Query) -> Header | None:
+def find_header(lines: Lines, required_names: Iterable[str]) -> Header | None:
     """Reads up to the first line that names the required columns; None for an empty file.
 
     If no line does, the answer is the likeliest one, so that a message can list its columns.
     """
-    required = {fold(query.name_of(field)) for field in REQUIRED_FIELDS}
+    # The limit is the process's, and by default too low for a cell with a thousand arms.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    required = set(map(fold, required_names))
     separators = _SEPARATORS
     likeliest, best_score = None, (0, 0)
     while lines.lines_read <= MAX_TITLE_LINES and (line := lines.line()):

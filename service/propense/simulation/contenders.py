@@ -1,0 +1,46 @@
+"""A policy to simulate, with the settings that an experiment would give it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from propense.errors import SpecError
+from propense.log.reading.query import listing
+from propense.specs import parse_policy
+from propense_policies import POLICIES, ArmStats, ContextualPolicy, CountingPolicy
+from propense_policies.base import Floats
+
+
+class Always(CountingPolicy):
+    """A baseline that the service does not offer."""
+
+    type: str = "always"
+    position: int
+
+    def probabilities(self, stats: ArmStats) -> Floats:
+        probabilities = np.zeros_like(stats.pulls)
+        probabilities[..., self.position] = 1.0
+        return probabilities
+
+
+@dataclass(frozen=True)
+class Contender:
+    spec: str
+    policy: CountingPolicy | ContextualPolicy
+    floor: float
+    half_life: float | None = None  # in plays
+
+
+def parse_contender(spec: str, arms: Sequence[str], floor: float) -> Contender:
+    """A floor in the spec outranks `floor`."""
+    kind, _, arm = spec.partition(":")
+    if kind == "always":
+        if arm not in arms:
+            raise SpecError(spec, f"expected always:ARM with one of the arms {listing(arms)}")
+        return Contender(spec, Always(position=arms.index(arm)), floor)
+    if kind not in POLICIES:
+        raise SpecError(spec, f"expected one of {', '.join(POLICIES)}, or always:ARM")
+    policy, settings = parse_policy(spec)
+    own_floor = floor if settings.floor is None else settings.floor
+    return Contender(spec, policy, own_floor, settings.half_life_s)

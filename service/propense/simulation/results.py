@@ -1,0 +1,115 @@
+"""What a simulation found."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from propense_policies.base import Floats
+from propense_policies.situations import Ints
+
+_WINDOWS = 200
+
+
+def window_edges(horizon: int) -> Ints:
+    """Results are kept by window rather than by play. The last tenth starts on an edge."""
+    even = np.linspace(0, horizon, _WINDOWS + 1).astype(np.int64)
+    return np.union1d(even, [_last_tenth(horizon)])
+
+
+def _last_tenth(horizon: int) -> int:
+    return horizon * 9 // 10
+
+
+class Curve(NamedTuple):
+    """At the end of each window. `margin` is half the mean's 95% interval, or 0 for one run."""
+
+    mean: Floats
+    margin: Floats
+
+    @classmethod
+    def over_runs(cls, values: Floats) -> "Curve":
+        runs = values.shape[1]
+        if runs == 1:
+            return cls(values[:, 0], np.zeros(len(values)))
+        error = values.std(axis=1, ddof=1) / np.sqrt(runs)
+        return cls(values.mean(axis=1), stdtrit(runs - 1, 0.975) * error)
+
+
+class Spread(NamedTuple):
+    """A mean over runs, and the runs' standard deviation if there are several."""
+
+    mean: float
+    deviation: float | None
+
+    @classmethod
+    def over_runs(cls, values: Floats) -> "Spread":
+        return cls(float(values.mean()), float(values.std(ddof=1)) if len(values) > 1 else None)
+
+
+@dataclass(frozen=True)
+class PolicyResult:
+    policy: str
+    floor: float
+    runs: int
+    total_reward: Spread
+    mean_reward: Spread
+    regret: Spread
+    regret_p95: float
+    best_arm_rate: Spread  # over the last tenth
+    plays: Ints  # the end of each window
+    best_arm_curve: Curve
+    reward_curve: Curve
+    regret_curve: Curve
+
+    @classmethod
+    def of(cls, policy: str, floor: float, edges: Ints, sums: Floats) -> "PolicyResult":
+        """`sums` holds reward, regret and plays of a best arm, each by window and run."""
+        rewards, regrets, best_plays = sums
+        horizon, totals = int(edges[-1]), rewards.sum(axis=0)
+        late = edges[:-1] >= _last_tenth(horizon)
+        return cls(
+            policy=policy,
+            floor=floor,
+            runs=len(totals),
+            total_reward=Spread.over_runs(totals),
+            mean_reward=Spread.over_runs(totals / horizon),
+            regret=Spread.over_runs(regrets.sum(axis=0)),
+            regret_p95=float(np.quantile(regrets.sum(axis=0), 0.95)),
+            best_arm_rate=Spread.over_runs(
+                best_plays[late].sum(axis=0) / (horizon - _last_tenth(horizon))
+            ),
+            plays=edges[1:],
+            best_arm_curve=Curve.over_runs(best_plays / np.diff(edges)[:, None]),
+            reward_curve=Curve.over_runs(rewards.cumsum(axis=0)),
+            regret_curve=Curve.over_runs(regrets.cumsum(axis=0)),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        spreads = {name: value for name, value in vars(self).items() if isinstance(value, Spread)}
+        return {
+            "policy": self.policy,
+            **{name: spread.mean for name, spread in spreads.items()},
+            "spread": {name: spread.deviation for name, spread in spreads.items()},
+            "regret_p95": self.regret_p95,
+            "runs": self.runs,
+            "floor": self.floor,
+        }
+
+
+@dataclass(frozen=True)
+class Simulation:
+    description: str
+    horizon: int
+    seed: int
+    reward_range: tuple[float, float]
+    policies: list[PolicyResult]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "horizon": self.horizon,
+            "seed": self.seed,
+            "reward_range": list(self.reward_range),
+            "policies": [result.to_dict() for result in self.policies],
+        }

@@ -1,0 +1,108 @@
+"""One run's decisions, written as the service would log them."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from propense.errors import SetupError
+from propense.limits import NAME_LENGTH
+from propense.log.format import SCHEMA
+from propense.log.writer import LogWriter
+from propense.simulation.contenders import Contender
+from propense.simulation.environments import Environment
+from propense_policies.base import Floats
+from propense_policies.situations import Ints
+
+# 2020-01-01, so that a seed always gives the same log.
+_START_US = 1_577_836_800_000_000
+_PLAY_US = 1_000_000
+_ROWS_AT_ONCE = 25_000
+_VALUES_AT_ONCE = 1_000_000
+
+
+class RunLog:
+    def __init__(
+        self, logs: Path, experiment: str, contender: Contender, environment: Environment
+    ) -> None:
+        self._logs, self._experiment = logs, experiment
+        self._contender, self._environment = contender, environment
+        self._writer = LogWriter(logs, experiment, "simulated")
+        self._parts: list[tuple[Ints, Floats, Ints, Floats]] = []
+        self._written = self._added = 0
+        with _explaining_failure(logs):
+            if (folder := logs / f"experiment={experiment}").exists():
+                raise SetupError(f"--logs: {folder} exists; delete it, or name another folder")
+            self._writer.discard_staged()
+
+    def add(self, visitors: Ints, probabilities: Floats, arms: Ints, rewards: Floats) -> None:
+        self._parts.append((visitors, probabilities, arms, rewards))
+        self._added += len(arms)
+        held = self._added - self._written
+        if held >= _ROWS_AT_ONCE or held * probabilities.shape[1] >= _VALUES_AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._parts:
+            return
+        table = self._table(*map(np.concatenate, zip(*self._parts, strict=True)))
+        with _explaining_failure(self._logs):
+            for file in self._writer.stage(table, _START_US + self._added * _PLAY_US):
+                file.publish()
+        self._parts, self._written = [], self._added
+
+    def _table(self, visitors: Ints, vectors: Floats, arms: Ints, rewards: Floats) -> pa.Table:
+        environment, policy = self._environment, self._contender.policy
+        rows, width = vectors.shape
+        plays = np.arange(self._written, self._added)
+        names = pa.array(environment.arms)
+        offsets = pa.array(np.arange(rows + 1) * width, pa.int32())
+        constants = {
+            "policy": policy.type,
+            "version": 1,
+            "key": None,
+            "arm_features": "{}",
+            "policy_parameters": policy.model_dump_json(exclude={"type"}),
+            "floor": self._contender.floor,
+            "reward_low": environment.reward_range[0],
+            "reward_high": environment.reward_range[1],
+        }
+        columns: dict[str, Any] = {
+            **{name: [value] * rows for name, value in constants.items()},
+            "decision_id": [f"{self._experiment}.{play}" for play in plays.tolist()],
+            "timestamp": _START_US + plays * _PLAY_US,
+            "context": [json.dumps(environment.contexts[visitor]) for visitor in visitors.tolist()],
+            "arms": pa.ListArray.from_arrays(offsets, names.take(np.tile(np.arange(width), rows))),
+            "probabilities": pa.ListArray.from_arrays(offsets, pa.array(vectors.ravel())),
+            "arm": names.take(arms),
+            "propensity": vectors[np.arange(rows), arms],
+            "reward": rewards,
+            "rewarded": rewards != 0,
+            "closed_at": _START_US + (plays + 1) * _PLAY_US,
+        }
+        return pa.table(columns, schema=SCHEMA)
+
+
+def open_logs(
+    logs: Path, contenders: Sequence[Contender], environment: Environment
+) -> Sequence[RunLog | None]:
+    """An experiment for each, named after its spec: `ucb:c=2` gives `ucb-c-2`."""
+    opened: dict[str, RunLog] = {}
+    for position, contender in enumerate(contenders, 1):
+        name = re.sub(r"[^A-Za-z0-9_.]+", "-", contender.spec)[: NAME_LENGTH - 4]
+        name = f"{name}--{position}" if name in opened else name
+        opened[name] = RunLog(logs, name, contender, environment)
+    return list(opened.values())
+
+
+@contextmanager
+def _explaining_failure(logs: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"--logs {logs}: cannot write there: {error.strerror or error}") from None
