@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from propense.cli.options import AsJson, Html, check_output, numbers, write_output
-from propense.cli.terminal import console, plain_errors, print_json, printable, progress
+from propense.cli.terminal import console, plain_errors, print_json, printable, progress, warn
 from propense.errors import SetupError
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ def simulate(
             if noise is not None or means_after is not None or change_over:
                 raise SetupError("--noise, --means-after and --change-over go with --means only")
             environment = Dataset(dataset, label, horizon)
+            warn(environment.warnings)
         else:
             raise SetupError("give either --means P,P,... or --dataset FILE.csv --label COLUMN")
         with progress("Simulating") as show:

@@ -108,7 +108,7 @@ class Dataset:
         require_within(what, len(table.classes), 2, ARMS, "; check --label")
         self.horizon = rows if horizon is None else horizon
         require_within("--horizon", self.horizon, 1, rows, "; a run is one pass over the data set")
-        self.arms, self._labels = table.classes, table.labels
+        self.arms, self._labels, self.warnings = table.classes, table.labels, table.warnings
         self.contexts: Sequence[Features] = table.contexts
         self.reward_range = (0.0, 1.0)
         self.description = f"{path.name}: {rows:,} rows in {len(self.arms):,} classes"

@@ -19,6 +19,7 @@ from propense.log.reading.header import find_header
 from propense.log.reading.ids import read_ids
 from propense.log.reading.numbers import NumberReader
 from propense.log.reading.query import listing
+from propense.log.reading.spellings import doubt_about
 from propense.log.reading.text import open_lines
 
 MAX_ROWS = 1_000_000
@@ -32,6 +33,7 @@ class LabelledRows:
     contexts: list[dict[str, Any]]
     classes: list[str]  # sorted
     labels: NDArray[np.int64]  # each row's position in `classes`
+    warnings: list[str]
 
 
 def read_labelled(path: Path, label: str) -> LabelledRows:
@@ -48,7 +50,11 @@ def read_labelled(path: Path, label: str) -> LabelledRows:
         raise LogError(f"{path} has no column but {label!r}; add the features to choose by")
     contexts = context_from_columns(chunk, keys, NumberReader())
     rows = [contexts.values[code] for code in contexts.index.tolist()]
-    return LabelledRows(rows, classes.tolist(), labels)
+    doubts = [doubt_about(chunk.names[_LABEL], classes)]
+    for name in (chunk.names[key] for key in keys):
+        doubts.append(doubt_about(name, (context.get(name) for context in contexts.values)))
+    warnings = [f"{path}: {doubt}" for doubt in doubts if doubt]
+    return LabelledRows(rows, classes.tolist(), labels, warnings)
 
 
 def _read_whole(path: Path, label: str) -> Chunk:
