@@ -11,7 +11,7 @@ class Settings(Strict):
     """The settings of an experiment that a spec can give beside the policy's own parameters."""
 
     floor: float | None = Field(default=None, ge=0, le=1)
-    half_life_s: float | None = Field(default=None, gt=0)
+    half_life_s: float | None = Field(default=None, ge=0.001)
 
 
 def parse_policy(spec: str) -> tuple[CountingPolicy | ContextualPolicy, Settings]:
