@@ -9,6 +9,7 @@ from propense_policies.epsilon_greedy import EpsilonGreedy
 from propense_policies.gaussian_thompson import GaussianThompson
 from propense_policies.lints import LinTs
 from propense_policies.linucb import LinUcb
+from propense_policies.model_policy import ModelPolicy
 from propense_policies.softmax import Softmax
 from propense_policies.squarecb import SquareCb
 from propense_policies.thompson import Thompson
@@ -27,7 +28,8 @@ _Registered = (
     | SquareCb
 )
 
-AnyPolicy = Annotated[_Registered, Field(discriminator="type")]
+# A trained model is served like the others, but it is a file and learns nothing.
+AnyPolicy = Annotated[_Registered | ModelPolicy, Field(discriminator="type")]
 
 POLICIES: dict[str, type[CountingPolicy | ContextualPolicy]] = {
     policy.model_fields["type"].default: policy for policy in get_args(_Registered)

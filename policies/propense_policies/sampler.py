@@ -9,24 +9,27 @@ from numpy.typing import NDArray
 from propense_policies.base import Floats
 
 
-def with_floor(probabilities: Floats, floor: float) -> Floats:
-    """Mix in just enough of the uniform distribution to give each of K arms `floor / K`."""
-    even = 1 / int(probabilities.shape[-1])
+def with_floor(probabilities: Floats, floor: float, arm_count: int | None = None) -> Floats:
+    """Mix in just enough of the uniform distribution to give each of K arms `floor / K`.
+
+    Give `arm_count` if one entry stands for several arms that each have that probability.
+    """
+    arm_count = arm_count or int(probabilities.shape[-1])
+    even = 1 / arm_count
     least: Floats = probabilities.min(axis=-1, keepdims=True)
     shortfall = np.maximum(floor * even - least, 0.0)
     uniform_share = shortfall / np.maximum(even - least, 1e-300)
     # The maximum only mends rounding, which could leave the least an ulp under the floor.
     mixed = (1 - uniform_share) * probabilities + uniform_share * even
-    return np.maximum(mixed, floor / int(probabilities.shape[-1]))
+    return np.maximum(mixed, floor / arm_count)
 
 
 class Sampler:
     """Draws from one vector of probabilities, to which the floor has been applied."""
 
-    __slots__ = ("_edges", "probabilities")
+    __slots__ = ("_edges",)
 
     def __init__(self, probabilities: Floats) -> None:
-        self.probabilities = probabilities
         self._edges = list(accumulate(probabilities.tolist()))
 
     def draw(self, uniform: float) -> int:

@@ -40,6 +40,19 @@ class UnknownDecisionError(RequestError):
     code = "unknown_decision"
 
 
+class UnknownModelError(RequestError):
+    status = 404
+    code = "unknown_model"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"there is no model named {name!r}; upload it with PUT /models/{name}")
+
+
+class ConflictError(RequestError):
+    status = 409
+    code = "conflict"
+
+
 class WindowClosedError(RequestError):
     status = 410
     code = "window_closed"

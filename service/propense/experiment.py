@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, Tag, field_validator, model_validato
 from propense import limits
 from propense.errors import RequestError, SetupError
 from propense.validation import BRANCH, NAME_PATTERN, Features, Id, Strict, parse
+from propense_policies.model_policy import ModelPolicy
 from propense_policies.registry import AnyPolicy
 from propense_policies.thompson import Thompson
 
@@ -39,10 +40,12 @@ def _each_once(arms: list[str | Arm]) -> list[str | Arm]:
     return arms
 
 
+_ArmList = list[Annotated[Id, Tag(f"{BRANCH}id")] | Annotated[Arm, Tag(f"{BRANCH}object")]]
 Arms = Annotated[
-    list[Annotated[Id, Tag(f"{BRANCH}id")] | Annotated[Arm, Tag(f"{BRANCH}object")]],
-    Field(max_length=limits.ARMS, fail_fast=True),
-    AfterValidator(_each_once),
+    _ArmList, Field(max_length=limits.ARMS, fail_fast=True), AfterValidator(_each_once)
+]
+_Catalogue = Annotated[
+    _ArmList, Field(max_length=limits.CATALOGUE, fail_fast=True), AfterValidator(_each_once)
 ]
 _Bound = Annotated[float, Field(ge=-limits.REWARD_MAGNITUDE, le=limits.REWARD_MAGNITUDE)]
 
@@ -50,7 +53,9 @@ _Bound = Annotated[float, Field(ge=-limits.REWARD_MAGNITUDE, le=limits.REWARD_MA
 class ExperimentConfig(Strict):
     """Everything about an experiment that its owner sets."""
 
-    arms: Arms = Field(default=[], description="May be empty if every request brings its own.")
+    arms: _Catalogue = Field(
+        default=[], description="May be empty if every request brings its own."
+    )
     policy: AnyPolicy = Thompson()
     floor: float = Field(
         default=0.05, ge=0, le=1, description="Each of K eligible arms gets at least floor / K."
@@ -85,6 +90,12 @@ class ExperimentConfig(Strict):
                 f"default_reward {self.default_reward:g} lies outside reward_range "
                 f"[{low:g}, {high:g}]"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _few_enough_arms(self) -> Self:
+        if len(self.arms) > limits.ARMS and not isinstance(self.policy, ModelPolicy):
+            raise ValueError(f"arms may list at most {limits.ARMS}, unless the policy is `model`")
         return self
 
     @cached_property

@@ -2,6 +2,8 @@
 
 BODY_BYTES = 2 * 1024 * 1024
 ARMS = 5_000  # configured in an experiment, or candidates in one request
+CATALOGUE = 50_000  # arms configured for a trained model; one in the model file has no limit
+MODEL_BYTES = 256 * 1024 * 1024
 REMEMBERED_ARMS = 100_000  # past this, the arm that has gone unplayed longest is forgotten
 FIELDS = 256  # in a context, or in one arm's features
 ID_LENGTH = 256  # arm ids, keys and field names

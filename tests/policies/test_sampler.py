@@ -26,9 +26,9 @@ def test_no_arm_falls_under_the_floor_by_rounding():
 
 
 def test_each_arm_takes_exactly_its_share_of_the_unit_interval():
-    sampler = Sampler(with_floor(np.array([0.7, 0.0, 0.29, 0.01]), 0.1))
+    sampler = Sampler(odds := with_floor(np.array([0.7, 0.0, 0.29, 0.01]), 0.1))
     draws = [sampler.draw(uniform) for uniform in np.arange(100_000) / 100_000]
-    assert np.bincount(draws) / 100_000 == pytest.approx(sampler.probabilities, abs=1.1e-5)
+    assert np.bincount(draws) / 100_000 == pytest.approx(odds, abs=1.1e-5)
 
 
 @pytest.mark.parametrize("uniform", [0.0, 0.5, 1 - 2**-53])

@@ -12,6 +12,7 @@ from propense.api import metrics, openapi
 from propense.api.experiments import experiment_routes
 from propense.api.health import health_routes
 from propense.api.hot_path import HANDLERS, with_hot_path
+from propense.api.models import model_routes
 from propense.api.wire import problem, refusal
 from propense.errors import RequestError
 from propense.serving.decider import Decider
@@ -22,6 +23,7 @@ def create_app(link: Link) -> ASGIApp:
     """Call inside the event loop that will serve it."""
     app = FastAPI(title="Propense", version=version("propense"), redoc_url=None)
     app.include_router(experiment_routes(link))
+    app.include_router(model_routes(link))
     app.include_router(health_routes(link))
     app.openapi = lambda: openapi.document(app)  # type: ignore[method-assign]
 

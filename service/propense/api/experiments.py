@@ -1,5 +1,6 @@
 """Routes that manage experiments."""
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -11,10 +12,13 @@ from propense.api.openapi import errors, request_body
 from propense.api.wire import read_body
 from propense.experiment import ExperimentConfig, check_name
 from propense.serving.odds import counting_odds
+from propense.serving.recommender import Recommender
 from propense.store import experiments as store
 from propense.store.link import Link
+from propense.store.models import model_field
 from propense.validation import parse
 from propense_policies import ContextualPolicy
+from propense_policies.model_policy import ModelPolicy
 
 
 class ArmReport(BaseModel):
@@ -49,11 +53,15 @@ async def report(link: Link, name: str) -> ExperimentReport:
     # A fresh state lists its arms from the least to the most recently played.
     others = sorted(set(list(state.arms)[-limits.ARMS :]).difference(configured))
     eligible = configured or others
-    view = None
-    if isinstance(state.config.policy, ContextualPolicy):
-        view = await ModelView.read(link, state)
-    odds = (view.odds(eligible) if view else counting_odds(state, eligible)) if eligible else ()
-    probabilities = dict(zip(eligible, odds, strict=True))
+    view, policy = None, state.config.policy
+    if isinstance(policy, ModelPolicy):
+        file = await model_field(link, policy.name, "file")
+        recommender = await asyncio.to_thread(Recommender, state.config, file)
+        probabilities = await asyncio.to_thread(recommender.odds_without_context)
+    else:
+        view = await ModelView.read(link, state) if isinstance(policy, ContextualPolicy) else None
+        odds = (view.odds(eligible) if view else counting_odds(state, eligible)) if eligible else ()
+        probabilities = dict(zip(eligible, odds, strict=True))
     arms = []
     for position, arm in enumerate([*configured, *others]):
         totals = state.arms.get(arm, store.Totals())
@@ -82,7 +90,7 @@ async def _checked_name(name: str) -> str:
     return check_name(name)
 
 
-ExperimentName = Annotated[str, Depends(_checked_name)]
+CheckedName = Annotated[str, Depends(_checked_name)]
 
 
 def experiment_routes(link: Link) -> APIRouter:
@@ -98,26 +106,31 @@ def experiment_routes(link: Link) -> APIRouter:
         )
 
     @router.get("/{name}", responses=errors(404, 422))
-    async def get_experiment(name: ExperimentName) -> ExperimentReport:
+    async def get_experiment(name: CheckedName) -> ExperimentReport:
         """The configuration, and what each arm has earned."""
         return await report(link, name)
 
     @router.put(
         "/{name}",
-        responses={201: {"model": ExperimentReport, "description": "Created."}, **errors(413, 422)},
+        responses={
+            201: {"model": ExperimentReport, "description": "Created."},
+            **errors(404, 413, 422),
+        },
         openapi_extra=request_body(ExperimentConfig),
     )
     async def put_experiment(
-        name: ExperimentName, request: Request, response: Response
+        name: CheckedName, request: Request, response: Response
     ) -> ExperimentReport:
         """Create an experiment or replace its configuration. What was learned is kept."""
         config = parse(ExperimentConfig, await read_body(request.receive))
+        if isinstance(config.policy, ModelPolicy):
+            await model_field(link, config.policy.name, "digest")
         if await store.put_experiment(link, name, config):
             response.status_code = 201
         return await report(link, name)
 
     @router.delete("/{name}", status_code=204, responses=errors(404, 422))
-    async def delete_experiment(name: ExperimentName) -> None:
+    async def delete_experiment(name: CheckedName) -> None:
         """Stop an experiment and drop what it learned. Its log stays."""
         await store.delete_experiment(link, name)
 

@@ -20,7 +20,8 @@ _MODELS: list[type[BaseModel]] = [
     ExperimentConfig,
 ]
 _ERRORS = {
-    404: "No such experiment or decision.",
+    404: "No such experiment, decision or model.",
+    409: "It conflicts with the present state.",
     410: "The decision's reward window has closed.",
     413: "The body is too large.",
     422: "The request is invalid; the message names the field.",

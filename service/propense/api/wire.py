@@ -19,7 +19,7 @@ class ErrorReply(BaseModel):
     error: Problem
 
 
-async def read_body(receive: Receive) -> bytes:
+async def read_body(receive: Receive, limit: int = limits.BODY_BYTES) -> bytes:
     """The body, whatever its content type. Reading stops as soon as it passes the limit."""
     chunks: list[bytes] = []
     size = 0
@@ -29,8 +29,8 @@ async def read_body(receive: Receive) -> bytes:
             raise RequestError("body: the connection closed before it was complete")
         chunks.append(message["body"])
         size += len(chunks[-1])
-        if size > limits.BODY_BYTES:
-            raise TooLargeError(f"body: it is larger than the limit of {limits.BODY_BYTES} bytes")
+        if size > limit:
+            raise TooLargeError(f"body: it is larger than the limit of {limit} bytes")
         if not message["more_body"]:
             return b"".join(chunks)
 

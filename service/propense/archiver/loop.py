@@ -11,6 +11,7 @@ from propense.log.writer import LogWriter
 from propense.store.closed import Claim, archive_lags
 from propense.store.experiments import all_names
 from propense.store.link import Link
+from propense.store.models import read_catalogues
 
 logger = logging.getLogger(__name__)
 
@@ -26,9 +27,12 @@ async def archive_step(link: Link, logs: Path, name: str) -> bool:
         writer.discard_staged()
         closed = await claim.read()
         if closed.decisions:
+            table = to_table(name, closed)
+            digests = map(str, table["catalogue"].drop_null().unique())
+            catalogues = await read_catalogues(link, name, digests)
             if not await claim.renew():
                 return False  # A successor may have deleted buckets while they were being read.
-            for file in writer.stage(to_table(name, closed), closed.through_us):
+            for file in writer.stage(table, closed.through_us, catalogues):
                 # Staged before this check, the file is swept by whoever claims after it.
                 if not await claim.renew():
                     return False

@@ -51,6 +51,12 @@ def to_table(experiment: str, closed: Closed) -> pa.Table:
         "reward_low": lows,
         "reward_high": highs,
         "closed_at": pa.array(closed_at, TIMESTAMP),
+        **{
+            name: pa.array([slate.get(name) for slate in slates], SCHEMA.field(name).type).take(
+                slate_of_row
+            )
+            for name in ("model", "catalogue", "other_probability")
+        },
     }
     return pa.table({name: columns[name] for name in SCHEMA.names})
 

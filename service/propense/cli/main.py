@@ -10,12 +10,14 @@ from propense.cli.evaluate import evaluate_logs
 from propense.cli.service import archive, serve
 from propense.cli.simulate import simulate, study
 from propense.cli.terminal import new_app
+from propense.cli.train import train
 
 app = new_app()
 app.command()(serve)
 app.command()(archive)
 app.command()(demo)
 app.command()(evaluate_logs)
+app.command()(train)
 app.command(no_args_is_help=True)(simulate)
 app.command()(study)
 

@@ -4,7 +4,7 @@ A matrix whose rows would all be equal has a single row, and broadcasting does t
 why a fixed target on a fixed set of arms costs the same whatever the number of arms.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,11 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense.log.reading import Batch, Documents
 from propense_policies.base import Floats
-from propense_policies.situations import NO_ARM, Ints, Item, Lessons, Situations, in_use
-
-_MAX_CELLS = 2_000_000
+from propense_policies.situations import Ints, Item, Lessons, Situations
 
 
 class ArmCodes:
@@ -105,70 +102,3 @@ class Block:
             earned,
             earned * self.reward,
         )
-
-
-def to_blocks(
-    batch: Batch, codes: ArmCodes, played_count: int, reward_range: tuple[float, float]
-) -> Iterator[Block]:
-    """The first `played_count` codes are the eligible arms of a log that lists none."""
-    lengths = None if batch.arms is None else np.diff(np.asarray(batch.arms.offsets))
-    widest = played_count if lengths is None else int(lengths.max())
-    if len(batch) * widest > _MAX_CELLS and len(batch) > 1:
-        for half in np.array_split(np.arange(len(batch)), 2):
-            yield from to_blocks(batch.take(half), codes, played_count, reward_range)
-        return
-
-    logged = None
-    if batch.arms is None or batch.arm_position is None or lengths is None:
-        arms = np.arange(played_count)[None, :]
-        position = codes.translation(batch.arm)[np.asarray(batch.arm.indices)]
-    else:
-        listed: Any = batch.arms.flatten()
-        local = _padded(np.asarray(listed.indices), lengths, NO_ARM)
-        if np.array_equal(local[1:], local[:-1]):
-            local = local[:1]
-        arms = np.append(codes.translation(listed), NO_ARM)[local]
-        position = batch.arm_position
-        if batch.probabilities is not None:
-            logged = _padded(np.asarray(batch.probabilities.flatten()), lengths, 0)
-
-    contexts = batch.context or Documents([{}], np.zeros(len(batch), np.int64))
-    items, candidates = _offered(arms, codes, batch.arm_features)
-    low, high = reward_range
-    yield Block(
-        codes=codes,
-        arms=arms,
-        situations=Situations(contexts.values, contexts.index, items, candidates),
-        position=position,
-        logged=logged,
-        propensity=batch.propensity,
-        raw_reward=batch.reward,
-        reward=(batch.reward - low) / (high - low),
-        row_weight=batch.weight,
-        timestamp=batch.timestamp,
-        probability_columns=batch.probability_columns,
-    )
-
-
-def _offered(arms: Ints, codes: ArmCodes, features: Documents | None) -> tuple[list[Item], Ints]:
-    """Each arm with the features that it had in each row."""
-    if features is None or not any(features.values):
-        return codes.items, arms
-    document_of = features.index[: 1 if len(features.values) == 1 else None, None]
-    count = len(codes.items)
-    pairs = np.where(arms == NO_ARM, NO_ARM, document_of * count + arms)
-    used, candidates = in_use(pairs, len(features.values) * count)
-    items = []
-    for pair in used.tolist():
-        arm = codes.items[pair % count].id
-        items.append(Item(arm, features.values[pair // count].get(arm, {})))
-    return items, candidates
-
-
-def _padded(flat: NDArray[Any], lengths: NDArray[Any], filler: int) -> NDArray[Any]:
-    width = int(lengths.max())
-    if len(flat) == len(lengths) * width:
-        return flat.reshape(-1, width)
-    matrix = np.full((len(lengths), width), filler, dtype=flat.dtype)
-    matrix[np.arange(width) < lengths[:, None]] = flat
-    return matrix

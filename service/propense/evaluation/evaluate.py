@@ -11,14 +11,14 @@ from propense.evaluation.block import Block
 from propense.evaluation.breakdown import Breakdown
 from propense.evaluation.replay import Replay, largest_weight
 from propense.evaluation.results import Evaluation
-from propense.evaluation.stream import Log, Progress, in_periods
+from propense.evaluation.stream import Log, Progress, in_periods, query_for
 from propense.evaluation.tally import Candidate
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.function import PolicyFunction
 from propense.evaluation.targets.learning import RewardModel
-from propense.evaluation.targets.specs import parse_target
+from propense.evaluation.targets.specs import TargetSpec, parse_target
 from propense.evaluation.verdicts import Terms
-from propense.log.reading import Query, Source, parse_time, prepare, read_log
+from propense.log.reading import Query, Source, prepare, read_log
 
 _SURVEY_SHARE = 0.2
 
@@ -49,19 +49,34 @@ def evaluate(
     specs = [parse_target(policy) for policy in listed]
     _check_options(len(specs), reward_range, clip, confidence, replay and by is not None)
     source = prepare(log)
-    query = Query(
-        columns=columns or {},
-        context_columns=(context,) if isinstance(context, str) else tuple(context),
+    query = replace(
+        query_for(columns, context, experiment, since, until),
         probability_columns=tuple({spec.column: 0 for spec in specs if spec.column}),
-        experiment=experiment,
-        since=parse_time(str(since)) if since else None,
-        until=parse_time(str(until)) if until else None,
     )
     if by and _lacks_context_field(source, query, by):
         query = replace(query, context_columns=(*query.context_columns, by))
-    rows = Log(source, query, reward_range, lambda done: progress(_SURVEY_SHARE * done))
-    survey = rows.survey
+    return judge(
+        Log(source, query, reward_range, lambda done: progress(_SURVEY_SHARE * done)),
+        specs,
+        by=by,
+        clip=clip,
+        confidence=confidence,
+        replay_seed=seed if replay else None,
+        progress=lambda done: progress(_SURVEY_SHARE + (1 - _SURVEY_SHARE) * done),
+    )
 
+
+def judge(
+    log: Log,
+    specs: Sequence[TargetSpec],
+    *,
+    by: str | None = None,
+    clip: float | None = None,
+    confidence: float = 0.95,
+    replay_seed: int | None = None,
+    progress: Progress,
+) -> Evaluation:
+    survey = log.survey
     candidate_count = max(1, len([spec for spec in specs if spec.name != "logged"]))
     exact = survey.known_range() is not None and survey.sorted_by() is None
     terms = Terms(
@@ -71,26 +86,26 @@ def evaluate(
     )
     targets = [spec.build(survey.floor) for spec in specs]
     checks = audit.LogChecks()
-    blocks = checks.watch(rows.blocks(lambda f: progress(_SURVEY_SHARE + (1 - _SURVEY_SHARE) * f)))
+    blocks = checks.watch(log.blocks(progress))
     tallies: list[Candidate | Replay] = []
-    if replay:
-        tallies += _replay(rows, blocks, targets, terms, seed)
+    if replay_seed is not None:
+        tallies += _replay(log, blocks, targets, terms, replay_seed)
     else:
-        breakdown = Breakdown(by, rows.blocks()) if by else None
+        breakdown = Breakdown(by, log.blocks()) if by else None
         tallies += _weigh(blocks, targets, terms, clip, breakdown)
 
-    findings = checks.audit(rows)
-    obstacle = audit.obstacle_in(findings, survey.rows)
+    findings = checks.audit(log)
+    obstacle = audit.obstacle_in(findings, log.rows)
     results = [
         tally.result(spec.name, obstacle) for spec, tally in zip(specs, tallies, strict=True)
     ]
-    warnings = audit.log_warnings(rows, findings)
+    warnings = audit.log_warnings(log, findings)
     for result in results if obstacle is None else ():
-        warnings += audit.candidate_warnings(result, survey.rows)
+        warnings += audit.candidate_warnings(result, log.rows)
     return Evaluation(
-        rows=survey.rows,
-        experiment=rows.experiment,
-        first_time=_iso(survey.times.low),
+        rows=log.rows,
+        experiment=log.experiment,
+        first_time=_iso(log.first_time_us),
         last_time=_iso(survey.times.high),
         logged_value=checks.logged_value,
         reward_range=terms.reward_range,

@@ -1,18 +1,21 @@
 """A surveyed log as blocks in time order, and the points at which models are refitted."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 
 from propense.evaluation import survey
-from propense.evaluation.block import ArmCodes, Block, to_blocks
+from propense.evaluation.batches import to_blocks
+from propense.evaluation.block import ArmCodes, Block
 from propense.log.reading import (
     Batch,
     DuplicateCounter,
     Query,
     Source,
     in_time_order,
+    parse_time,
     read_ahead,
     read_log,
 )
@@ -22,6 +25,22 @@ Progress = Callable[[float], None]
 _FIELDS = frozenset({"probabilities", "decision_id", "context", "arm_features", "timestamp"})
 _MIN_PERIOD = 25
 _MAX_PERIOD = 32_768
+
+
+def query_for(
+    columns: Mapping[str, str] | None,
+    context: Sequence[str],
+    experiment: str | None,
+    since: datetime | str | None,
+    until: datetime | str | None,
+) -> Query:
+    return Query(
+        columns=columns or {},
+        context_columns=(context,) if isinstance(context, str) else tuple(context),
+        experiment=experiment,
+        since=parse_time(str(since)) if since else None,
+        until=parse_time(str(until)) if until else None,
+    )
 
 
 class Log:
@@ -44,17 +63,32 @@ class Log:
         # Both are known once `blocks` has run to its end.
         self.duplicate_ids: int | None = None
         self.lists_arms = True
+        self.rows = self.survey.rows
+        self.first_time_us = self.survey.times.low
+
+    def skip(self, count: int) -> None:
+        """From now on, leave out the earliest rows."""
+        self.rows -= count
 
     def blocks(self, progress: Progress = lambda fraction: None) -> Iterator[Block]:
         batches = self._as_surveyed(read_log(self._source, replace(self.query, fields=_FIELDS)))
         if self.survey.all_timed and not self.survey.in_time_order:
             batches = in_time_order(batches, self.survey.time_boundaries())
-        done = 0
+        # Counts up to 0 through the rows that are skipped.
+        done = self.rows - self.survey.rows
         played_count, reward_range = len(self.survey.played), self.survey.reward_range()
         for batch in read_ahead(batches):
-            yield from to_blocks(batch, self.codes, played_count, reward_range)
-            done += len(batch)
-            progress(done / self.survey.rows)
+            if done + len(batch) <= 0:
+                done += len(batch)
+                continue
+            if done <= 0:
+                batch, done = batch.take(np.arange(-done, len(batch))), 0
+                if batch.timestamp is not None:
+                    self.first_time_us = int(batch.timestamp[0])
+            for block in to_blocks(batch, self.codes, played_count, reward_range):
+                yield block
+                done += len(block)
+                progress(done / self.rows)
 
     def _as_surveyed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Leaves out rows that the archiver has added since the survey, and counts repeated ids."""

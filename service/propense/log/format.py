@@ -8,6 +8,7 @@ FORMAT_VERSION = 1
 FORMAT_KEY = b"propense.format"
 EXPERIMENT_KEY = b"propense.experiment"
 CLOSED_THROUGH_KEY = b"propense.closed_through"
+CATALOGUE_PREFIX = b"propense.catalogue."  # then a digest
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 
@@ -31,5 +32,8 @@ _COLUMNS: dict[str, pa.DataType] = {
     "reward_low": pa.float64(),
     "reward_high": pa.float64(),
     "closed_at": TIMESTAMP,
+    "model": pa.string(),
+    "catalogue": pa.string(),
+    "other_probability": pa.float64(),
 }
 SCHEMA = pa.schema(_COLUMNS)

@@ -5,11 +5,13 @@ files and a reader never sees a row twice. Each file records the closing time th
 which is how a repeated write knows what to leave out.
 """
 
+import base64
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -52,8 +54,20 @@ class LogWriter:
         for path in self._staging.iterdir():
             path.unlink(missing_ok=True)
 
-    def stage(self, decisions: pa.Table, through_us: int) -> Iterator[StagedFile]:
-        """A synced file for each day that gains rows. `decisions` ends at `through_us`."""
+    def stage(
+        self, decisions: pa.Table, through_us: int, catalogues: Mapping[str, bytes] | None = None
+    ) -> Iterator[StagedFile]:
+        """A synced file for each day that gains rows. `decisions` ends at `through_us`.
+
+        `catalogues` has, as compressed JSON, those that the decisions name.
+        """
+        labels = {
+            format.FORMAT_KEY: b"%d" % format.FORMAT_VERSION,
+            format.EXPERIMENT_KEY: self._experiment.encode(),
+            format.CLOSED_THROUGH_KEY: b"%d" % through_us,
+        }
+        for digest, packed in (catalogues or {}).items():
+            labels[format.CATALOGUE_PREFIX + digest.encode()] = base64.b64encode(packed)
         days = decisions["timestamp"].cast(pa.date32())
         for day in sorted(map(str, pc.unique(days))):
             rows = decisions.filter(pc.equal(days, pa.scalar(day).cast(pa.date32())))
@@ -63,7 +77,8 @@ class LogWriter:
             if len(rows):
                 staged = self._staging / f"{secrets.token_hex(8)}.tmp"
                 tables = [rows] if earlier is None else [earlier.cast(rows.schema), rows]
-                self._write(pa.concat_tables(tables), staged, through_us)
+                kept = {} if earlier is None else earlier.schema.metadata
+                _write(pa.concat_tables(tables), staged, kept | labels)
                 yield StagedFile(staged, final)
 
     def _newest_file(self, folder: Path) -> tuple[Path, pa.Table | None, int]:
@@ -82,29 +97,25 @@ class LogWriter:
         newest = part(max(numbers))
         try:
             with pq.ParquetFile(newest, read_dictionary=_SHARED_TEXT) as file:
-                reaches = int((file.metadata.metadata or {})[format.CLOSED_THROUGH_KEY])
+                labels: Any = file.metadata.metadata or {}
+                reaches = int(labels[format.CLOSED_THROUGH_KEY])
                 if _is_full(file.metadata):
                     return part(max(numbers) + 1), None, reaches
-                return newest, file.read(), reaches
+                return newest, file.read().replace_schema_metadata(labels), reaches
         except (pa.ArrowInvalid, KeyError) as error:
             raise LogError(
                 f"{newest} is damaged or was rewritten by another tool ({error}); "
                 "move it out of the folder to let the archiver go on"
             ) from None
 
-    def _write(self, table: pa.Table, path: Path, through_us: int) -> None:
-        table = table.unify_dictionaries().sort_by("timestamp").combine_chunks()
-        values = len(pc.list_flatten(table["probabilities"]))
-        with pq.ParquetWriter(path, table.schema, compression="zstd", store_schema=False) as writer:
-            writer.write_table(table, max(1, len(table) * _ROW_GROUP_VALUES // values))
-            writer.add_key_value_metadata(
-                {
-                    format.FORMAT_KEY.decode(): str(format.FORMAT_VERSION),
-                    format.EXPERIMENT_KEY.decode(): self._experiment,
-                    format.CLOSED_THROUGH_KEY.decode(): str(through_us),
-                }
-            )
-        _sync(path)
+
+def _write(table: pa.Table, path: Path, labels: Mapping[bytes, bytes]) -> None:
+    table = table.unify_dictionaries().sort_by("timestamp").combine_chunks()
+    values = len(pc.list_flatten(table["probabilities"]))
+    with pq.ParquetWriter(path, table.schema, compression="zstd", store_schema=False) as writer:
+        writer.write_table(table, max(1, len(table) * _ROW_GROUP_VALUES // values))
+        writer.add_key_value_metadata({key.decode(): text.decode() for key, text in labels.items()})
+    _sync(path)
 
 
 def _is_full(metadata: pq.FileMetaData) -> bool:

@@ -14,6 +14,7 @@ from propense.errors import (
     WindowClosedError,
 )
 from propense.serving.messages import ChooseRequest, RewardRequest
+from propense.serving.odds import Scorer
 from propense.serving.snapshot import Snapshots
 from propense.store import records, writes
 from propense.store.group_commit import GroupCommit
@@ -44,14 +45,14 @@ class Decider:
         # A draw is discarded only for reasons that do not depend on the arm it gave,
         # so the one that is kept still has its stated odds.
         for _ in range(_MAX_DRAWS):
-            menu = snapshot.menus.of(request)
             if snapshot.scorer:
-                odds = await snapshot.scorer.submit(menu, request.context or {})
+                odds = await snapshot.scorer.submit(request, snapshot.menus)
             else:
-                odds = snapshot.distribution(menu)
-            index = odds.sampler.draw(self._uniform())
-            head, packed_head = snapshot.head(odds, menu, index)
-            features = to_json(menu.items[index].features) if snapshot.scorer else b""
+                odds = snapshot.distribution(request)
+            menu, index = odds.menu, odds.sampler.draw(self._uniform())
+            head, packed_head = snapshot.head(odds, index)
+            teaches = type(snapshot.scorer) is Scorer
+            features = to_json(menu.items[index].features) if teaches else b""
             token = records.new_token(snapshot.closes_at_us())
             record = records.pack_record(
                 packed_head, menu.slate, key, context, features, odds.vector
@@ -65,7 +66,7 @@ class Decider:
                 snapshot = await self._snapshots.refresh(name)
                 continue
             held_token, held = writes.split_sticky(reply)
-            if held.arm in menu.arms:
+            if menu.offers(held.arm):
                 return Decision(held_token, held, False)
             replaces = held_token
         raise StoreUnavailableError("the experiment or the key kept changing during the request")

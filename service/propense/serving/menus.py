@@ -1,5 +1,6 @@
 """The arms that are eligible in a request, with all that depends only on them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +10,7 @@ from propense.errors import RequestError
 from propense.experiment import ExperimentConfig, arm_features, arm_ids
 from propense.serving.messages import ChooseRequest
 from propense.store.records import Slate
-from propense.validation import Features
-from propense_policies.situations import Item
+from propense_policies.situations import Features, Item
 
 MAX_CACHED_ARMS = 100_000
 
@@ -18,8 +18,11 @@ MAX_CACHED_ARMS = 100_000
 @dataclass(eq=False)
 class Menu:
     arms: tuple[str, ...]
-    features: dict[str, Features]
+    features: Mapping[str, Features]
     slate: Slate
+
+    def offers(self, arm: str) -> bool:
+        return arm in self.arms
 
     @cached_property
     def items(self) -> list[Item]:
@@ -57,7 +60,7 @@ class Menus:
     def _configured(self) -> Menu:
         return self._build(self._config.arm_ids, {})
 
-    def _build(self, arms: tuple[str, ...], own_features: dict[str, Features]) -> Menu:
+    def _build(self, arms: tuple[str, ...], own_features: Mapping[str, Features]) -> Menu:
         if not arms:
             raise RequestError("arms: give at least one, in the request or in the experiment")
         config = self._config
@@ -67,10 +70,17 @@ class Menus:
             for arm in arms
             if (known := own_features.get(arm) or config.arm_features.get(arm))
         }
-        document = {
-            "policy": config.policy,
-            "floor": config.floor,
-            "arms": arms,
-            "arm_features": features,
-        }
-        return Menu(arms, features, Slate.of(to_json(document)))
+        return Menu(arms, features, slate_of(config, arms, features))
+
+
+def slate_of(
+    config: ExperimentConfig, arms: tuple[str, ...], features: Mapping[str, object], **more: object
+) -> Slate:
+    """archiver/rows.py turns this into columns of the log."""
+    document = {
+        "policy": config.policy,
+        "floor": config.floor,
+        "arms": arms,
+        "arm_features": features,
+    }
+    return Slate.of(to_json(document | more))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from propense.serving.menus import Menu
+from propense.serving.menus import Menu, Menus
+from propense.serving.messages import ChooseRequest
 from propense.store.experiments import State, Totals
 from propense.store.records import Head
 from propense.validation import Features
@@ -20,12 +21,15 @@ _UNPLAYED = Totals()
 
 
 class Distribution:
-    """A sampler, with the bytes that the decisions drawn from it share."""
+    """A menu's odds, with the bytes that the decisions drawn from them share."""
 
-    __slots__ = ("heads", "sampler", "vector")
+    __slots__ = ("heads", "menu", "probabilities", "sampler", "vector")
 
-    def __init__(self, probabilities: Floats) -> None:
-        self.sampler = Sampler(probabilities)
+    def __init__(self, menu: Menu, probabilities: Floats, weights: Floats | None = None) -> None:
+        """`weights` differ from the probabilities only where one arm stands in for several."""
+        self.menu = menu
+        self.probabilities = probabilities
+        self.sampler = Sampler(probabilities if weights is None else weights)
         self.vector = probabilities.astype("<f8", copy=False).tobytes()
         self.heads: dict[int, tuple[Head, bytes]] = {}
 
@@ -49,12 +53,12 @@ class Scorer:
         self._floor = floor
         self._waiting: list[tuple[Menu, Features, asyncio.Future[Distribution]]] = []
 
-    def submit(self, menu: Menu, context: Features) -> "asyncio.Future[Distribution]":
-        loop = asyncio.get_running_loop()
+    def submit(self, request: ChooseRequest, menus: Menus) -> "asyncio.Future[Distribution]":
+        menu, loop = menus.of(request), asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._score_waiting)
         future = loop.create_future()
-        self._waiting.append((menu, context, future))
+        self._waiting.append((menu, request.context or {}, future))
         return future
 
     def _score_waiting(self) -> None:
@@ -69,7 +73,7 @@ class Scorer:
             return
         for menu, row, future in zip(menus, odds, futures, strict=True):
             if not future.cancelled():
-                future.set_result(Distribution(row[: len(menu.arms)]))
+                future.set_result(Distribution(menu, row[: len(menu.arms)]))
 
 
 def _situations(menus: Sequence[Menu], contexts: Sequence[Features]) -> Situations:

@@ -4,15 +4,19 @@ import asyncio
 import time
 
 from propense.errors import UnknownExperimentError
-from propense.serving.menus import MAX_CACHED_ARMS, Menu, Menus
+from propense.serving.menus import MAX_CACHED_ARMS, Menus
+from propense.serving.messages import ChooseRequest
 from propense.serving.odds import Distribution, Scorer, counting_odds
+from propense.serving.recommender import Recommender
 from propense.store.absent import mark_offered
 from propense.store.experiments import State, read_state
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
+from propense.store.models import keep_catalogue, model_field
 from propense.store.records import Head
 from propense_policies import ContextualPolicy
 from propense_policies.linear.predictor import Predictor
+from propense_policies.model_policy import ModelPolicy
 
 MAX_AGE_S = 0.1
 # A newer linear model is solved in the background, unless the one in use is older than this.
@@ -23,7 +27,7 @@ class Snapshot:
     def __init__(self, state: State, asked_at: float, menus: Menus) -> None:
         self.state = state
         self.menus = menus
-        self.scorer: Scorer | None = None
+        self.scorer: Scorer | Recommender | None = None
         self.expires_at = asked_at + MAX_AGE_S
         self._window_us = round(state.config.reward_window_s * 1e6)
         # Measured from the reply, this clock trails Redis's and never leads it.
@@ -35,26 +39,28 @@ class Snapshot:
         """When the window of a decision made now closes, by Redis's clock."""
         return time.monotonic_ns() // 1000 + self._closing_offset_us
 
-    def distribution(self, menu: Menu) -> Distribution:
+    def distribution(self, request: ChooseRequest) -> Distribution:
+        """Under a policy that has no scorer."""
+        menu = self.menus.of(request)
         if cached := self._cached.get(menu.slate.field):
             return cached
-        distribution = Distribution(counting_odds(self.state, menu.arms))
+        distribution = Distribution(menu, counting_odds(self.state, menu.arms))
         self._cached_arms += len(menu.arms)
         if self._cached_arms <= MAX_CACHED_ARMS:
             self._cached[menu.slate.field] = distribution
         return distribution
 
-    def head(self, distribution: Distribution, menu: Menu, index: int) -> tuple[Head, bytes]:
+    def head(self, distribution: Distribution, index: int) -> tuple[Head, bytes]:
         """The head of a decision for this arm, also in packed form."""
         if index not in distribution.heads:
             config = self.state.config
             head = Head(
                 self.state.version,
-                distribution.sampler.probabilities.item(index),
+                distribution.probabilities.item(index),
                 *config.reward_range,
                 config.default_reward,
                 self._window_us,
-                menu.arms[index],
+                distribution.menu.arms[index],
             )
             distribution.heads[index] = head, head.pack()
         return distribution.heads[index]
@@ -67,6 +73,7 @@ class _Configured:
         self.changed_at_us = state.changed_at_us
         self._link = link
         self._menus, self._menus_since = Menus(state.config), time.monotonic()
+        self._recommender: Recommender | None = None
         self._linear = LinearCopy(state.name)
         self._predictor: Predictor | None = None
         self._predictor_revision = -1
@@ -80,6 +87,15 @@ class _Configured:
             await mark_offered(self._link, state, self._menus.offered)
             self._menus, self._menus_since = Menus(state.config), time.monotonic()
         return self._menus
+
+    async def recommender(self, state: State, model: str) -> Recommender:
+        digest = await model_field(self._link, model, "digest")
+        if self._recommender is None or self._recommender.digest != digest.decode():
+            file = await model_field(self._link, model, "file")
+            self._recommender = await asyncio.to_thread(Recommender, state.config, file)
+        if self._recommender.catalogue:
+            await keep_catalogue(self._link, state, self._recommender.catalogue)
+        return self._recommender
 
     async def predictor(self, state: State) -> Predictor:
         if self._predictor and self._predictor_revision >= state.model_revision:
@@ -140,4 +156,6 @@ class Snapshots:
         snapshot = Snapshot(state, asked_at, await configured.menus(state))
         if isinstance(policy := state.config.policy, ContextualPolicy):
             snapshot.scorer = Scorer(policy, await configured.predictor(state), state.config.floor)
+        elif isinstance(policy, ModelPolicy):
+            snapshot.scorer = await configured.recommender(state, policy.name)
         return snapshot

@@ -65,7 +65,7 @@ class RunLog:
         constants = {
             "policy": policy.type,
             "version": 1,
-            "key": None,
+            **dict.fromkeys(("key", "model", "catalogue", "other_probability")),
             "arm_features": "{}",
             "policy_parameters": policy.model_dump_json(exclude={"type"}),
             "floor": self._contender.floor,

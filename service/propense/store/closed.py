@@ -109,5 +109,6 @@ class Claim:
         """Declare that all that closed by `through_us` is in the log, and free its memory."""
         done = [second for second in self.seconds if (second + 1) * 1_000_000 - 1 <= through_us]
         used = [keys.meta(self.name), keys.closing(self.name)]
+        used += [keys.catalogues(self.name), keys.catalogue_ends(self.name)]
         used += [keys.bucket(self.name, second) for second in done]
         await self.link.one(_RELEASE(used, self.holder, through_us, *done))

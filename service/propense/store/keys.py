@@ -5,6 +5,7 @@ FORMAT = "propense:format"
 EXPERIMENTS = "propense:experiments"
 # Those among them that have had a contextual policy, which the learner watches.
 CONTEXTUAL = "propense:contextual"
+MODELS = "propense:models"
 
 
 def meta(name: str) -> str:
@@ -50,6 +51,21 @@ def linear(name: str) -> str:
 def linear_changes(name: str) -> str:
     """Sorted set: the fields of the linear model, by the revision that last wrote them."""
     return f"propense:{{{name}}}:linear-changes"
+
+
+def catalogues(name: str) -> str:
+    """Hash: the catalogues that open decisions refer to, by digest."""
+    return f"propense:{{{name}}}:catalogues"
+
+
+def catalogue_ends(name: str) -> str:
+    """Sorted set: those digests, by the latest closing time that may refer to them."""
+    return f"propense:{{{name}}}:catalogue-ends"
+
+
+def model(model_name: str) -> str:
+    """Hash: a trained model's file, its digest and its summary."""
+    return f"propense:model:{model_name}"
 
 
 def statistics(name: str) -> list[str]:

@@ -53,12 +53,12 @@ class Link:
         except ValueError as error:
             raise SetupError(f"--redis-url: {error}") from None
 
-    async def one(self, command: Command) -> Any:
-        return (await self.all([command]))[0]
+    async def one(self, command: Command, within_s: float = DEADLINE_S) -> Any:
+        return (await self.all([command], within_s))[0]
 
-    async def all(self, commands: Sequence[Command]) -> list[Any]:
+    async def all(self, commands: Sequence[Command], within_s: float = DEADLINE_S) -> list[Any]:
         """The commands' replies. Raises StoreUnavailableError if any has none."""
-        replies = await self.each(commands, asyncio.get_running_loop().time() + DEADLINE_S)
+        replies = await self.each(commands, asyncio.get_running_loop().time() + within_s)
         for reply in replies:
             if isinstance(reply, StoreUnavailableError):
                 raise reply

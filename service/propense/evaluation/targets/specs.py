@@ -8,11 +8,12 @@ from propense.evaluation.targets import fixed
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.function import Function, PolicyFunction
 from propense.evaluation.targets.learning import Learning
+from propense.evaluation.targets.trained import Trained, read_model
 from propense.specs import parse_policy
 from propense_policies import POLICIES
 from propense_policies.learners import learner_for
 
-_FORMS = "logged, always:ARM, weights:a=0.7,b=0.3, column:NAME, python:MODULE:FUNCTION"
+_FORMS = "logged, always:ARM, weights:a=0.7,b=0.3, column:NAME, file:PATH, python:MODULE:FUNCTION"
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,9 @@ def parse_target(spec: str | PolicyFunction) -> TargetSpec:
         return TargetSpec(spec, lambda floor: fixed.Column(argument), column=argument)
     elif kind == "python":
         target = Function.load(spec)
+    elif kind == "file" and argument:
+        model = read_model(spec)
+        return TargetSpec(spec, lambda floor: Trained(model, floor))
     elif kind in POLICIES:
         policy, own = parse_policy(spec)
 

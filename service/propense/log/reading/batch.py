@@ -64,6 +64,10 @@ class Batch:
     context: Documents | None = None
     # Objects from an arm's id to its flat features.
     arm_features: Documents | None = None
+    # For a row that lists only some of its arms: all of them with their features, and the
+    # probability of each that is not listed. Listed arms of probability 0 were excluded.
+    catalogue: Documents | None = None
+    other_probability: NDArray[np.float64] | None = None
     floor: NDArray[np.float64] | None = None
     # How many decisions a row stands for. DSJSON always has it, and no other format does.
     weight: NDArray[np.float64] | None = None

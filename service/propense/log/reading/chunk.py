@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -76,17 +76,19 @@ class Chunk:
     experiment: str | None = None
     # True for CSV, where the text "3.0" or " 3" may stand for the number 3.
     untyped: bool = False
+    # A Parquet file's metadata.
+    labels: Mapping[bytes, bytes] = field(default_factory=dict)
 
     def take(self, positions: NDArray[np.int64]) -> Self:
         if len(positions) == len(self.rows):
             return self
-        columns = {field: column.take(positions) for field, column in self.columns.items()}
+        columns = {name: column.take(positions) for name, column in self.columns.items()}
         return replace(self, rows=self.rows[positions], columns=columns)
 
     @contextmanager
-    def checking(self, field: str, *, needed: bool = False) -> Iterator[Column]:
+    def checking(self, name: str, *, needed: bool = False) -> Iterator[Column]:
         """Gives a field's column, and turns a BadValueError about it into the user's message."""
-        column = self.columns[field]
+        column = self.columns[name]
         try:
             yield column
         except BadValueError as error:
@@ -95,5 +97,5 @@ class Chunk:
                 value = column[error.position].as_py()
             except (ValueError, OverflowError, IndexError):
                 value = "a value that cannot be shown"
-            advice = error.advice + ("" if needed else way_out(field))
-            raise refusal(place, self.names[field], value, advice) from None
+            advice = error.advice + ("" if needed else way_out(name))
+            raise refusal(place, self.names[name], value, advice) from None

@@ -65,8 +65,13 @@ def _positions_in_varied_lists(
 
 
 def read_probabilities(
-    column: Column, arms: Column, positions: NDArray[np.int64], propensity: NDArray[np.float64]
+    column: Column,
+    arms: Column,
+    positions: NDArray[np.int64],
+    propensity: NDArray[np.float64],
+    unlisted: NDArray[np.float64] | float,
 ) -> Column:
+    """`unlisted` is the probability of the arms that a row leaves to its catalogue."""
     offsets, items = read_lists(column, _EXPECTED_PROBABILITIES)
     require(
         offsets[1:] == np.asarray(arms.offsets)[1:], "expected one probability for each of the arms"
@@ -75,7 +80,7 @@ def read_probabilities(
         values = NumberReader().read("items", items, _EXPECTED_PROBABILITIES, at_most_one=True)
         if not (values.min() >= 0 and values.max() <= 1):
             require((values >= 0) & (values <= 1), _EXPECTED_PROBABILITIES)
-    sums = np.add.reduceat(values, offsets[:-1])
+    sums = np.add.reduceat(values, offsets[:-1]) + unlisted
     require(np.abs(sums - 1) <= _SUM_TOLERANCE, "expected probabilities that sum to 1")
 
     listed = values[offsets[:-1] + positions]

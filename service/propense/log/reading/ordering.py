@@ -81,9 +81,16 @@ def _merge(pieces: Sequence[Batch]) -> Batch:
             replace(piece, weight=np.ones(len(piece))) if piece.weight is None else piece
             for piece in pieces
         ]
+    if any(piece.catalogue for piece in pieces):
+        pieces = [piece if piece.catalogue else _without_catalogue(piece) for piece in pieces]
     first = pieces[0]
     fields = {name: _join([vars(piece)[name] for piece in pieces]) for name in vars(first)}
     return replace(first, **fields)
+
+
+def _without_catalogue(batch: Batch) -> Batch:
+    nothing = Documents([{}], np.zeros(len(batch), np.int64))
+    return replace(batch, catalogue=nothing, other_probability=np.zeros(len(batch)))
 
 
 def _join(parts: list[Any]) -> Any:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from propense.errors import LogError
-from propense.log.format import EXPERIMENT_KEY, FORMAT_KEY, FORMAT_VERSION
+from propense.log.format import CATALOGUE_PREFIX, EXPERIMENT_KEY, FORMAT_KEY, FORMAT_VERSION
 from propense.log.reading.batch import MAX_BYTES, MAX_ROWS
 from propense.log.reading.chunk import Chunk
 from propense.log.reading.columns import choose_columns
@@ -61,6 +61,9 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
         own_format=FORMAT_KEY in labels,
     )
 
+    if "probabilities" in names and any(key.startswith(CATALOGUE_PREFIX) for key in labels):
+        names |= {"catalogue": "catalogue", "other_probability": "other_probability"}
+
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
     leaves = {
         field: [leaf for leaf, path in enumerate(paths) if f"{path}.".startswith(f"{name}.")]
@@ -108,7 +111,14 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
             position += len(batch)
             columns = {field: batch.column(name) for field, name in names.items()}
             yield Chunk(
-                source, "row", rows, columns, names, position / metadata.num_rows, experiment
+                source,
+                "row",
+                rows,
+                columns,
+                names,
+                position / metadata.num_rows,
+                experiment,
+                labels=labels,
             )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense.log.reading.batch import Batch
+from propense.log.reading.catalogues import read_catalogues
 from propense.log.reading.chunk import Chunk, require
 from propense.log.reading.eligible import read_arms, read_probabilities
 from propense.log.reading.features import read_arm_features, read_context
@@ -45,8 +46,16 @@ def validate(
             arms, positions = read_arms(column, arm, untyped=chunk.untyped)
         optional.update(arms=arms, arm_position=positions)
         if "probabilities" in chunk.columns:
+            unlisted = 0.0
+            if catalogues := read_catalogues(chunk):
+                other = np.asarray(chunk.columns["other_probability"].fill_null(0.0))
+                sizes = np.array([len(catalogue) for catalogue in catalogues.values])
+                unlisted = other * (sizes[catalogues.index] - np.diff(arms.offsets))
+                optional.update(catalogue=catalogues, other_probability=other)
             with chunk.checking("probabilities") as column:
-                optional["probabilities"] = read_probabilities(column, arms, positions, propensity)
+                optional["probabilities"] = read_probabilities(
+                    column, arms, positions, propensity, unlisted
+                )
     if "decision_id" in chunk.columns:
         with chunk.checking("decision_id") as column:
             optional["decision_id"] = read_ids(column, untyped=chunk.untyped)

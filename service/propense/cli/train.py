@@ -1,0 +1,103 @@
+"""`propense train`."""
+
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from propense.cli import options
+from propense.cli.terminal import plain_errors, print_json, progress, warn
+from propense.errors import SetupError
+from propense.learning.settings import Loss, Settings
+
+_DEFAULT = Settings()
+
+
+def require_learn_extra() -> None:
+    if not (find_spec("jax") and find_spec("optax")):
+        raise SetupError(
+            "training needs JAX and optax, the `learn` extra. In a clone of Propense run: "
+            "pip install '.[learn]'  (or, wherever it is installed: pip install jax optax)"
+        )
+
+
+def train(
+    paths: options.LogPaths,
+    loss: Annotated[Loss, Option()],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the model.")],
+    seed: Annotated[int, Option(min=0, max=2**31 - 2)] = 0,
+    stages: Annotated[
+        int | None, Option(min=1, max=2, help="2 adds a ranker; the default for two-stage-ips.")
+    ] = None,
+    epochs: Annotated[int, Option(min=1, help="At most.")] = _DEFAULT.epochs,
+    learning_rate: Annotated[float, Option(min=1e-6, max=10)] = _DEFAULT.learning_rate,
+    width: Annotated[int, Option(min=1, max=256, help="Of the towers' vectors.")] = _DEFAULT.width,
+    set_size: Annotated[
+        int, Option(min=2, max=200, help="Draws in a candidate set; the K of topk-ips.")
+    ] = _DEFAULT.set_size,
+    sets: Annotated[int, Option(min=1, max=200, help="Sets for each row: τ.")] = _DEFAULT.sets,
+    alpha: Annotated[float, Option(min=0, max=1)] = _DEFAULT.alpha,
+    clip: Annotated[str, Option(metavar="LOW,HIGH", help="For weights; or none.")] = "0.01,10",
+    normalise: Annotated[
+        bool, Option("--normalise", help="Divide the weights by their batch mean.")
+    ] = False,
+    column: options.Columns = None,
+    context: options.ContextColumns = None,
+    experiment: options.Experiment = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    reward_range: options.RewardRange = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Learn a policy from a log, and judge it on later rows."""
+    with plain_errors():
+        require_learn_extra()
+        options.check_output("--out", out)
+        bounds = None if clip == "none" else options.number_pair("--clip", clip)
+        if bounds and not 0 <= bounds[0] < bounds[1]:
+            raise SetupError(f"--clip {clip}: expected 0 ≤ LOW < HIGH, or none")
+        if loss == Loss.TWO_STAGE_IPS and stages == 1:
+            raise SetupError("--stages 1: two-stage-ips trains the generator for a ranker")
+        settings = Settings(
+            loss=loss,
+            seed=seed,
+            epochs=epochs,
+            learning_rate=learning_rate,
+            width=width,
+            hidden=2 * width,
+            set_size=set_size,
+            sets=sets,
+            alpha=alpha,
+            clip=bounds,
+            normalise=normalise,
+        )
+
+        from propense.cli.tables import print_evaluation
+        from propense.evaluation.evaluate import judge
+        from propense.evaluation.stream import Log, query_for
+        from propense.evaluation.targets.specs import parse_target
+        from propense.learning.train import train
+        from propense_policies.trained.file import dump_model
+
+        query = query_for(
+            options.column_names(column), options.comma_separated(context), experiment, since, until
+        )
+        with progress("Surveying the log") as show:
+            log = Log(paths, query, options.number_pair("--reward-range", reward_range), show)
+        model, used = train(log, settings, stages or 1 + (loss == Loss.TWO_STAGE_IPS), progress)
+        options.write_output("--out", out, dump_model(model))
+        print(
+            f"Wrote {out}: {len(model.catalogue):,} items, epoch {model.notes['epoch']}, from the "
+            f"first {used:,} rows. The verdict is on the {log.rows - used:,} after those.",
+            file=sys.stderr,
+        )
+        log.skip(used)
+        with progress("Evaluating") as show:
+            evaluation = judge(log, [parse_target(f"file:{out}")], progress=show)
+        if as_json:
+            print_json({"model": dict(model.notes), **evaluation.to_dict()})
+        else:
+            print_evaluation(evaluation)
+        warn(evaluation.warnings)

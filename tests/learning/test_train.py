@@ -1,0 +1,114 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from typer.testing import CliRunner
+
+from propense.cli.main import app
+from propense_policies.trained.file import dump_model, load_model
+from tests.support.logs import evaluate_json
+from tests.support.models import random_model
+from tests.support.traffic import in_parallel, wait_for_rows
+
+TOPICS = ["sport", "arts", "money", "food"]
+ARTICLES = [{"id": f"{t}-{n}", "features": {"topic": t}} for t in TOPICS for n in range(3)]
+
+
+def train(log, out, *options):
+    arguments = ["train", log, "--out", out, "--json", "--epochs", 3, *options]
+    return CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
+
+
+def write_log(path, rows=2000, spoil_the_end=False):
+    """Each visit is offered three of the articles."""
+    random, table = np.random.default_rng(0), []
+    for row in range(rows):
+        likes = random.choice(TOPICS)
+        arms = [ARTICLES[n]["id"] for n in random.permutation(12)[:3]]
+        spoiled = spoil_the_end and row >= 0.75 * rows
+        reward = arms[0].startswith(likes) != spoiled
+        table.append(
+            {"likes": likes, "arms": arms, "arm": arms[0], "propensity": 1 / 3, "reward": reward}
+        )
+    pq.write_table(pa.Table.from_pylist(table), path)
+    return path
+
+
+def test_from_traffic_to_a_served_model(service, name, tmp_path):
+    def visit(connection, random):
+        likes = random.choice(TOPICS)
+        decision = connection.post("/choose", {"experiment": name, "context": {"likes": likes}})[1]
+        clicked = random.random() < (0.6 if decision["arm"].startswith(likes) else 0.05)
+        if clicked:
+            connection.post("/reward", {"decision_id": decision["decision_id"]})
+        return clicked
+
+    service.put(name, arms=ARTICLES, policy={"type": "uniform"}, reward_window_s=2)
+    before = np.mean(in_parallel(service.url, visit, 6000))
+    wait_for_rows(service.logs, name, 6000)
+    result = train(
+        service.logs, tmp_path / "model", "--loss", "two-stage-ips", "--experiment", name
+    )
+    evaluation = json.loads(result.stdout)
+    [verdict] = evaluation["policies"]
+    assert (evaluation["rows"], verdict["verdict"]) == (1500, "better")
+
+    service.http.put(
+        f"/models/{name}", content=(tmp_path / "model").read_bytes()
+    ).raise_for_status()
+    service.put(name, arms=ARTICLES, policy={"type": "model", "name": name})
+    after = np.mean(in_parallel(service.url, visit, 2000))
+    assert after > 2 * before
+    noise = 4 * 0.5 / 2000**0.5
+    assert verdict["value"]["low"] - noise < after < verdict["value"]["high"] + noise
+
+
+@pytest.mark.parametrize("loss", ["ce", "ips", "topk-ips"])
+def test_each_loss_learns_from_someone_elses_log(tmp_path, loss):
+    log = write_log(tmp_path / "log.parquet")
+    result = train(log, tmp_path / "model", "--loss", loss, "--context", "likes", "--set-size", 2)
+    assert json.loads(result.stdout)["policies"][0]["verdict"] == "better"
+    assert load_model((tmp_path / "model").read_bytes()).ranker is None
+    [again] = evaluate_json(log, f"file:{tmp_path / 'model'}", options=["--context=likes"])[
+        "policies"
+    ]
+    assert again["verdict"] == "better"
+
+
+def test_the_model_depends_on_the_seed_and_not_on_the_rows_that_judge_it(tmp_path):
+    def trained(seed, spoil):
+        log = write_log(tmp_path / "log.parquet", spoil_the_end=spoil)
+        result = train(log, tmp_path / "model", "--loss=ips", "--context=likes", "--seed", seed)
+        return (tmp_path / "model").read_bytes(), json.loads(result.stdout)["policies"][0][
+            "verdict"
+        ]
+
+    file, _ = trained(1, spoil=False)
+    assert trained(1, spoil=True) == (file, "worse")
+    tables = (load_model(one).generator["id_table"] for one in (file, trained(2, spoil=False)[0]))
+    assert not np.array_equal(*tables)
+
+
+def test_a_log_that_is_too_short(tmp_path):
+    result = train(write_log(tmp_path / "log.parquet", rows=20), tmp_path / "model", "--loss=ips")
+    assert (result.exit_code, "at least 100" in result.stderr) == (1, True)
+
+
+def test_without_jax_a_model_still_runs_and_training_says_what_to_install(tmp_path):
+    def without_jax(*arguments):
+        program = "import sys; sys.modules['jax'] = None; import propense.__main__"
+        return subprocess.run(
+            [sys.executable, "-c", program, *arguments], capture_output=True, text=True
+        )
+
+    log = write_log(tmp_path / "log.parquet", rows=200)
+    (tmp_path / "model").write_bytes(dump_model(random_model(5)))
+    assert (
+        without_jax("evaluate-logs", log, "--policy", f"file:{tmp_path / 'model'}").returncode == 0
+    )
+    refused = without_jax("train", log, "--loss=ips", "--out", tmp_path / "new")
+    assert (refused.returncode, "pip install '.[learn]'" in refused.stderr) == (1, True)
