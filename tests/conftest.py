@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import pytest
 
@@ -13,7 +14,7 @@ def service(tmp_path_factory):
     running = Service(tmp_path_factory.mktemp("service"), "--workers", 2)
     yield running
     assert running.stop() == 0
-    assert "Traceback" not in running.output.read_text()
+    assert not re.search('Traceback|"exception"', running.output.read_text())
 
 
 @pytest.fixture

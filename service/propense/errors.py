@@ -63,8 +63,12 @@ class TooLargeError(RequestError):
     code = "too_large"
 
 
-class StoreUnavailableError(RequestError):
+class UnavailableError(RequestError):
+    status = 503
+    code = "overloaded"
+
+
+class StoreUnavailableError(UnavailableError):
     """Redis did not confirm in time. A write may or may not have been applied."""
 
-    status = 503
     code = "store_unavailable"

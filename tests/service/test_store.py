@@ -15,9 +15,9 @@ from propense.store.link import Link
 class LinkThatResends(Link):
     """Sends everything twice, as after a reply that was lost."""
 
-    async def each(self, commands, deadline):
-        await super().each(commands, deadline)
-        return await super().each(commands, deadline)
+    async def each(self, *arguments, **options):
+        await super().each(*arguments, **options)
+        return await super().each(*arguments, **options)
 
 
 def test_a_resent_write_counts_once_and_gets_its_first_answer(redis_server):

@@ -96,7 +96,9 @@ class Service:
                 env=environment(**settings),
             )
         self.url = eventually(self._address)[1]
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        key = settings.get("PROPENSE_ADMIN_KEYS")
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        self.http = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
         self.http.get("/healthz").raise_for_status()
 
     def _address(self):

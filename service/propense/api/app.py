@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from propense.api import metrics, openapi
+from propense.api.access import Access, with_access
 from propense.api.experiments import experiment_routes
 from propense.api.health import health_routes
 from propense.api.hot_path import HANDLERS, with_hot_path
@@ -19,7 +20,7 @@ from propense.serving.decider import Decider
 from propense.store.link import Link
 
 
-def create_app(link: Link) -> ASGIApp:
+def create_app(link: Link, access: Access) -> ASGIApp:
     """Call inside the event loop that will serve it."""
     app = FastAPI(title="Propense", version=version("propense"), redoc_url=None)
     app.include_router(experiment_routes(link))
@@ -40,4 +41,5 @@ def create_app(link: Link) -> ASGIApp:
         response.headers.update(headers)
         return response
 
-    return with_hot_path(Decider(link, metrics.BATCH_SIZE.observe, Random()), app)
+    decider = Decider(link, metrics.BATCH_SIZE.observe, Random())
+    return with_access(access, with_hot_path(decider, app))

@@ -94,7 +94,7 @@ CheckedName = Annotated[str, Depends(_checked_name)]
 
 
 def experiment_routes(link: Link) -> APIRouter:
-    router = APIRouter(prefix="/experiments", tags=["experiments"], responses=errors(503))
+    router = APIRouter(prefix="/experiments", tags=["experiments"], responses=errors(401, 403, 503))
 
     @router.get("")
     async def list_experiments() -> ExperimentList:

@@ -8,9 +8,7 @@ from pydantic import BaseModel
 from propense.api import metrics
 from propense.api.openapi import errors
 from propense.errors import StoreUnavailableError
-from propense.store.checks import check_writable
-from propense.store.closed import archive_lags
-from propense.store.experiments import all_names
+from propense.store.checks import check_writable, read_health
 from propense.store.link import Link
 
 
@@ -35,9 +33,9 @@ def health_routes(link: Link) -> APIRouter:
     @router.get("/metrics", response_class=PlainTextResponse)
     async def prometheus_metrics() -> Response:
         try:
-            lags = await archive_lags(link, await all_names(link))
+            health = await read_health(link)
         except StoreUnavailableError:
-            lags = None
-        return Response(metrics.render(lags), media_type=CONTENT_TYPE_LATEST)
+            health = None
+        return Response(metrics.render(health), media_type=CONTENT_TYPE_LATEST)
 
     return router

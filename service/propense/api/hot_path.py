@@ -6,9 +6,10 @@ from time import perf_counter
 from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from propense import limits
 from propense.api import metrics
 from propense.api.wire import read_body, refusal
-from propense.errors import RequestError, UnknownDecisionError, WindowClosedError
+from propense.errors import RequestError, UnavailableError, UnknownDecisionError, WindowClosedError
 from propense.serving.decider import Decider
 from propense.serving.messages import ChooseRequest, RewardRequest
 from propense.store.records import Head, decision_id
@@ -52,14 +53,24 @@ HANDLERS = {"/choose": choose, "/reward": reward}
 
 
 def with_hot_path(decider: Decider, other_routes: ASGIApp) -> ASGIApp:
+    in_flight = in_flight_bytes = 0
+
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        nonlocal in_flight, in_flight_bytes
         handler = HANDLERS.get(scope["path"])
         if handler is None or scope["method"] != "POST":
             await other_routes(scope, receive, send)
             return
         started = perf_counter()
         try:
-            reply = await handler(decider, await read_body(receive))
+            body = await read_body(receive)
+            if in_flight >= limits.IN_FLIGHT or in_flight_bytes >= limits.IN_FLIGHT_BYTES:
+                raise UnavailableError("this worker has all the requests that it can hold")
+            in_flight, in_flight_bytes = in_flight + 1, in_flight_bytes + len(body)
+            try:
+                reply = await handler(decider, body)
+            finally:
+                in_flight, in_flight_bytes = in_flight - 1, in_flight_bytes - len(body)
         except RequestError as error:
             await refusal(error)(scope, receive, send)
         else:

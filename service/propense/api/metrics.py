@@ -5,12 +5,14 @@ from a request unless Redis has confirmed it, so the number of series is bounded
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
+
+from propense.store.checks import StoreHealth
 
 _DECISIONS = Counter("propense_decisions", "Decisions stored.", ["experiment"])
 _REWARDS = Counter("propense_rewards", "Rewards received, by outcome.", ["outcome"])
@@ -31,6 +33,7 @@ BATCH_SIZE = Histogram(
     buckets=(1, 2, 4, 8, 16, 32, 64, 128, 512, 2048),
 )
 STORE_ERRORS = Counter("propense_store_errors", "Requests answered 503 because of the store.")
+SHED = Counter("propense_shed", "Requests answered 503 because of overload.")
 
 
 _uncounted: dict[str, int] = {}
@@ -50,26 +53,43 @@ def _add_uncounted() -> None:
 
 
 class _StoreGauges(Collector):
-    """Read from Redis at each scrape, so they are right even when the archiver is dead."""
+    """Read from Redis at each scrape, so they are right even when the helpers are dead."""
 
-    def __init__(self, archive_lags: Mapping[str, float] | None) -> None:
-        self._archive_lags = archive_lags
+    def __init__(self, health: StoreHealth | None) -> None:
+        self._health = health
 
     def collect(self) -> Iterable[Metric]:
-        up = self._archive_lags is not None
-        yield GaugeMetricFamily("propense_store_up", "Whether Redis answered this scrape.", up)
-        lag = GaugeMetricFamily(
-            "propense_archive_lag_seconds",
-            "How long the oldest closed decision has waited for the archiver.",
-            labels=["experiment"],
-        )
-        for name, seconds in (self._archive_lags or {}).items():
-            lag.add_metric([name], seconds)
-        yield lag
+        health = self._health
+        yield GaugeMetricFamily("propense_store_up", "Whether Redis answered.", health is not None)
+        for name, meaning, label, values in (
+            (
+                "archive_lag_seconds",
+                "How long the oldest closed decision has waited.",
+                "experiment",
+                health and health.archive_lags,
+            ),
+            (
+                "learner_backlog",
+                "Batches that the linear model has yet to learn.",
+                "experiment",
+                health and health.backlogs,
+            ),
+            ("redis_used_bytes", "Memory in use.", "server", health and health.used_bytes),
+            (
+                "redis_max_bytes",
+                "The server's maxmemory, or 0.",
+                "server",
+                health and health.max_bytes,
+            ),
+        ):
+            gauge = GaugeMetricFamily(f"propense_{name}", meaning, labels=[label])
+            for key, value in (values or {}).items():
+                gauge.add_metric([key], value)
+            yield gauge
 
 
-def render(archive_lags: Mapping[str, float] | None) -> bytes:
+def render(health: StoreHealth | None) -> bytes:
     registry = CollectorRegistry()
     MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    registry.register(_StoreGauges(archive_lags))
+    registry.register(_StoreGauges(health))
     return generate_latest(registry)

@@ -48,7 +48,7 @@ def _checked(name: str, file: bytes) -> ModelSummary:
 
 
 def model_routes(link: Link) -> APIRouter:
-    router = APIRouter(prefix="/models", tags=["models"], responses=errors(503))
+    router = APIRouter(prefix="/models", tags=["models"], responses=errors(401, 403, 503))
 
     @router.get("")
     async def list_models() -> ModelList:

@@ -20,12 +20,14 @@ _MODELS: list[type[BaseModel]] = [
     ExperimentConfig,
 ]
 _ERRORS = {
+    401: "The service has keys, and the request has none of them.",
+    403: "It needs an admin key or, without keys, comes from another site.",
     404: "No such experiment, decision or model.",
     409: "It conflicts with the present state.",
     410: "The decision's reward window has closed.",
     413: "The body is too large.",
     422: "The request is invalid; the message names the field.",
-    503: "Redis did not answer in time. Retry after the time in Retry-After.",
+    503: "Redis did not answer in time, or the worker is overloaded. See Retry-After.",
 }
 
 
@@ -60,12 +62,14 @@ def document(app: FastAPI) -> dict[str, Any]:
         [(model, "validation") for model in _MODELS], ref_template=_REFERENCE
     )
     spec["components"]["schemas"] |= schemas["$defs"]
+    spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    spec["security"] = [{}, {"key": []}]
     spec["paths"] = {
         "/choose": _hot_path(
-            "choose", "Choose an arm", ChooseRequest, ChooseReply, 404, 413, 422, 503
+            "choose", "Choose an arm", ChooseRequest, ChooseReply, 401, 404, 413, 422, 503
         ),
         "/reward": _hot_path(
-            "reward", "Reward a decision", RewardRequest, RewardReply, 404, 410, 413, 422, 503
+            "reward", "Reward a decision", RewardRequest, RewardReply, 401, 404, 410, 413, 422, 503
         ),
         **spec["paths"],
     }

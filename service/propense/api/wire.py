@@ -7,7 +7,7 @@ from starlette.types import Receive
 
 from propense import limits
 from propense.api import metrics
-from propense.errors import RequestError, StoreUnavailableError, TooLargeError
+from propense.errors import RequestError, StoreUnavailableError, TooLargeError, UnavailableError
 
 
 class Problem(BaseModel):
@@ -42,7 +42,7 @@ def problem(status: int, code: str, message: str) -> Response:
 
 def refusal(error: RequestError) -> Response:
     response = problem(error.status, error.code, str(error))
-    if isinstance(error, StoreUnavailableError):
-        metrics.STORE_ERRORS.inc()
+    if isinstance(error, UnavailableError):
+        (metrics.STORE_ERRORS if isinstance(error, StoreUnavailableError) else metrics.SHED).inc()
         response.headers["retry-after"] = "1"
     return response

@@ -50,10 +50,11 @@ def _service(data_dir: str) -> Iterator[str]:
     ) as process:
         assert process.stderr is not None
         try:
-            first_line = process.stderr.readline()
-            address = re.search(r"listening on (\S+)", first_line)
-            if address is None:
-                raise SetupError((first_line + process.stderr.read()).removeprefix("error: "))
+            said = ""
+            while not (address := re.search(r"listening on (\S+)", said)):
+                if not (line := process.stderr.readline()):
+                    raise SetupError(said.removeprefix("error: "))
+                said += line
             yield address[1]
         finally:
             process.terminate()

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from propense.cli.options import comma_separated
 from propense.cli.terminal import plain_errors
 
 ArchiveInterval = Annotated[
@@ -39,12 +40,58 @@ def serve(
         ),
     ] = None,
     archive_interval: ArchiveInterval = _ARCHIVE_INTERVAL_S,
+    wait_replicas: Annotated[
+        int,
+        Option(
+            envvar="PROPENSE_WAIT_REPLICAS",
+            min=0,
+            help="Acknowledge a write only once this many replicas have it.",
+        ),
+    ] = 0,
+    decide_keys: Annotated[
+        list[str] | None,
+        Option(envvar="PROPENSE_DECIDE_KEYS", metavar="KEY,...", help="For /choose and /reward."),
+    ] = None,
+    admin_keys: Annotated[
+        list[str] | None,
+        Option(envvar="PROPENSE_ADMIN_KEYS", metavar="KEY,...", help="For every route."),
+    ] = None,
+    cors_origins: Annotated[
+        list[str] | None,
+        Option(
+            envvar="PROPENSE_CORS_ORIGINS",
+            metavar="ORIGIN,...",
+            help="Sites whose pages may call /choose and /reward.",
+        ),
+    ] = None,
+    allow_no_keys: Annotated[
+        bool,
+        Option(
+            "--allow-no-keys",
+            envvar="PROPENSE_ALLOW_NO_KEYS",
+            help="Listen beyond loopback without keys.",
+        ),
+    ] = False,
 ) -> None:
     """Serve decisions over HTTP."""
     from propense.processes.serve import ServeOptions, serve
 
+    options = ServeOptions(
+        host=host,
+        port=port,
+        workers=workers,
+        config=config,
+        data_dir=data_dir,
+        redis_url=redis_url,
+        archive_interval_s=archive_interval,
+        wait_replicas=wait_replicas,
+        decide_keys=comma_separated(decide_keys),
+        admin_keys=comma_separated(admin_keys),
+        cors_origins=comma_separated(cors_origins),
+        allow_no_keys=allow_no_keys,
+    )
     with plain_errors():
-        serve(ServeOptions(host, port, workers, config, data_dir, redis_url, archive_interval))
+        serve(options)
 
 
 def archive(
@@ -54,7 +101,7 @@ def archive(
 ) -> None:
     """Move closed decisions from Redis to the Parquet log."""
     from propense.processes.archiver import archive
-    from propense.processes.child import configure_logging
+    from propense.processes.json_logging import configure_logging
 
     configure_logging()
     with plain_errors():

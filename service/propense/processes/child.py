@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 import os
 import signal
 import subprocess
@@ -10,6 +9,8 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+from propense.processes.json_logging import configure_logging
 
 
 def spawn(
@@ -51,8 +52,3 @@ def stop_event() -> asyncio.Event:
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop_signal, stop.set)
     return stop
-
-
-def configure_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("propense").setLevel(logging.INFO)

@@ -1,7 +1,9 @@
 """`propense serve`: Redis if none was given, the experiments, the helpers, then the workers."""
 
 import asyncio
+import ipaddress
 import json
+import re
 import shlex
 import socket
 import sys
@@ -9,18 +11,21 @@ import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from propense.errors import SetupError
 from propense.experiment import ExperimentConfig, read_config_file
-from propense.processes.child import configure_logging, spawn
+from propense.processes.child import spawn
+from propense.processes.json_logging import configure_logging
 from propense.processes.supervisor import Supervisor
 from propense.store.checks import check_server
 from propense.store.experiments import put_experiment
 from propense.store.link import Link
 from propense.store.private_server import PrivateServer, private_server
+
+_LEAST_KEY_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,17 @@ class ServeOptions:
     data_dir: Path
     redis_url: str | None
     archive_interval_s: float
+    wait_replicas: int
+    decide_keys: list[str] = field(repr=False)
+    admin_keys: list[str] = field(repr=False)
+    cors_origins: list[str]
+    allow_no_keys: bool
 
 
 def serve(options: ServeOptions) -> None:
     configure_logging()
+    if options.wait_replicas and not options.redis_url:
+        raise SetupError("--wait-replicas needs --redis-url: the private Redis has no replica")
     experiments = read_config_file(options.config) if options.config else {}
     with ExitStack() as stack:
         server = None
@@ -43,6 +55,7 @@ def serve(options: ServeOptions) -> None:
             server = stack.enter_context(private_server(options.data_dir))
         redis_url = server.url if server else str(options.redis_url)
         listener = stack.enter_context(_listen(options.host, options.port))
+        access = _access(options, listener)
         metrics_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="propense-metrics-"))
         supervisor = stack.enter_context(Supervisor())
 
@@ -58,7 +71,12 @@ def serve(options: ServeOptions) -> None:
             }
             supervisor.add("the archiver", partial(spawn, "archiver", archiver))
         supervisor.add("the learner", partial(spawn, "learner", {"redis_url": redis_url}))
-        worker = {"redis_url": redis_url, "listener_fd": listener.fileno()}
+        worker = {
+            "redis_url": redis_url,
+            "wait_replicas": options.wait_replicas,
+            "listener_fd": listener.fileno(),
+            "access": access,
+        }
         environment = {"PROMETHEUS_MULTIPROC_DIR": metrics_dir}
         start_worker = partial(spawn, "worker", worker, environment, [listener.fileno()])
         supervisor.add("a worker", start_worker, options.workers)
@@ -67,6 +85,34 @@ def serve(options: ServeOptions) -> None:
         supervisor.watch()
         # While it is open here, clients would queue for workers that have already left.
         listener.close()
+
+
+def _access(options: ServeOptions, listener: socket.socket) -> dict[str, object]:
+    """The fields of api.access.Access, which this process must not import."""
+    keys = options.decide_keys + options.admin_keys
+    loopback_only = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+    if not (keys or loopback_only or options.allow_no_keys):
+        raise SetupError(
+            f"--host {options.host} lets others reach this service, and it has no keys. Set "
+            "PROPENSE_ADMIN_KEYS and PROPENSE_DECIDE_KEYS, or pass --allow-no-keys"
+        )
+    if not all(re.fullmatch(rf"[!-~]{{{_LEAST_KEY_LENGTH},}}", key) for key in keys):
+        raise SetupError(
+            f"a key needs at least {_LEAST_KEY_LENGTH} ASCII characters and no spaces; make one "
+            "with: openssl rand -hex 24"
+        )
+    if set(options.decide_keys) & set(options.admin_keys):
+        raise SetupError("a key is both a decide key and an admin key; give each role its own")
+    origins = [origin.lower().removesuffix("/") for origin in options.cors_origins]
+    for origin in origins:
+        if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
+            raise SetupError(f"--cors-origins {origin}: name each one, as https://news.example")
+    return {
+        "decide_keys": options.decide_keys,
+        "admin_keys": options.admin_keys,
+        "cors_origins": origins,
+        "loopback_only": loopback_only,
+    }
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -2,11 +2,13 @@
 
 import gc
 import socket
+from typing import Any
 
 import uvicorn
 import uvloop
 from starlette.types import ASGIApp
 
+from propense.api.access import Access
 from propense.api.app import create_app
 from propense.processes.child import settings_from_supervisor
 from propense.store.link import Link
@@ -32,9 +34,11 @@ async def serve_on(listener_fd: int, app: ASGIApp) -> None:
     await uvicorn.Server(config).serve([socket.socket(fileno=listener_fd)])
 
 
-async def work(redis_url: str, listener_fd: int) -> None:
-    async with Link(redis_url) as link:
-        await serve_on(listener_fd, create_app(link))
+async def work(
+    redis_url: str, wait_replicas: int, listener_fd: int, access: dict[str, Any]
+) -> None:
+    async with Link(redis_url, wait_replicas) as link:
+        await serve_on(listener_fd, create_app(link, Access(**access)))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.errors import RequestError, StoreUnavailableError
+from propense.errors import RequestError, UnavailableError
 from propense.experiment import ExperimentConfig
 from propense.serving.menus import Menu, Menus, slate_of
 from propense.serving.messages import ChooseRequest
@@ -62,7 +62,7 @@ class Recommender:
 
     def submit(self, request: ChooseRequest, menus: Menus) -> "asyncio.Future[Distribution]":
         if len(self._waiting) >= _MAX_WAITING:
-            raise StoreUnavailableError("too many requests are waiting for this model")
+            raise UnavailableError("too many requests are waiting for this model")
         menu, excluded = None, _NONE
         if request.arms is not None:
             menu = menus.of(request)
@@ -129,7 +129,9 @@ class Recommender:
             else:
                 eligible = np.delete(np.arange(len(self._items)), job.excluded)
                 odds = spread(next(shortlists), len(self._items), job.excluded)[eligible]
-                scored.append(self._in_full([self._items[place] for place in eligible.tolist()], odds))
+                scored.append(
+                    self._in_full([self._items[place] for place in eligible.tolist()], odds)
+                )
         return scored
 
     def _in_full(self, items: Sequence[Item], probabilities: Floats) -> Distribution:

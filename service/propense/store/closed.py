@@ -35,9 +35,12 @@ class Closed:
 
 
 async def archive_lags(link: Link, names: Sequence[str]) -> dict[str, float]:
-    """For each experiment, the seconds for which its oldest closed decision has waited."""
-    lags = await link.all([_LAG([keys.meta(name), keys.closing(name)]) for name in names])
-    return {name: lag / 1e6 for name, lag in zip(names, lags, strict=True)}
+    """For each experiment, the seconds for which its oldest closed decision has waited.
+
+    Those on a shard that does not answer are left out, so that it cannot hold up the others.
+    """
+    lags = await link.each([_LAG([keys.meta(name), keys.closing(name)]) for name in names])
+    return {name: lag / 1e6 for name, lag in zip(names, lags, strict=True) if isinstance(lag, int)}
 
 
 @dataclass(frozen=True)
@@ -78,14 +81,20 @@ class Claim:
         return closed
 
     async def _read_bucket(self, second: int) -> dict[bytes, bytes]:
-        bucket: dict[bytes, bytes] = {}
-        cursor = 0
-        while True:
-            scan = ("HSCAN", keys.bucket(self.name, second), cursor, "COUNT", 1000)
-            cursor, fields = await self.link.one(scan)
-            bucket.update(fields)
-            if cursor == 0:
-                return bucket
+        """In pieces, so that Redis can serve others in between."""
+        key, cursor = keys.bucket(self.name, second), b"0"
+        flat: list[bytes] = []
+        pieces = 0
+        while not pieces or cursor != b"0":
+            cursor, fields = await self.link.one(("HSCAN", key, cursor, "COUNT", 1000))
+            flat += fields
+            pieces += 1
+        bucket = dict(zip(flat[::2], flat[1::2], strict=True))
+        # A cursor means nothing to another server, so a scan across a move or a failover has gaps.
+        if pieces > 1 and len(bucket) != await self.link.one(("HLEN", key)):
+            flat = await self.link.one(("HGETALL", key))
+            bucket = dict(zip(flat[::2], flat[1::2], strict=True))
+        return bucket
 
     def _collect(self, bucket: dict[bytes, bytes], closed: Closed) -> None:
         for token, packed in bucket.items():

@@ -43,16 +43,17 @@ class State:
 async def put_experiment(link: Link, name: str, config: ExperimentConfig) -> bool:
     """Store the configuration, and say whether the experiment is new."""
     # Listed first, so that no decision can exist where the archiver would not look.
-    await link.one(("SADD", keys.EXPERIMENTS, name))
+    await link.one(("SADD", keys.EXPERIMENTS, name), durable=True)
     if isinstance(config.policy, ContextualPolicy):
-        await link.one(("SADD", keys.CONTEXTUAL, name))
+        await link.one(("SADD", keys.CONTEXTUAL, name), durable=True)
     half_life_us = config.half_life_s * 1e6 if config.half_life_s else ""
-    return bool(await link.one(_PUT([keys.meta(name)], config.model_dump_json(), half_life_us)))
+    put = _PUT([keys.meta(name)], config.model_dump_json(), half_life_us)
+    return bool(await link.one(put, durable=True))
 
 
 async def delete_experiment(link: Link, name: str) -> None:
     learned = [*keys.statistics(name), keys.linear(name), keys.linear_changes(name)]
-    if not await link.one(_DELETE(learned)):
+    if not await link.one(_DELETE(learned), durable=True):
         raise UnknownExperimentError(name)
 
 

@@ -59,8 +59,8 @@ async def claim_homework(link: Link, names: Sequence[str], holder: str) -> list[
         for name in names
     ]
     claimed = []
-    for name, reply in zip(names, await link.all(commands), strict=True):
-        if reply:
+    for name, reply in zip(names, await link.each(commands), strict=True):
+        if isinstance(reply, list):
             born, revision, now_us, half_life_us, left, entries = reply
             half_life_s = float(half_life_us) / 1e6 if half_life_us else None
             claimed.append(

@@ -22,13 +22,13 @@ _KEEP = Script("keep_catalogue")
 
 async def put_model(link: Link, name: str, file: bytes, digest: str, summary: str) -> bool:
     """Says whether the name is new."""
-    await link.one(("SADD", keys.MODELS, name))
+    await link.one(("SADD", keys.MODELS, name), durable=True)
     fields = ("file", file, "digest", digest, "summary", summary)
-    return bool(await link.one(("HSET", keys.model(name), *fields), _TRANSFER_S))
+    return bool(await link.one(("HSET", keys.model(name), *fields), _TRANSFER_S, durable=True))
 
 
 async def delete_model(link: Link, name: str) -> None:
-    if not await link.one(("UNLINK", keys.model(name))):
+    if not await link.one(("UNLINK", keys.model(name)), durable=True):
         raise UnknownModelError(name)
 
 

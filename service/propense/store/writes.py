@@ -18,11 +18,10 @@ DRAW_AGAIN = 0
 class Operation(Protocol):
     """Operations of one `group` go into one command, which gives a reply for each."""
 
-    @property
-    def group(self) -> Hashable: ...
+    experiment: str
 
     @property
-    def size(self) -> int: ...
+    def group(self) -> Hashable: ...
 
     @classmethod
     def command(cls, batch: Sequence[Self]) -> Command: ...
@@ -42,10 +41,6 @@ class StoreDecision:
     @property
     def group(self) -> Hashable:
         return StoreDecision, self.experiment, records.closing_second(self.token)
-
-    @property
-    def size(self) -> int:
-        return len(self.record) + len(self.slate.document)
 
     @classmethod
     def command(cls, batch: Sequence[Self]) -> Command:
@@ -73,10 +68,6 @@ class StoreReward:
     def group(self) -> Hashable:
         return StoreReward, self.experiment
 
-    @property
-    def size(self) -> int:
-        return len(self.packed)
-
     @classmethod
     def command(cls, batch: Sequence[Self]) -> Command:
         name = batch[0].experiment
@@ -95,10 +86,6 @@ class FindByKey:
     @property
     def group(self) -> Hashable:
         return FindByKey, self.experiment
-
-    @property
-    def size(self) -> int:
-        return len(self.key)
 
     @classmethod
     def command(cls, batch: Sequence[Self]) -> Command:
