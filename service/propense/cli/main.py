@@ -11,6 +11,7 @@ from propense.cli.service import archive, serve
 from propense.cli.simulate import simulate, study
 from propense.cli.terminal import new_app
 from propense.cli.train import train
+from propense.cli.two_stage import app as two_stage_app
 
 app = new_app()
 app.command()(serve)
@@ -20,6 +21,7 @@ app.command()(evaluate_logs)
 app.command()(train)
 app.command(no_args_is_help=True)(simulate)
 app.command()(study)
+app.add_typer(two_stage_app, name="two-stage")
 
 
 @app.callback(invoke_without_command=True, no_args_is_help=True)
