@@ -1,5 +1,7 @@
 import asyncio
+import errno
 import json
+import os
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +14,7 @@ import pytest
 
 from propense.archiver import loop
 from propense.log import format, writer
+from propense.log.storage import locate
 from propense.store import closed
 from propense.store.link import Link
 from tests.support.processes import BIN, eventually
@@ -71,7 +74,7 @@ def closed_ids(redis_server, start_service):
 def archive(url, logs):
     async def one_pass():
         async with Link(url) as link:
-            await loop.archive_pass(link, logs)
+            await loop.archive_pass(link, locate(logs))
 
     asyncio.run(one_pass())
 
@@ -147,11 +150,31 @@ def test_a_log_folder_that_cannot_be_written_loses_nothing(redis_server, closed_
     assert_logged_once(tmp_path, closed_ids[1])
 
 
+@pytest.mark.parametrize(
+    "failure", [OSError(errno.ENOSPC, "No space left"), pa.ArrowException("No space left")]
+)
+def test_a_full_disk_leaves_no_staged_file_and_loses_nothing(
+    redis_server, closed_ids, tmp_path, monkeypatch, caplog, failure
+):
+    def fail(_):
+        assert list(tmp_path.glob("_staging/e/*"))
+        raise failure
+
+    with monkeypatch.context() as full:
+        full.setattr(os, "fsync", fail)
+        archive(redis_server.url, tmp_path)
+    assert "No space left" in caplog.text
+    assert not list(tmp_path.glob("_staging/e/*"))
+    assert not log_rows(tmp_path, "e")
+    archive(redis_server.url, tmp_path)
+    assert_logged_once(tmp_path, closed_ids[1])
+
+
 def test_light_traffic_makes_one_file_a_day(service, name, tmp_path):
     service.put(name, arms=["a"], reward_window_s=1)
     service.choose(name)
     [row] = wait_for_rows(service.logs, name, 1)
-    log = writer.LogWriter(tmp_path, "e", "1")
+    log = writer.LogWriter(locate(tmp_path), "e", "1")
     log.discard_staged()
     for hour in range(72):
         at = datetime(2030, 1, 1, tzinfo=UTC) + timedelta(hours=hour)

@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from contextlib import suppress
-from pathlib import Path
+
+import pyarrow as pa
 
 from propense.archiver.rows import to_table
 from propense.errors import LogError, StoreUnavailableError
+from propense.log.storage import Location
 from propense.log.writer import LogWriter
 from propense.store.closed import Claim, archive_lags
 from propense.store.experiments import all_names
@@ -16,7 +18,7 @@ from propense.store.models import read_catalogues
 logger = logging.getLogger(__name__)
 
 
-async def archive_step(link: Link, logs: Path, name: str) -> bool:
+async def archive_step(link: Link, logs: Location, name: str) -> bool:
     """Archive up to a file's worth of one experiment, and say whether more is waiting."""
     claim = await Claim.take(link, name)
     if claim is None:
@@ -43,7 +45,7 @@ async def archive_step(link: Link, logs: Path, name: str) -> bool:
         await claim.release(reached_us)
 
 
-async def archive_pass(link: Link, logs: Path) -> bool:
+async def archive_pass(link: Link, logs: Location) -> bool:
     """One step for each experiment that needs it, so that a busy one cannot starve the others."""
     more = False
     try:
@@ -51,14 +53,14 @@ async def archive_pass(link: Link, logs: Path) -> bool:
             try:
                 if lag > 0:
                     more |= await archive_step(link, logs, name)
-            except (OSError, LogError) as error:
+            except (OSError, pa.ArrowException, LogError) as error:
                 logger.error("cannot write the log of %s; it stays in Redis: %s", name, error)
     except StoreUnavailableError as error:
         logger.warning("cannot archive: %s", error)
     return more
 
 
-async def archive_until(stop: asyncio.Event, link: Link, logs: Path, interval_s: float) -> None:
+async def archive_until(stop: asyncio.Event, link: Link, logs: Location, interval_s: float) -> None:
     """Makes a last pass after `stop` is set."""
     while not stop.is_set():
         if not await archive_pass(link, logs):

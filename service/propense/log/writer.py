@@ -6,11 +6,11 @@ which is how a repeated write knows what to leave out.
 """
 
 import base64
-import os
+import re
 import secrets
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 from propense.errors import LogError
 from propense.log import format
+from propense.log.storage import Location
 
 _FULL_ROWS = 50_000
 _FULL_VALUES = 2_000_000
@@ -30,18 +31,16 @@ _SHARED_TEXT = ["arms.list.element", "arm_features", "policy", "policy_parameter
 
 @dataclass(frozen=True)
 class StagedFile:
-    staged: Path
-    final: Path
+    staged: Location
+    final: Location
 
     def publish(self) -> None:
-        self.final.parent.mkdir(parents=True, exist_ok=True)
-        self.staged.replace(self.final)
-        for folder in self.final.parents[:3]:
-            _sync(folder)
+        with _deleting_on_failure(self.staged):
+            self.staged.move_to(self.final)
 
 
 class LogWriter:
-    def __init__(self, logs: Path, experiment: str, series: str) -> None:
+    def __init__(self, logs: Location, experiment: str, series: str) -> None:
         self._experiment = experiment
         self._folder = logs / f"experiment={experiment}"
         # Parquet tools skip names that start with an underscore.
@@ -50,9 +49,9 @@ class LogWriter:
 
     def discard_staged(self) -> None:
         """Also stops an archiver that was paused after staging from publishing when it wakes."""
-        self._staging.mkdir(parents=True, exist_ok=True)
-        for path in self._staging.iterdir():
-            path.unlink(missing_ok=True)
+        self._staging.make_folder()
+        for name in self._staging.names():
+            (self._staging / name).delete()
 
     def stage(
         self, decisions: pa.Table, through_us: int, catalogues: Mapping[str, bytes] | None = None
@@ -78,25 +77,24 @@ class LogWriter:
                 staged = self._staging / f"{secrets.token_hex(8)}.tmp"
                 tables = [rows] if earlier is None else [earlier.cast(rows.schema), rows]
                 kept = {} if earlier is None else earlier.schema.metadata
-                _write(pa.concat_tables(tables), staged, kept | labels)
+                with _deleting_on_failure(staged):
+                    staged.write(_encode(pa.concat_tables(tables), kept | labels))
                 yield StagedFile(staged, final)
 
-    def _newest_file(self, folder: Path) -> tuple[Path, pa.Table | None, int]:
+    def _newest_file(self, folder: Location) -> tuple[Location, pa.Table | None, int]:
         """The file to write, the rows that it must keep, and the time that the day reaches."""
-        numbers = [
-            int(number)
-            for path in folder.glob(f"{self._prefix}*.parquet")
-            if (number := path.stem.removeprefix(self._prefix)).isdecimal()
-        ]
+        pattern = re.compile(rf"{re.escape(self._prefix)}([0-9]+)\.parquet")
+        numbers = [int(match[1]) for match in map(pattern.fullmatch, folder.names()) if match]
 
-        def part(number: int) -> Path:
+        def part(number: int) -> Location:
             return folder / f"{self._prefix}{number:06d}.parquet"
 
         if not numbers:
             return part(1), None, 0
         newest = part(max(numbers))
         try:
-            with pq.ParquetFile(newest, read_dictionary=_SHARED_TEXT) as file:
+            with newest.open_arrow() as opened:
+                file = pq.ParquetFile(opened, read_dictionary=_SHARED_TEXT)
                 labels: Any = file.metadata.metadata or {}
                 reaches = int(labels[format.CLOSED_THROUGH_KEY])
                 if _is_full(file.metadata):
@@ -109,13 +107,25 @@ class LogWriter:
             ) from None
 
 
-def _write(table: pa.Table, path: Path, labels: Mapping[bytes, bytes]) -> None:
+@contextmanager
+def _deleting_on_failure(staged: Location) -> Iterator[None]:
+    """On a full disk, a leftover would hold the very space that Redis needs."""
+    try:
+        yield
+    except Exception:
+        with suppress(OSError):
+            staged.delete()
+        raise
+
+
+def _encode(table: pa.Table, labels: Mapping[bytes, bytes]) -> pa.Buffer:
     table = table.unify_dictionaries().sort_by("timestamp").combine_chunks()
     values = len(pc.list_flatten(table["probabilities"]))
-    with pq.ParquetWriter(path, table.schema, compression="zstd", store_schema=False) as writer:
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(sink, table.schema, compression="zstd", store_schema=False) as writer:
         writer.write_table(table, max(1, len(table) * _ROW_GROUP_VALUES // values))
         writer.add_key_value_metadata({key.decode(): text.decode() for key, text in labels.items()})
-    _sync(path)
+    return sink.getvalue()
 
 
 def _is_full(metadata: pq.FileMetaData) -> bool:
@@ -126,11 +136,3 @@ def _is_full(metadata: pq.FileMetaData) -> bool:
         or sum(group.column(arms).num_values for group in groups) >= _FULL_VALUES
         or sum(group.total_byte_size for group in groups) >= _FULL_BYTES
     )
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

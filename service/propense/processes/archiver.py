@@ -1,10 +1,10 @@
 """The archiver, as `propense archive` and as a child of `propense serve`."""
 
 import asyncio
-from pathlib import Path
 
 from propense.archiver.loop import archive_until
-from propense.errors import SetupError
+from propense.errors import LogError, SetupError
+from propense.log.storage import locate
 from propense.processes.child import settings_from_supervisor, stop_event
 from propense.store.checks import check_server
 from propense.store.link import Link
@@ -13,12 +13,15 @@ from propense.store.link import Link
 async def archive(redis_url: str, logs: str, interval_s: float) -> None:
     stop = stop_event()
     try:
-        await asyncio.to_thread(Path(logs).mkdir, parents=True, exist_ok=True)
+        folder = locate(logs)
+        await asyncio.to_thread(folder.prepare_folder)
+    except LogError as error:
+        raise SetupError(f"--logs: {error}") from None
     except OSError as error:
-        raise SetupError(f"--logs: cannot use {logs}: {error.strerror}") from None
+        raise SetupError(f"--logs: cannot use {folder}: {error.strerror}") from None
     async with Link(redis_url) as link:
         await check_server(link)
-        await archive_until(stop, link, Path(logs), interval_s)
+        await archive_until(stop, link, folder, interval_s)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import pyarrow as pa
 from propense.errors import SetupError
 from propense.limits import NAME_LENGTH
 from propense.log.format import SCHEMA
+from propense.log.storage import LocalLocation
 from propense.log.writer import LogWriter
 from propense.simulation.contenders import Contender
 from propense.simulation.environments import Environment
@@ -32,7 +33,7 @@ class RunLog:
     ) -> None:
         self._logs, self._experiment = logs, experiment
         self._contender, self._environment = contender, environment
-        self._writer = LogWriter(logs, experiment, "simulated")
+        self._writer = LogWriter(LocalLocation(logs), experiment, "simulated")
         self._parts: list[tuple[Ints, Floats, Ints, Floats]] = []
         self._written = self._added = 0
         with _explaining_failure(logs):

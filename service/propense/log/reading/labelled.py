@@ -21,6 +21,7 @@ from propense.log.reading.numbers import NumberReader
 from propense.log.reading.query import listing
 from propense.log.reading.spellings import doubt_about
 from propense.log.reading.text import open_lines
+from propense.log.storage import LocalLocation
 
 MAX_ROWS = 1_000_000
 MAX_CELLS = 10_000_000
@@ -60,7 +61,7 @@ def read_labelled(path: Path, label: str) -> LabelledRows:
 def _read_whole(path: Path, label: str) -> Chunk:
     """As one chunk, so that all of a column decides how its cells are typed."""
     chunks: list[Chunk] = []
-    with open_lines(LogFile(path, "delimited", size=0, experiment=None)) as lines:
+    with open_lines(LogFile(LocalLocation(path), "delimited", size=0, experiment=None)) as lines:
         if header := find_header(lines, [label]):
             names = _choose_columns(lines.source, header.names, label)
             most_rows = min(MAX_ROWS, MAX_CELLS // len(names))

@@ -19,6 +19,7 @@ from propense.log.reading.columns import choose_columns
 from propense.log.reading.files import LogFile
 from propense.log.reading.query import DOCUMENT_FIELDS
 from propense.log.reading.selection import Selection
+from propense.log.storage import StorageError
 
 # Bounds a batch of rows that each list many arms.
 _MAX_LIST_ITEMS = 1_000_000
@@ -31,9 +32,13 @@ _NANOSECONDS = {"milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
 def read_parquet(file: LogFile, selection: Selection) -> Iterator[Chunk]:
     try:
         # Opened once, since the archiver may replace the file at this path at any time.
-        with gzip.open(file.path) if file.compressed else pa.OSFile(str(file.path), "r") as handle:
-            yield from _read(handle, file, selection)
-    except (PermissionError, FileNotFoundError) as error:
+        if file.compressed:
+            with file.path.open_bytes() as packed, gzip.open(packed) as unpacked:
+                yield from _read(unpacked, file, selection)
+        else:
+            with file.path.open_arrow() as handle:
+                yield from _read(handle, file, selection)
+    except (PermissionError, FileNotFoundError, StorageError) as error:
         raise LogError(f"{file.path} cannot be read: {error.strerror}") from None
     except (pa.ArrowException, OSError, EOFError, UnicodeDecodeError, zlib.error) as error:
         raise LogError(

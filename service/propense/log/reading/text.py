@@ -60,7 +60,7 @@ class Lines:
 def open_lines(file: LogFile) -> Iterator[Lines]:
     try:
         with (
-            file.path.open("rb") as raw,
+            file.path.open_bytes() as raw,
             io.TextIOWrapper(
                 gzip.GzipFile(fileobj=raw) if file.compressed else raw, encoding="utf-8-sig"
             ) as text,
@@ -73,4 +73,4 @@ def open_lines(file: LogFile) -> Iterator[Lines]:
             f"{file.path} is cut short, damaged or not gzip ({error}); copy or export it again"
         ) from None
     except OSError as error:
-        raise LogError(f"{file.path} cannot be read: {error.strerror}") from None
+        raise LogError(f"{file.path} cannot be read: {error.strerror or error}") from None
