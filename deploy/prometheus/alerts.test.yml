@@ -1,0 +1,141 @@
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: down only once the last replica has lost Redis
+    interval: 1m
+    input_series:
+      - {series: 'propense_store_up{instance="a"}', values: 0x20}
+      - {series: 'propense_store_up{instance="b"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: PropenseDown, exp_alerts: []}
+      - {eval_time: 11m, alertname: PropenseDown, exp_alerts: []}
+      - eval_time: 13m
+        alertname: PropenseDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica is both running and able to reach Redis.
+
+  - name: down when nothing can be scraped
+    interval: 1m
+    input_series:
+      - {series: 'propense_store_up', values: 1x5 stale}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: PropenseDown, exp_alerts: []}
+      - eval_time: 9m
+        alertname: PropenseDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No replica is both running and able to reach Redis.
+
+  - name: store errors and shed requests count together
+    interval: 1m
+    input_series:
+      - {series: 'propense_request_seconds_count', values: 0+1000x20}
+      - {series: 'propense_store_errors_total', values: 0+6x20}
+      - {series: 'propense_shed_total', values: 0+6x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: PropenseErrors, exp_alerts: []}
+      - eval_time: 15m
+        alertname: PropenseErrors
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Over 1% of requests get 503. Check Redis and the service's CPU.
+
+  - name: a few errors are tolerated
+    interval: 1m
+    input_series:
+      - {series: 'propense_request_seconds_count', values: 0+1000x20}
+      - {series: 'propense_store_errors_total', values: 0+4x20}
+      - {series: 'propense_shed_total', values: 0+4x20}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: PropenseErrors, exp_alerts: []}
+
+  - name: an idle service has no errors
+    interval: 1m
+    input_series:
+      - {series: 'propense_request_seconds_count', values: 0x20}
+      - {series: 'propense_store_errors_total', values: 0x20}
+      - {series: 'propense_shed_total', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: PropenseErrors, exp_alerts: []}
+
+  - name: only the route with a slow tail is slow
+    interval: 1m
+    input_series:
+      - {series: 'propense_request_seconds_bucket{route="/choose",le="0.05"}', values: 0+950x20}
+      - {series: 'propense_request_seconds_bucket{route="/choose",le="0.1"}', values: 0+1000x20}
+      - {series: 'propense_request_seconds_bucket{route="/choose",le="+Inf"}', values: 0+1000x20}
+      - {series: 'propense_request_seconds_bucket{route="/reward",le="0.05"}', values: 0+995x20}
+      - {series: 'propense_request_seconds_bucket{route="/reward",le="0.1"}', values: 0+1000x20}
+      - {series: 'propense_request_seconds_bucket{route="/reward",le="+Inf"}', values: 0+1000x20}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: PropenseSlow, exp_alerts: []}
+      - eval_time: 15m
+        alertname: PropenseSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, route: /choose}
+            exp_annotations:
+              summary: Over 1% of /choose requests take more than 50 ms.
+
+  - name: archive lag is not added over replicas
+    interval: 1m
+    input_series:
+      - {series: 'propense_archive_lag_seconds{experiment="stuck",instance="a"}', values: 0+60x20}
+      - {series: 'propense_archive_lag_seconds{experiment="stuck",instance="b"}', values: 0+60x20}
+      - {series: 'propense_archive_lag_seconds{experiment="fine",instance="a"}', values: 200x20}
+      - {series: 'propense_archive_lag_seconds{experiment="fine",instance="b"}', values: 200x20}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: PropenseArchiveLag, exp_alerts: []}
+      - eval_time: 15m
+        alertname: PropenseArchiveLag
+        exp_alerts:
+          - exp_labels: {severity: warning, experiment: stuck}
+            exp_annotations:
+              summary: Closed decisions of stuck are piling up. Check the archiver.
+
+  - name: memory is judged for each server that has a limit
+    interval: 1m
+    input_series:
+      - {series: 'propense_redis_used_bytes{server="full"}', values: 85x20}
+      - {series: 'propense_redis_max_bytes{server="full"}', values: 100x20}
+      - {series: 'propense_redis_used_bytes{server="roomy"}', values: 75x20}
+      - {series: 'propense_redis_max_bytes{server="roomy"}', values: 100x20}
+      - {series: 'propense_redis_used_bytes{server="unlimited"}', values: 85x20}
+      - {series: 'propense_redis_max_bytes{server="unlimited"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: PropenseRedisMemory, exp_alerts: []}
+      - eval_time: 10m
+        alertname: PropenseRedisMemory
+        exp_alerts:
+          - exp_labels: {severity: warning, server: full}
+            exp_annotations:
+              summary: Redis full is over 80% full. At 100% it refuses decisions.
+
+  - name: rewards stop, or come only too late, and then return
+    interval: 1m
+    input_series:
+      - {series: 'propense_decisions_total', values: 0+100x90}
+      - {series: 'propense_rewards_total{outcome="recorded"}', values: 0+5x20 100x49 105+5x19}
+      - {series: 'propense_rewards_total{outcome="late"}', values: 0+5x90}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: PropenseRewardsStopped, exp_alerts: []}
+      - {eval_time: 45m, alertname: PropenseRewardsStopped, exp_alerts: []}
+      - eval_time: 65m
+        alertname: PropenseRewardsStopped
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Decisions are being made, but no reward has been recorded for 30 minutes.
+      - {eval_time: 75m, alertname: PropenseRewardsStopped, exp_alerts: []}
+
+  - name: light traffic may go without rewards
+    interval: 1m
+    input_series:
+      - {series: 'propense_decisions_total', values: 0+10x90}
+      - {series: 'propense_rewards_total{outcome="recorded"}', values: 0x90}
+    alert_rule_test:
+      - {eval_time: 65m, alertname: PropenseRewardsStopped, exp_alerts: []}

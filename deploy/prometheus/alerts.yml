@@ -1,0 +1,56 @@
+# Every replica reads the same gauges from Redis, so they are combined with max, never sum.
+groups:
+  - name: propense
+    rules:
+      - alert: PropenseDown
+        expr: absent(propense_store_up == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica is both running and able to reach Redis.
+
+      - alert: PropenseErrors
+        expr: |
+          (sum(rate(propense_store_errors_total[5m])) + sum(rate(propense_shed_total[5m])))
+            / sum(rate(propense_request_seconds_count[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 1% of requests get 503. Check Redis and the service's CPU.
+
+      - alert: PropenseSlow
+        expr: |
+          histogram_quantile(0.99, sum by (route, le) (rate(propense_request_seconds_bucket[5m])))
+            > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of {{ $labels.route }} requests take more than 50 ms.
+
+      # Keep the threshold well above --archive-interval.
+      - alert: PropenseArchiveLag
+        expr: max by (experiment) (propense_archive_lag_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Closed decisions of {{ $labels.experiment }} are piling up. Check the archiver.
+
+      # A maxmemory of 0 means no limit, so there is no share to report.
+      - alert: PropenseRedisMemory
+        expr: |
+          max by (server) (propense_redis_used_bytes)
+            / max by (server) (propense_redis_max_bytes > 0) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis {{ $labels.server }} is over 80% full. At 100% it refuses decisions.
+
+      # Nothing else shows this: each decision just earns the default reward.
+      - alert: PropenseRewardsStopped
+        expr: |
+          sum(increase(propense_decisions_total[30m])) > 1000
+            unless sum(increase(propense_rewards_total{outcome="recorded"}[30m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Decisions are being made, but no reward has been recorded for 30 minutes.
