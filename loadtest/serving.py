@@ -1,33 +1,59 @@
 """/choose beside an empty FastAPI route, an empty ASGI handler and the textbook design."""
 
-import statistics
 import tempfile
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from random import Random
 
+import numpy as np
 import typer
+from redis import Redis
 
 from loadtest.baselines import ARMS
 from loadtest.rig import Result, Rig, compare
 from tests.support.processes import RedisServer
 
 BODIES = [{"experiment": "headline"}]
+# visitors.lua sends the decide key.
+KEYS = {
+    "PROPENSE_DECIDE_KEYS": "benchmark-decide-key",
+    "PROPENSE_ADMIN_KEYS": "benchmark-admin-key",
+}
+
+
+def redis_use(redis: Redis) -> np.ndarray:
+    """Bytes of memory, and seconds of CPU."""
+    info = redis.info()
+    return np.array([info["used_memory"], info["used_cpu_sys"] + info["used_cpu_user"]])
 
 
 def main(seconds: int = 5, rounds: int = 3) -> None:
-    bytes_per_decision: list[float] = []
+    costs: dict[str, list[np.ndarray]] = defaultdict(list)
 
-    def propense(connections: int = 64, rewarded: float = 0, window_s: int = 600) -> Result:
-        with rig.propense("--archive-interval", min(window_s, 30)) as service:
-            service.put("headline", arms=ARMS, reward_window_s=window_s)
-            redis = service.private_redis()
-            before = redis.info("memory")["used_memory"]
-            result = rig.load(service.url, BODIES, connections, rewarded)
-            stored = service.get("headline")["decisions"]
+    def propense(
+        connections: int = 64,
+        rewarded: float = 0,
+        window_s: int = 600,
+        experiments: int = 1,
+        cost_label: str = "",
+    ) -> Result:
+        names = [f"headline-{number}" for number in range(experiments)]
+        bodies = [{"experiment": name} for name in Random(0).choices(names, k=20 * experiments)]
+        with rig.propense("--archive-interval", min(window_s, 30), **KEYS) as service:
+            for name in names:
+                service.put(name, arms=ARMS, reward_window_s=window_s)
+                service.choose(name)
+            before = redis_use(redis := service.private_redis())
+            result = rig.load(service.url, bodies, connections, rewarded)
+            used = redis_use(redis) - before
+            stored = sum(
+                e["decisions"] for e in service.http.get("/experiments").json()["experiments"]
+            )
             if not rewarded and stored < result.requests:
                 raise SystemExit(f"{result.requests} were acknowledged, but {stored} stored")
-            if (connections, rewarded, window_s) == (64, 0, 600):
-                bytes_per_decision.append((redis.info("memory")["used_memory"] - before) / stored)
+            if cost_label:
+                costs[cost_label].append(used / (stored - experiments))
             return result
 
     def baseline(name: str, connections: int = 64) -> Result:
@@ -39,9 +65,14 @@ def main(seconds: int = 5, rounds: int = 3) -> None:
         redis = RedisServer(rig.folder / "redis", "--appendonly", "yes", "--appendfsync", "always")
         cases = {
             "empty FastAPI": partial(baseline, "empty_fastapi"),
-            "Propense /choose": propense,
+            "Propense /choose": partial(propense, cost_label="one experiment"),
             "Propense, 10% of decisions rewarded": partial(propense, rewarded=0.1),
-            "Propense, archiving as fast as it decides": partial(propense, window_s=1),
+            "Propense, archiving as fast as it decides": partial(
+                propense, window_s=1, cost_label="archiving included"
+            ),
+            "Propense, 1,000 experiments": partial(
+                propense, experiments=1000, cost_label="1,000 experiments"
+            ),
             "empty ASGI handler": partial(baseline, "empty_asgi"),
             "textbook design": partial(baseline, "textbook"),
             "Propense, one connection": partial(propense, connections=1),
@@ -51,7 +82,10 @@ def main(seconds: int = 5, rounds: int = 3) -> None:
             compare(cases, rounds, against="empty FastAPI")
         finally:
             redis.kill()
-    print(f"\nRedis bytes per open decision: {statistics.median(bytes_per_decision):.0f}")
+    print("\n| Redis, for each decision | Bytes held | µs of CPU |\n|---|---|---|")
+    for label, runs in costs.items():
+        memory, cpu_s = np.median(runs, axis=0)
+        print(f"| {label} | {memory:.0f} | {1e6 * cpu_s:.1f} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 local chooses, rewards, turn = {}, {}, 0
 wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"
+wrk.headers["Authorization"] = "Bearer benchmark-decide-key"
 
 function init(args)
   for body in io.lines(args[1]) do

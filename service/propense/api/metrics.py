@@ -6,6 +6,7 @@ from a request unless Redis has confirmed it, so the number of series is bounded
 
 import asyncio
 from collections.abc import Iterable
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -36,6 +37,7 @@ STORE_ERRORS = Counter("propense_store_errors", "Requests answered 503 because o
 SHED = Counter("propense_shed", "Requests answered 503 because of overload.")
 
 
+_decisions_of = cache(_DECISIONS.labels)
 _uncounted: dict[str, int] = {}
 
 
@@ -49,7 +51,7 @@ def count_decision(experiment: str) -> None:
 def _add_uncounted() -> None:
     while _uncounted:
         experiment, count = _uncounted.popitem()
-        _DECISIONS.labels(experiment).inc(count)
+        _decisions_of(experiment).inc(count)
 
 
 class _StoreGauges(Collector):

@@ -19,6 +19,10 @@ from propense_policies.linear.predictor import Predictor
 from propense_policies.model_policy import ModelPolicy
 
 MAX_AGE_S = 0.1
+# With many experiments busy at once, refreshes of counting policies are spaced out instead, so
+# that they take about a tenth of the worker's time. Each snapshot then serves few decisions.
+_REFRESH_SPACING_S = 0.004
+_MAX_SPACED_AGE_S = 3.0
 # A newer linear model is solved in the background, unless the one in use is older than this.
 _MAX_MODEL_AGE_S = 0.35
 
@@ -125,6 +129,7 @@ class Snapshots:
         self._link = link
         self._latest: dict[str, Snapshot] = {}
         self._configured: dict[str, _Configured] = {}
+        self._next_turn = 0.0
         self._refreshing: dict[str, asyncio.Task[Snapshot]] = {}
 
     def recent(self, name: str) -> Snapshot | None:
@@ -158,4 +163,8 @@ class Snapshots:
             snapshot.scorer = Scorer(policy, await configured.predictor(state), state.config.floor)
         elif isinstance(policy, ModelPolicy):
             snapshot.scorer = await configured.recommender(state, policy.name)
+        else:
+            turn = max(self._next_turn, asked_at) + _REFRESH_SPACING_S
+            self._next_turn = min(turn, asked_at + _MAX_SPACED_AGE_S)
+            snapshot.expires_at = max(snapshot.expires_at, self._next_turn)
         return snapshot

@@ -1,5 +1,7 @@
 """Names of Redis keys. All of one experiment's share a hash tag, and so a cluster slot."""
 
+from functools import lru_cache
+
 FORMAT = "propense:format"
 # Every name that an experiment has had. A deleted one stays, so that its open decisions drain.
 EXPERIMENTS = "propense:experiments"
@@ -68,6 +70,7 @@ def model(model_name: str) -> str:
     return f"propense:model:{model_name}"
 
 
-def statistics(name: str) -> list[str]:
+@lru_cache(maxsize=16_384)
+def statistics(name: str) -> tuple[str, ...]:
     """The keys with which the scripts that touch statistics begin."""
-    return [meta(name), stats(name), touched(name), lessons(name)]
+    return meta(name), stats(name), touched(name), lessons(name)

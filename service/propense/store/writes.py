@@ -71,7 +71,7 @@ class StoreReward:
     @classmethod
     def command(cls, batch: Sequence[Self]) -> Command:
         name = batch[0].experiment
-        used = keys.statistics(name)
+        used = list(keys.statistics(name))
         used += [keys.bucket(name, records.closing_second(reward.token)) for reward in batch]
         return _REWARD(used, *(part for reward in batch for part in (reward.token, reward.packed)))
 
