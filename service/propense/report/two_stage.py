@@ -36,7 +36,8 @@ def two_stage_page(setting: str, means: Mapping[str, Rows], differences: Mapping
         _stages(f"stages-{place}", heading, means[heading], differences[heading])
         for place, heading in enumerate(means, 1)
     )
-    return page("Losses compared", element("p", setting), note(LEGEND), sections)
+    opening = section("setting", "Setting", element("p", setting), note(LEGEND))
+    return page("Losses compared", opening, sections)
 
 
 def _stages(anchor: str, heading: str, means: Rows, differences: Rows) -> Html:

@@ -1,10 +1,9 @@
 """Reads MovieLens ratings, in the layout of MovieLens-1M or the CSV one."""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,11 @@ import numpy as np
 
 from propense.errors import SetupError
 from propense.learning.experiments.text import at_line, number_within, read_text, whole_number
+from propense.log.reading.files import LogFile
+from propense.log.reading.header import Header, find_header
+from propense.log.reading.query import fold
+from propense.log.reading.text import open_lines
+from propense.log.storage import LocalLocation
 from propense_policies.base import Floats
 from propense_policies.situations import Features, Ints, Item
 
@@ -101,12 +105,11 @@ def _records(path: Path) -> Iterator[tuple[int, list[str]]]:
         rows = _filled(enumerate((line.split("::") for line in lines), 1))
         separator, width, places = "::", _DAT_FIELDS[path.stem], list(range(len(wanted)))
     else:
-        rows = _filled(_csv_rows(path))
-        line, header = next(rows, (1, []))
-        header = [name.lower() for name in header]
-        if any(header.count(name.lower()) != 1 for name in wanted):
-            raise SetupError(f"{path}, line {line}: expected a header with {','.join(wanted)}")
-        separator, width, places = ",", len(header), [header.index(n.lower()) for n in wanted]
+        separator, header, body = _csv_parts(path)
+        rows, header = _filled(body), [fold(name) for name in header]
+        if any(header.count(fold(name)) != 1 for name in wanted):
+            raise SetupError(f"{path}: expected a header with {','.join(wanted)}")
+        width, places = len(header), [header.index(fold(name)) for name in wanted]
     for line, fields in rows:
         if len(fields) != width:
             raise SetupError(
@@ -116,16 +119,20 @@ def _records(path: Path) -> Iterator[tuple[int, list[str]]]:
         yield line, [fields[place] for place in places]
 
 
-def _csv_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(read_text(path)), strict=True, skipinitialspace=True)
-    try:
-        for fields in reader:
-            yield reader.line_num, fields
-    except csv.Error as error:
-        raise SetupError(f"{path}, line {reader.line_num}: not CSV: {error}") from None
+def _csv_parts(path: Path) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
+    """The separator, the header, and the numbered rows below it."""
+    with open_lines(LogFile(LocalLocation(path), "delimited", size=0, experiment=None)) as lines:
+        header = find_header(lines, _COLUMNS[path.stem]) or Header(",", [])
+        reader = csv.reader(
+            iter(lines.line, ""), delimiter=header.separator, strict=True, skipinitialspace=True
+        )
+        try:
+            return header.separator, header.names, [(lines.lines_read, row) for row in reader]
+        except csv.Error as error:
+            raise SetupError(f"{path}, line {lines.lines_read}: not CSV: {error}") from None
 
 
-def _filled(rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
     for line, fields in rows:
         if any(stripped := [field.strip() for field in fields]):
             yield line, stripped
