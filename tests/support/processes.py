@@ -54,20 +54,24 @@ def is_alive(pid):
 
 
 class RedisServer:
-    def __init__(self, folder, *options):
+    """`sentinel`, the text of a configuration file, makes it a Sentinel."""
+
+    def __init__(self, folder, *options, sentinel=None):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self.client = redis.Redis.from_url(self.url, protocol=2)
         self._folder = folder
-        self._options = [*map(str, options)]
         folder.mkdir(parents=True, exist_ok=True)
+        self._command = [REDIS_SERVER, "--save", ""]
+        if sentinel:
+            (folder / "sentinel.conf").write_text(sentinel)
+            self._command = [REDIS_SERVER, folder / "sentinel.conf", "--sentinel"]
+        self._command += ["--port", self.port, "--bind", "127.0.0.1", *options]
         self.start()
 
-    def start(self):
-        command = [REDIS_SERVER, "--port", str(self.port), "--bind", "127.0.0.1", "--save", ""]
-        self.process = subprocess.Popen(
-            [*command, *self._options], cwd=self._folder, stdout=subprocess.DEVNULL
-        )
+    def start(self, *options):
+        command = [*map(str, [*self._command, *options])]
+        self.process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.DEVNULL)
         eventually(self._answers)
 
     def _answers(self):

@@ -1,0 +1,31 @@
+import tempfile
+from pathlib import Path
+
+import typer
+
+from loadtest.drills.drill import Plan, run_drill
+
+
+def main(
+    store: str,
+    operations: int = 1_000_000,
+    faults: int = 50,
+    only: str = "",
+    wait_replicas: int = 0,
+) -> None:
+    """STORE is single, cluster or sentinel. --only is a pattern for the faults' names."""
+    with tempfile.TemporaryDirectory() as folder:
+        outcome = run_drill(Plan(store, operations, faults, only, wait_replicas), Path(folder))
+    ledger = outcome.ledger
+    print(f"{len(ledger.decisions):,} decisions and {len(ledger.rewards):,} rewards acknowledged")
+    print(f"{ledger.retries:,} retries, over {outcome.faults.total()} faults:")
+    for name, count in outcome.faults.items():
+        print(f"  {count} × {name}")
+    for kind, count in outcome.discrepancies.items():
+        print(f"FOUND {count:,} {kind}")
+    if outcome.discrepancies:
+        raise typer.Exit(1)
+    print("Nothing acknowledged was lost, and nothing was counted twice.")
+
+
+typer.run(main)

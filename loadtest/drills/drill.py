@@ -1,0 +1,137 @@
+"""Two replicas and two archivers under traffic, while one fault follows another."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+from random import Random
+
+from loadtest.drills.ledger import Ledger
+from loadtest.drills.stores import STORES, Faults
+from loadtest.drills.visitors import visitors
+from propense.store.closed import LEASE_US
+from tests.support.processes import BIN, Service, eventually
+
+# On three shards, these names fall on all three.
+EXPERIMENTS = {"headline": "thompson", "offer": "linucb", "layout": "ucb", "banner": "softmax"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    store: str
+    operations: int
+    faults: int
+    only: str = ""  # a pattern for the faults' names
+    wait_replicas: int = 0
+    window_s: float = 10
+    pause_s: float = 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ledger: Ledger
+    faults: Counter[str]
+    reports: list[dict]
+    discrepancies: Counter[str]
+
+
+class Processes:
+    def __init__(self, stack: ExitStack, folder: Path, url: str, wait_replicas: int) -> None:
+        self._random = Random(0)
+        self.services = []
+        for number in range(2):
+            options = ["--redis-url", url, "--wait-replicas", wait_replicas]
+            self.services.append(Service(folder / f"replica-{number}", *options))
+            stack.callback(self.services[-1].stop)
+        self._output = stack.enter_context((folder / "archivers.txt").open("w"))
+        self._archive = [BIN / "propense", "archive", "--redis-url", url, "--logs", folder / "logs"]
+        self._archivers = [self._start_archiver() for _ in range(2)]
+        stack.callback(lambda: [(one.kill(), one.wait()) for one in self._archivers])
+
+    def _start_archiver(self) -> subprocess.Popen:
+        return subprocess.Popen([*self._archive, "--archive-interval", "1"], stderr=self._output)
+
+    def restart_archivers(self) -> None:
+        """As an orchestrator would. One that starts while Redis is down ends at once."""
+        for place, archiver in enumerate(self._archivers):
+            if archiver.poll() is not None:
+                self._archivers[place] = self._start_archiver()
+
+    def faults(self) -> Faults:
+        return {
+            "kill a worker": lambda: self._kill("worker"),
+            "kill a learner": lambda: self._kill("learner"),
+            "kill an archiver": self._kill_archiver,
+            "pause an archiver past its lease": self._pause_archiver,
+        }
+
+    def _kill(self, role: str) -> None:
+        service = self._random.choice(self.services)
+        os.kill(eventually(lambda: service.children(role))[0], signal.SIGKILL)
+
+    def _busy_archiver(self) -> subprocess.Popen:
+        """One that is running rather than asleep, if that can be told."""
+        for _ in range(2000):
+            for archiver in self._archivers:
+                with suppress(OSError):
+                    if ") R " in Path(f"/proc/{archiver.pid}/stat").read_text():
+                        return archiver
+            time.sleep(0.001)
+        return self._archivers[0]
+
+    def _kill_archiver(self) -> None:
+        archiver = self._busy_archiver()
+        archiver.kill()
+        archiver.wait()
+        self.restart_archivers()
+
+    def _pause_archiver(self) -> None:
+        archiver = self._busy_archiver()
+        archiver.send_signal(signal.SIGSTOP)
+        threading.Timer(LEASE_US / 1e6 + 2, archiver.send_signal, [signal.SIGCONT]).start()
+
+
+def run_drill(plan: Plan, folder: Path) -> Outcome:
+    with ExitStack() as stack:
+        url, faults = STORES[plan.store](stack, folder, list(EXPERIMENTS))
+        processes = Processes(stack, folder, url, plan.wait_replicas)
+        service, done = processes.services[0], Counter()
+        for name, policy in EXPERIMENTS.items():
+            arms = ["a", "b", "c"]
+            service.put(name, arms=arms, policy={"type": policy}, reward_window_s=plan.window_s)
+        turns = cycle(
+            f for f in (faults | processes.faults()).items() if re.search(plan.only, f[0])
+        )
+        urls = [one.url for one in processes.services]
+        with visitors(urls, list(EXPERIMENTS), plan.window_s) as ledger:
+            while True:
+                # Each fault meets traffic, and the service has to resume by itself after it.
+                time.sleep(plan.pause_s)
+                reached = ledger.acknowledged
+                eventually(lambda reached=reached: ledger.acknowledged > reached + 200, within=60)
+                processes.restart_archivers()
+                if done.total() >= plan.faults and reached >= plan.operations:
+                    break
+                name, fault = next(turns)
+                print(f"{reached:,} acknowledged; {done.total() + 1}: {name}", file=sys.stderr)
+                fault()
+                done[name] += 1
+        time.sleep(plan.window_s + 1)
+        processes.restart_archivers()
+        eventually(lambda: _drained(service), within=120)
+        reports = [service.get(name) for name in EXPERIMENTS]
+    return Outcome(ledger, done, reports, ledger.discrepancies(folder / "logs", reports))
+
+
+def _drained(service: Service) -> bool:
+    pattern = r"^propense_(?:archive_lag_seconds|learner_backlog)\S* (\S+)"
+    waiting = re.findall(pattern, service.http.get("/metrics").text, re.MULTILINE)
+    return len(waiting) == len(EXPERIMENTS) + 1 and not any(map(float, waiting))

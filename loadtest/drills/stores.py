@@ -1,0 +1,167 @@
+"""Redis as one server, as a cluster and under Sentinel, each with the faults that it can have."""
+
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from random import Random
+
+from redis import Redis, RedisError
+
+from loadtest.drills.proxy import CuttingProxy
+from tests.support.processes import RedisServer, eventually, free_port
+
+Faults = dict[str, Callable[[], None]]
+_DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+_PASSWORD = "drill-password"
+
+
+def _start(stack: ExitStack, folder: Path, *options: object, **more: object) -> RedisServer:
+    server = RedisServer(folder, *options, **more)
+    stack.callback(server.kill)
+    return server
+
+
+def _addresses(servers: Sequence[RedisServer]) -> str:
+    return ",".join(f"127.0.0.1:{server.port}" for server in servers)
+
+
+def single(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple[str, Faults]:
+    server = _start(stack, folder / "redis", *_DURABLE)
+    proxy = CuttingProxy(server.port)
+    stack.callback(proxy.close)
+
+    def kill() -> None:
+        server.kill()
+        server.start()
+
+    def pause() -> None:
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(2.5)  # past the deadline of a request
+        server.process.send_signal(signal.SIGCONT)
+
+    def cut() -> None:
+        proxy.replies_to_drop = 20
+        eventually(lambda: proxy.replies_to_drop <= 0)
+
+    def fill() -> None:
+        server.client.config_set("maxmemory", server.client.info()["used_memory"] // 2)
+        time.sleep(1)
+        server.client.config_set("maxmemory", 0)
+
+    return proxy.url, {
+        "kill Redis": kill,
+        "pause Redis": pause,
+        "cut replies": cut,
+        "flush scripts": server.client.script_flush,
+        "fill memory": fill,
+    }
+
+
+def cluster(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple[str, Faults]:
+    buses = [free_port() for _ in range(3)]
+    shards = [
+        _start(
+            stack, folder / f"{bus}", *_DURABLE, "--cluster-enabled", "yes", "--cluster-port", bus
+        )
+        for bus in buses
+    ]
+    ranges = [(0, 5460), (5461, 10922), (10923, 16383)]
+    for epoch, (shard, slots) in enumerate(zip(shards, ranges, strict=True), 1):
+        shard.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", epoch)
+        shard.client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+    for shard, bus in zip(shards[1:], buses[1:], strict=True):
+        shards[0].client.execute_command("CLUSTER", "MEET", "127.0.0.1", shard.port, bus)
+
+    def whole() -> bool:
+        infos = (shard.client.execute_command("CLUSTER", "INFO") for shard in shards)
+        return all(b"cluster_state:ok" in info for info in infos)
+
+    eventually(whole)
+    random = Random(0)
+
+    def move_slot() -> None:
+        key = random.choice([*experiments, "propense:experiments"])
+        slot = shards[0].client.execute_command("CLUSTER", "KEYSLOT", key)
+        clients = [shard.client for shard in shards]
+        source = next(c for c in clients if c.execute_command("CLUSTER", "COUNTKEYSINSLOT", slot))
+        clients.remove(source)
+        random.shuffle(clients)
+        _migrate(slot, source, *clients)
+
+    def kill_shard() -> None:
+        shard = random.choice(shards)
+        shard.kill()
+        shard.start()
+        eventually(whole)
+
+    moves = {"move a slot": move_slot, "move another": move_slot, "move a third": move_slot}
+    return f"redis://{_addresses(shards)}", moves | {"kill a shard": kill_shard}
+
+
+def _migrate(slot: int, source: Redis, target: Redis, bystander: Redis) -> None:
+    """The steps of `redis-cli --cluster reshard`."""
+    source_id, target_id = (one.execute_command("CLUSTER", "MYID") for one in (source, target))
+    port = target.connection_pool.connection_kwargs["port"]
+    target.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source_id)
+    source.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target_id)
+    while keys := source.execute_command("CLUSTER", "GETKEYSINSLOT", slot, 100):
+        source.migrate("127.0.0.1", port, keys, 0, 10_000)
+    for node in (target, source, bystander):
+        node.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+
+
+def sentinel(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple[str, Faults]:
+    # Replicas log in as a user of their own, which can be switched off to cut them off.
+    options = ["--user", "replica", "on", f">{_PASSWORD}", "+@all", "--masteruser", "replica"]
+    options += ["--masterauth", _PASSWORD, "--repl-diskless-sync-delay", 0, *_DURABLE]
+    nodes = [_start(stack, folder / f"node-{n}", *options) for n in range(3)]
+    primary = nodes[0]
+    for replica in nodes[1:]:
+        replica.client.replicaof("127.0.0.1", primary.port)
+
+    def replicated() -> bool:
+        links = (node.client.info().get("master_link_status") for node in nodes)
+        return list(links).count("up") == primary.client.info()["connected_slaves"] == 2
+
+    eventually(replicated)
+    settings = f"sentinel monitor main 127.0.0.1 {primary.port} 2\n"
+    settings += "sentinel down-after-milliseconds main 1500\nsentinel failover-timeout main 3000\n"
+    watchers = [_start(stack, folder / f"sentinel-{n}", sentinel=settings) for n in range(3)]
+
+    def watched() -> bool:
+        views = [watcher.client.sentinel_master("main") for watcher in watchers]
+        return all(
+            (view["port"], view["num-slaves"], view["num-other-sentinels"]) == (primary.port, 2, 2)
+            for view in views
+        )
+
+    eventually(watched)
+
+    def promoted() -> RedisServer | None:
+        with suppress(RedisError):
+            port = watchers[0].client.sentinel_master("main")["port"]
+            return next((n for n in nodes if n.port == port and n is not primary), None)
+
+    def kill_primary() -> None:
+        nonlocal primary
+        fallen = primary
+        fallen.kill()
+        primary = eventually(promoted, within=60)
+        fallen.start("--replicaof", "127.0.0.1", primary.port)
+        eventually(lambda: replicated() and watched(), within=60)
+
+    def cut_off_and_kill_primary() -> None:
+        primary.client.execute_command("ACL", "SETUSER", "replica", "off")
+        primary.client.client_kill_filter(_type="replica")
+        time.sleep(1)
+        kill_primary()
+
+    return f"redis+sentinel://{_addresses(watchers)}/main", {
+        "kill the primary": kill_primary,
+        "cut the primary off for 1 s, then kill it": cut_off_and_kill_primary,
+    }
+
+
+STORES = {"single": single, "cluster": cluster, "sentinel": sentinel}
