@@ -129,7 +129,9 @@ def read_config_file(path: Path) -> dict[str, ExperimentConfig]:
     configs = {}
     for name, table in tables.items():
         try:
-            configs[check_name(name)] = parse(ExperimentConfig, json.dumps(table, default=str))
+            configs[check_name(name)] = parse(
+                ExperimentConfig, json.dumps(table, default=str).encode()
+            )
         except RequestError as error:
             raise SetupError(f"{path}: [experiments.{name}] {error}") from None
     return configs

@@ -1,9 +1,10 @@
 """Strict parsing of users' JSON, with errors that name the field and never echo the value."""
 
+import re
 from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
-from pydantic_core import ErrorDetails, core_schema
+from pydantic_core import ErrorDetails, core_schema, from_json
 
 from propense import limits
 from propense.errors import RequestError
@@ -13,6 +14,11 @@ Model = TypeVar("Model", bound=BaseModel)
 # Marks the label of a union's branch, which pydantic puts in an error's location.
 BRANCH = "\0"
 NAME_PATTERN = rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{limits.NAME_LENGTH - 1}}}"
+
+_SCREENED_BYTES = 128 * 1024
+_MOST_BRACKETS = 2 * limits.CATALOGUE + 2 * limits.ARMS
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+_DEEPEST = 3  # the arms, an arm, its features
 
 _SCALAR = core_schema.union_schema(
     [
@@ -41,11 +47,39 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-def parse(model: type[Model], document: bytes | str) -> Model:
+def parse(model: type[Model], document: bytes) -> Model:
+    if len(document) > _SCREENED_BYTES:
+        _screen(document)
     try:
         return model.model_validate_json(document)
     except ValidationError as error:
         raise RequestError(describe(error)) from None
+
+
+def _screen(document: bytes) -> None:
+    """Refuses a shape that no request has. Validation would spend 150 times its size on errors."""
+    if _brackets(document) > _MOST_BRACKETS < _brackets(_STRING.sub(b"", document)):
+        raise RequestError("body: it has more lists and objects than any request can")
+    try:
+        body = from_json(document)
+    except ValueError as error:
+        raise RequestError(f"body: Invalid JSON: {error}") from None
+    if not isinstance(body, dict) or len(body) > limits.FIELDS:
+        raise RequestError("body: expected an object with the fields that /docs lists")
+    for field, value in body.items():
+        level = [value] if isinstance(value, dict | list) else []
+        for _ in range(_DEEPEST):
+            for one in level:
+                if len(one) > (limits.ARMS if isinstance(one, dict) else limits.CATALOGUE):
+                    raise RequestError(f"{field[:64]}: {len(one)} entries are past the limit")
+            inner = (one.values() if isinstance(one, dict) else one for one in level)
+            level = [item for items in inner for item in items if isinstance(item, dict | list)]
+        if level:
+            raise RequestError(f"{field[:64]}: it is nested too deeply")
+
+
+def _brackets(text: bytes) -> int:
+    return text.count(b"[") + text.count(b"{")
 
 
 def describe(error: ValidationError) -> str:

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import re
 import resource
 import shutil
 import signal
 import subprocess
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
+from pathlib import Path
 
 import pytest
 
@@ -132,3 +135,28 @@ def test_sigterm_lets_a_request_in_flight_finish(redis_server, serving):
         serving.process.terminate()
         assert reply.result()["arm"] == "a"
     assert serving.process.wait() == 0
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux to cap a process")
+def test_huge_and_deep_bodies_are_refused_under_a_memory_cap(serving):
+    serving.choose("e")
+    [worker] = serving.children("worker")
+    data_kb = re.search(r"VmData:\s+(\d+)", Path(f"/proc/{worker}/status").read_text())[1]
+    cap = 1024 * int(data_kb) + 200 * 2**20
+    resource.prlimit(worker, resource.RLIMIT_DATA, (cap, cap))
+
+    size = limits.BODY_BYTES - 100
+    within_the_limit = [
+        b"[" * size,
+        b'{"context":' * (size // 11),
+        b'{"arms":[' + b"{}," * (size // 3) + b"{}]}",
+        b'{"arms":[' + (b"[" * 20 + b"]" * 20 + b",") * (size // 42) + b"[]]}",
+        b'{"arms":[{' + b"".join(b'"%d":0,' % n for n in range(size // 11)) + b'"":0}]}',
+    ]
+    for method, path in [("POST", "/choose"), ("POST", "/reward"), ("PUT", "/experiments/e")]:
+        for body in within_the_limit:
+            assert serving.http.request(method, path, content=body).status_code == 422
+        twice_the_room = repeat(b" " * 2**20, 400)
+        assert serving.http.request(method, path, content=twice_the_room).status_code == 413
+    assert serving.children("worker") == [worker]
+    assert serving.choose("e")["arm"] == "a"

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Path, Request, Response
 from pydantic import BaseModel, Field
 
 from propense import limits
@@ -16,9 +16,11 @@ from propense.serving.recommender import Recommender
 from propense.store import experiments as store
 from propense.store.link import Link
 from propense.store.models import model_field
-from propense.validation import parse
+from propense.validation import NAME_PATTERN, parse
 from propense_policies import ContextualPolicy
 from propense_policies.model_policy import ModelPolicy
+
+_NAME_SCHEMA = {"pattern": f"^{NAME_PATTERN}$"}
 
 
 class ArmReport(BaseModel):
@@ -86,7 +88,7 @@ async def report(link: Link, name: str) -> ExperimentReport:
     )
 
 
-async def _checked_name(name: str) -> str:
+async def _checked_name(name: Annotated[str, Path(json_schema_extra=_NAME_SCHEMA)]) -> str:
     return check_name(name)
 
 
