@@ -20,6 +20,25 @@ class SetupError(PropenseError):
     """A command cannot start with its options, its files or its Redis."""
 
 
+class ServiceError(PropenseError):
+    """A client's call failed. `status` is None without a reply, and `code` without one of ours."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        code: str | None = None,
+        retry_after_s: int = 0,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.retry_after_s = status, code, retry_after_s
+
+    @property
+    def is_outage(self) -> bool:
+        """The request itself may be fine, and may or may not have taken effect."""
+        return self.status is None or self.status >= 500 or self.status == 429
+
+
 class RequestError(PropenseError):
     """A request is refused. `status` and `code` are what the HTTP reply carries."""
 
@@ -48,6 +67,11 @@ class UnknownModelError(RequestError):
         super().__init__(f"there is no model named {name!r}; upload it with PUT /models/{name}")
 
 
+class UnknownVersionError(RequestError):
+    status = 404
+    code = "unknown_version"
+
+
 class ConflictError(RequestError):
     status = 409
     code = "conflict"
@@ -56,6 +80,11 @@ class ConflictError(RequestError):
 class WindowClosedError(RequestError):
     status = 410
     code = "window_closed"
+
+
+class StaleVersionError(RequestError):
+    status = 412
+    code = "stale_version"
 
 
 class TooLargeError(RequestError):

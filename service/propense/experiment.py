@@ -1,18 +1,16 @@
 """An experiment's configuration, as users write it over HTTP and in TOML."""
 
-import json
-import re
-import tomllib
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, Tag, field_validator, model_validator
+from pydantic_core import to_json
 
 from propense import limits
-from propense.errors import RequestError, SetupError
-from propense.validation import BRANCH, NAME_PATTERN, Features, Id, Strict, parse
+from propense.validation import BRANCH, Features, Id, Strict, parse
+from propense_policies.base import ContextualPolicy, Policy
 from propense_policies.model_policy import ModelPolicy
 from propense_policies.registry import AnyPolicy
 from propense_policies.thompson import Thompson
@@ -50,6 +48,23 @@ _Catalogue = Annotated[
 _Bound = Annotated[float, Field(ge=-limits.REWARD_MAGNITUDE, le=limits.REWARD_MAGNITUDE)]
 
 
+class Challenger(Strict):
+    """A second policy, on trial."""
+
+    policy: AnyPolicy
+    share: float = Field(default=0.1, ge=0, le=1, description="Its weight in the mixture.")
+
+
+class Counts(Strict):
+    """What an arm earned elsewhere."""
+
+    pulls: int = Field(ge=0, le=10**12)
+    reward_sum: float
+    reward_sd: float | None = Field(
+        default=None, ge=0, le=limits.REWARD_MAGNITUDE, description="By default, the widest."
+    )
+
+
 class ExperimentConfig(Strict):
     """Everything about an experiment that its owner sets."""
 
@@ -74,6 +89,13 @@ class ExperimentConfig(Strict):
         le=1e10,
         description="An arm that is neither configured nor offered for this long is cleared.",
     )
+    challenger: Challenger | None = None
+    initial_counts: dict[Id, Counts] = Field(
+        default={},
+        max_length=limits.ARMS,
+        fail_fast=True,
+        description="By arm. They count once, however often they are sent.",
+    )
 
     @field_validator("reward_range")
     @classmethod
@@ -87,16 +109,59 @@ class ExperimentConfig(Strict):
         low, high = self.reward_range
         if not low <= self.default_reward <= high:
             raise ValueError(
-                f"default_reward {self.default_reward:g} lies outside reward_range "
+                f"default_reward: {self.default_reward:g} lies outside reward_range "
                 f"[{low:g}, {high:g}]"
             )
         return self
 
     @model_validator(mode="after")
-    def _few_enough_arms(self) -> Self:
-        if len(self.arms) > limits.ARMS and not isinstance(self.policy, ModelPolicy):
-            raise ValueError(f"arms may list at most {limits.ARMS}, unless the policy is `model`")
+    def _counts_within_range(self) -> Self:
+        low, high = self.reward_range
+        for arm, counts in self.initial_counts.items():
+            if not low * counts.pulls <= counts.reward_sum <= high * counts.pulls:
+                raise ValueError(
+                    f"initial_counts: {counts.pulls} pulls of {arm[:64]!r} cannot earn "
+                    f"{counts.reward_sum:g} within reward_range [{low:g}, {high:g}]"
+                )
         return self
+
+    @model_validator(mode="after")
+    def _few_enough_arms(self) -> Self:
+        if len(self.arms) > limits.ARMS and not self.has_only_models:
+            raise ValueError(f"arms: list at most {limits.ARMS}, unless the policy is `model`")
+        return self
+
+    @property
+    def policies(self) -> list[Policy]:
+        """The champion, and then any challenger."""
+        return [self.policy, self.challenger.policy] if self.challenger else [self.policy]
+
+    @property
+    def model_names(self) -> list[str]:
+        return [policy.name for policy in self.policies if isinstance(policy, ModelPolicy)]
+
+    @property
+    def has_only_models(self) -> bool:
+        return len(self.model_names) == len(self.policies)
+
+    @property
+    def catalogue_model(self) -> str | None:
+        """The model whose items are the arms, when none are configured."""
+        return self.policy.name if isinstance(self.policy, ModelPolicy) and not self.arms else None
+
+    @cached_property
+    def is_contextual(self) -> bool:
+        return any(isinstance(policy, ContextualPolicy) for policy in self.policies)
+
+    def with_fields(self, fields: Mapping[str, Any]) -> "ExperimentConfig":
+        """A checked copy, with these fields replaced by JSON values."""
+        return parse(ExperimentConfig, to_json(self.model_dump() | dict(fields)))
+
+    def differences_from(self, other: "ExperimentConfig") -> dict[str, Any]:
+        others = other.model_dump()
+        return {
+            field: value for field, value in self.model_dump().items() if value != others[field]
+        }
 
     @cached_property
     def arm_ids(self) -> tuple[str, ...]:
@@ -105,33 +170,3 @@ class ExperimentConfig(Strict):
     @cached_property
     def arm_features(self) -> dict[str, Features]:
         return arm_features(self.arms)
-
-
-def check_name(name: str) -> str:
-    """Names become Redis keys, folder names and metric labels, so they are kept plain."""
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise RequestError(
-            f"name: use 1 to {limits.NAME_LENGTH} letters, digits, '_', '.' or '-', "
-            "starting with a letter or a digit"
-        )
-    return name
-
-
-def read_config_file(path: Path) -> dict[str, ExperimentConfig]:
-    try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise SetupError(f"{path}: cannot be read as UTF-8 TOML: {error}") from None
-    tables: dict[str, Any] = document.pop("experiments", {})
-    if document or not isinstance(tables, dict):
-        found = next(iter(document), "experiments")
-        raise SetupError(f"{path}: found {found!r}, but only [experiments.NAME] tables belong here")
-    configs = {}
-    for name, table in tables.items():
-        try:
-            configs[check_name(name)] = parse(
-                ExperimentConfig, json.dumps(table, default=str).encode()
-            )
-        except RequestError as error:
-            raise SetupError(f"{path}: [experiments.{name}] {error}") from None
-    return configs

@@ -1,10 +1,17 @@
 """A policy as it is written on a command line: `epsilon_greedy:epsilon=0.2,anneal=true`."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from pydantic import Field, ValidationError
 
 from propense.errors import SpecError
 from propense.validation import Strict, describe
 from propense_policies import POLICIES, ContextualPolicy, CountingPolicy
+from propense_policies.base import Policy
+from propense_policies.model_policy import ModelPolicy
+
+Kind = TypeVar("Kind", bound=Policy)
 
 
 class Settings(Strict):
@@ -15,9 +22,18 @@ class Settings(Strict):
 
 
 def parse_policy(spec: str) -> tuple[CountingPolicy | ContextualPolicy, Settings]:
+    """One that can learn from a log or a simulation."""
+    return _parse(spec, POLICIES)
+
+
+def parse_served_policy(spec: str) -> tuple[Policy, Settings]:
+    return _parse(spec, {**POLICIES, "model": ModelPolicy})
+
+
+def _parse(spec: str, kinds: Mapping[str, type[Kind]]) -> tuple[Kind, Settings]:
     kind, _, listed = spec.partition(":")
-    if kind not in POLICIES:
-        raise SpecError(spec, f"expected one of {', '.join(POLICIES)}")
+    if kind not in kinds:
+        raise SpecError(spec, f"expected one of {', '.join(kinds)}")
     parameters: dict[str, str] = {}
     for pair in listed.split(",") if listed else ():
         name, _, value = (part.strip() for part in pair.partition("="))
@@ -27,9 +43,9 @@ def parse_policy(spec: str) -> tuple[CountingPolicy | ContextualPolicy, Settings
     settings = {name: parameters.pop(name) for name in Settings.model_fields if name in parameters}
     try:
         return (
-            POLICIES[kind].model_validate(parameters, strict=False),
+            kinds[kind].model_validate(parameters, strict=False),
             Settings.model_validate(settings, strict=False),
         )
     except ValidationError as error:
-        known = [*POLICIES[kind].model_fields, *Settings.model_fields][1:]
+        known = [*kinds[kind].model_fields, *Settings.model_fields][1:]
         raise SpecError(spec, f"{describe(error)} ({kind} takes {', '.join(known)})") from None

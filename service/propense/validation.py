@@ -8,12 +8,12 @@ from pydantic_core import ErrorDetails, core_schema, from_json
 
 from propense import limits
 from propense.errors import RequestError
+from propense.names import NAME_PATTERN
 
 Model = TypeVar("Model", bound=BaseModel)
 
 # Marks the label of a union's branch, which pydantic puts in an error's location.
 BRANCH = "\0"
-NAME_PATTERN = rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{limits.NAME_LENGTH - 1}}}"
 
 _SCREENED_BYTES = 128 * 1024
 _MOST_BRACKETS = 2 * limits.CATALOGUE + 2 * limits.ARMS
@@ -87,7 +87,15 @@ def describe(error: ValidationError) -> str:
     details = error.errors(include_url=False, include_input=False, include_context=False)[:20]
     # A value fails every branch of a union; only the branch of its own type has anything to say.
     telling = [detail for detail in details if not _is_other_branch(detail)] or details[:1]
-    return "; ".join(f"{_field(detail)}: {_problem(detail)}" for detail in telling[:3])
+    return "; ".join(map(_sentence, telling[:3]))
+
+
+def _sentence(detail: ErrorDetails) -> str:
+    problem = _problem(detail)
+    # A check across fields has no location, and may name the one to blame itself.
+    if not detail["loc"] and re.match(r"[a-z_]+: ", problem):
+        return problem
+    return f"{_field(detail)}: {problem}"
 
 
 def _is_other_branch(detail: ErrorDetails) -> bool:

@@ -202,3 +202,23 @@ def test_a_nearly_settled_question_needs_little_more_traffic():
     assert nearly
     # A margin of at most 4/3 of the estimate needs about (4/3)² times the rows.
     assert all(result.more_rows_needed < 30_000 for result in nearly)
+
+
+def test_a_challengers_interval_holds_at_every_check():
+    """At 50% confidence, where an invalid interval would show."""
+    champion, challenger = np.array([0.8, 0.15, 0.05]), np.array([0.05, 0.15, 0.8])
+    mixed, means, misses = 0.9 * champion + 0.1 * challenger, np.array([0.3, 0.5, 0.6]), 0
+    for seed in range(40):
+        log = fixed_log(mixed, means, 3000, seed)
+        arms = np.array(log["arm"].to_pylist(), int)
+        for column, values in {
+            "challenger": ["trial"] * 3000,
+            "challenger_share": [0.1] * 3000,
+            "challenger_propensity": challenger[arms],
+        }.items():
+            log = log.append_column(column, pa.array(values))
+        [result] = evaluate(log, "challenger", confidence=0.5).policies
+        truth = (challenger - mixed) @ means
+        misses += any(not point.lift.low <= truth <= point.lift.high for point in result.history)
+        assert result.verdict == "better"
+    assert misses <= 20 + 3 * 10**0.5

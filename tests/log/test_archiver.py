@@ -94,8 +94,8 @@ def test_the_archive_command_logs_and_frees_redis(redis_server, closed_ids, tmp_
             archiver.terminate()
     assert archiver.returncode == 0
     assert_logged_once(tmp_path, closed_ids[1])
-    left = {key.decode().rpartition(":")[2] for key in redis_server.client.keys("*{e}*")}
-    assert left == {"meta", "stats", "touched"}
+    left = {key.decode().split(":")[2] for key in redis_server.client.keys("*{e}*")}
+    assert left - {"history"} == {"meta", "stats", "touched", "versions"}
 
 
 @pytest.mark.parametrize("full_rows", [10, 50_000])

@@ -72,7 +72,7 @@ def test_invalid_reward(service, name, reward):
         ('{"reward_window_s": 0.5}', "reward_window_s"),
         ('{"reward_range": [1, 1]}', "reward_range"),
         ('{"reward_range": [1, 5]}', "default_reward"),
-        (f'{{"arms": {MANY_ARMS}}}', "arms may list at most 5000"),
+        (f'{{"arms": {MANY_ARMS}}}', "arms: list at most 5000"),
         ("[]", "body"),
         ("", "body"),
     ],

@@ -10,10 +10,11 @@ from propense.experiment import ExperimentConfig
 from propense.learner.loop import Learner
 from propense.serving.decider import Decider
 from propense.serving.messages import ChooseRequest
+from propense.serving.snapshots import Snapshots
 from propense.store import lessons
-from propense.store.experiments import put_experiment
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
+from propense.store.versions import put_experiment
 from tests.support.processes import eventually
 from tests.support.traffic import in_parallel
 
@@ -112,8 +113,10 @@ def test_a_learner_paused_past_its_lease_cannot_commit(redis_server, monkeypatch
 
     async def scenario():
         async with Link(redis_server.url) as link:
-            await put_experiment(link, "e", ExperimentConfig(arms=["a"], policy={"type": "linucb"}))
-            decider = Decider(link, lambda size: None, Random(0))
+            await put_experiment(
+                link, "e", ExperimentConfig(arms=["a"], policy={"type": "linucb"}), "put"
+            )
+            decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
             await decider.choose(ChooseRequest(experiment="e"))
             [stale] = await lessons.claim_homework(link, ["e"], "paused")
             await Learner(link).one_pass()

@@ -16,6 +16,7 @@ import pytest
 
 from propense import limits
 from tests.support.processes import RedisServer, eventually, free_port, run
+from tests.support.state import commands_to_rebuild
 
 CHOOSE = {"experiment": "e"}
 
@@ -85,7 +86,7 @@ def test_a_full_redis_gets_no_partial_write(redis_server, serving):
     redis_server.client.config_set("maxmemory", 1)
 
     def contents():
-        return {key: redis_server.client.dump(key) for key in redis_server.client.scan_iter()}
+        return list(commands_to_rebuild(redis_server.client))
 
     before = contents()
     assert serving.http.post("/choose", json=CHOOSE | {"key": "k"}).status_code == 503

@@ -7,9 +7,11 @@ from propense import limits
 from propense.experiment import ExperimentConfig
 from propense.serving.decider import Decider
 from propense.serving.messages import ChooseRequest, RewardRequest
+from propense.serving.snapshots import Snapshots
 from propense.store import records
-from propense.store.experiments import put_experiment, read_state
+from propense.store.experiments import read_state
 from propense.store.link import Link
+from propense.store.versions import put_experiment
 
 
 class LinkThatResends(Link):
@@ -23,8 +25,8 @@ class LinkThatResends(Link):
 def test_a_resent_write_counts_once_and_gets_its_first_answer(redis_server):
     async def scenario():
         async with LinkThatResends(redis_server.url) as link:
-            await put_experiment(link, "e", ExperimentConfig(arms=["a"]))
-            decider = Decider(link, lambda size: None, Random(0))
+            await put_experiment(link, "e", ExperimentConfig(arms=["a"]), "put")
+            decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
             for key in (None, "k"):
                 decision = await decider.choose(ChooseRequest(experiment="e", key=key))
                 assert decision.is_new
@@ -39,8 +41,8 @@ def test_a_resent_write_counts_once_and_gets_its_first_answer(redis_server):
 def test_waiting_requests_share_a_round_trip(redis_server):
     async def scenario():
         async with Link(redis_server.url) as link:
-            await put_experiment(link, "e", ExperimentConfig(arms=["a"]))
-            decider = Decider(link, sizes.append, Random(0))
+            await put_experiment(link, "e", ExperimentConfig(arms=["a"]), "put")
+            decider = Decider(link, Snapshots(link), sizes.append, Random(0))
             requests = [ChooseRequest(experiment="e")] * 2000
             await asyncio.gather(*map(decider.choose, requests))
             return await read_state(link, "e")
@@ -55,8 +57,8 @@ def test_past_the_limit_the_arm_longest_unplayed_is_forgotten(redis_server, monk
 
     async def scenario():
         async with Link(redis_server.url) as link:
-            await put_experiment(link, "e", ExperimentConfig())
-            decider = Decider(link, lambda size: None, Random(0))
+            await put_experiment(link, "e", ExperimentConfig(), "put")
+            decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
             for arm in "abcad":
                 await decider.choose(ChooseRequest(experiment="e", arms=[arm]))
             return await read_state(link, "e")

@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from propense.api import console
 from propense.api.hot_path import HANDLERS
 from propense.api.wire import problem
 
-_OPEN_PATHS = {"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs"}
+_OPEN_PATHS = {"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", *console.PATHS}
 _PREFLIGHT = {
     "access-control-allow-methods": "POST",
     "access-control-allow-headers": "authorization, content-type, x-api-key",

@@ -5,32 +5,46 @@ from importlib.metadata import version
 from random import Random
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from propense.api import metrics, openapi
 from propense.api.access import Access, with_access
+from propense.api.console import console_routes
 from propense.api.experiments import experiment_routes
 from propense.api.health import health_routes
 from propense.api.hot_path import HANDLERS, with_hot_path
 from propense.api.models import model_routes
+from propense.api.report import Reports
+from propense.api.rollouts import rollout_routes
 from propense.api.wire import problem, refusal
 from propense.errors import RequestError
 from propense.serving.decider import Decider
+from propense.serving.snapshots import Snapshots
 from propense.store.link import Link
 
 
 def create_app(link: Link, access: Access) -> ASGIApp:
     """Call inside the event loop that will serve it."""
     app = FastAPI(title="Propense", version=version("propense"), redoc_url=None)
-    app.include_router(experiment_routes(link))
+    snapshots = Snapshots(link)
+    reports = Reports(link, snapshots)
+    app.include_router(experiment_routes(link, reports))
+    app.include_router(rollout_routes(link, reports))
     app.include_router(model_routes(link))
     app.include_router(health_routes(link))
+    app.include_router(console_routes())
     app.openapi = lambda: openapi.document(app)  # type: ignore[method-assign]
 
     @app.exception_handler(RequestError)
     async def refuse(_: Request, error: RequestError) -> Response:
         return refusal(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_parameter(_: Request, error: RequestValidationError) -> Response:
+        first = error.errors()[0]
+        return refusal(RequestError(f"{first['loc'][-1]}: {first['msg']}"))
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
@@ -41,5 +55,5 @@ def create_app(link: Link, access: Access) -> ASGIApp:
         response.headers.update(headers)
         return response
 
-    decider = Decider(link, metrics.BATCH_SIZE.observe, Random())
+    decider = Decider(link, snapshots, metrics.BATCH_SIZE.observe, Random())
     return with_access(access, with_hot_path(decider, app))

@@ -1,7 +1,6 @@
 """What a contextual model has learned, in terms of the user's own fields and rewards."""
 
 import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +9,10 @@ from pydantic import BaseModel, Field
 from propense.store.experiments import State
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
-from propense_policies import ContextualPolicy
 from propense_policies.base import Floats
-from propense_policies.learners import contextual_probabilities
 from propense_policies.linear.encoder import SQUARE_SCALE, SQUARED, Encoder
 from propense_policies.linear.model import LinearModel
 from propense_policies.linear.predictor import Predictor
-from propense_policies.situations import Item, Situations
 
 _EFFECTS_SHOWN = 8
 
@@ -50,13 +46,6 @@ class ModelView:
         await copy.update(link)
         predictor = await asyncio.to_thread(copy.model.predictor, state.config.reward_range)
         return cls(state, copy.model, predictor)
-
-    def odds(self, arms: Sequence[str]) -> Floats:
-        config = self.state.config
-        assert isinstance(config.policy, ContextualPolicy)
-        items = [Item(arm, config.arm_features.get(arm, {})) for arm in arms]
-        visit = Situations([{}], np.zeros(1, np.int64), items, np.arange(len(items))[None])
-        return contextual_probabilities(config.policy, self.predictor, visit, config.floor).ravel()
 
     def context_effects(self, arm: str) -> list[Effect]:
         if arm not in self.model.arms:

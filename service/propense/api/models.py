@@ -6,14 +6,14 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from propense import limits
-from propense.api.experiments import CheckedName
+from propense.api.changes import check_catalogue
 from propense.api.openapi import errors
+from propense.api.parameters import CheckedName
 from propense.api.wire import read_body
 from propense.errors import ConflictError, RequestError
 from propense.store import models as store
 from propense.store.experiments import list_experiments
 from propense.store.link import Link
-from propense_policies.model_policy import ModelPolicy
 from propense_policies.trained.file import ModelFileError, digest_of, load_model
 
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -68,6 +68,8 @@ def model_routes(link: Link) -> APIRouter:
         """Store a file that `propense train` wrote. Experiments that use the name switch to it."""
         file = await read_body(request.receive, limits.MODEL_BYTES)
         summary = await asyncio.to_thread(_checked, name, file)
+        for experiment in await list_experiments(link):
+            check_catalogue(experiment.config, name, summary.items)
         if await store.put_model(link, name, file, summary.digest, summary.model_dump_json()):
             response.status_code = 201
         return summary
@@ -75,7 +77,7 @@ def model_routes(link: Link) -> APIRouter:
     @router.delete("/{name}", status_code=204, responses=errors(404, 409, 422))
     async def delete_model(name: CheckedName) -> None:
         for experiment, _, config, _ in await list_experiments(link):
-            if isinstance(config.policy, ModelPolicy) and config.policy.name == name:
+            if name in config.model_names:
                 raise ConflictError(f"name: the experiment {experiment!r} is serving this model")
         await store.delete_model(link, name)
 

@@ -8,23 +8,17 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from propense.api.wire import ErrorReply
-from propense.experiment import ExperimentConfig
 from propense.serving.messages import ChooseReply, ChooseRequest, RewardReply, RewardRequest
 
 _REFERENCE = "#/components/schemas/{model}"
-_MODELS: list[type[BaseModel]] = [
-    ChooseRequest,
-    ChooseReply,
-    RewardRequest,
-    RewardReply,
-    ExperimentConfig,
-]
+_MODELS: dict[type[BaseModel], None] = {}  # those that the document refers to
 _ERRORS = {
     401: "The service has keys, and the request has none of them.",
     403: "It needs an admin key or, without keys, comes from another site.",
-    404: "No such experiment, decision or model.",
+    404: "No such experiment, version, decision or model.",
     409: "It conflicts with the present state.",
     410: "The decision's reward window has closed.",
+    412: "The experiment is no longer at the version in If-Match.",
     413: "The body is too large.",
     422: "The request is invalid; the message names the field.",
     503: "Redis did not answer in time, or the worker is overloaded. See Retry-After.",
@@ -36,14 +30,15 @@ def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def _json(model: type[BaseModel]) -> dict[str, Any]:
+    _MODELS[model] = None
     content: dict[str, Any] = {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}}
     if examples := model.model_json_schema().get("examples"):
         content["examples"] = {str(n): {"value": value} for n, value in enumerate(examples, 1)}
     return {"application/json": content}
 
 
-def request_body(model: type[BaseModel]) -> dict[str, Any]:
-    return {"requestBody": {"required": True, "content": _json(model)}}
+def request_body(model: type[BaseModel], required: bool = True) -> dict[str, Any]:
+    return {"requestBody": {"required": required, "content": _json(model)}}
 
 
 def _hot_path(
@@ -58,10 +53,6 @@ def _hot_path(
 
 def document(app: FastAPI) -> dict[str, Any]:
     spec = get_openapi(title=app.title, version=app.version, routes=app.routes)
-    _, schemas = models_json_schema(
-        [(model, "validation") for model in _MODELS], ref_template=_REFERENCE
-    )
-    spec["components"]["schemas"] |= schemas["$defs"]
     spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     spec["security"] = [{}, {"key": []}]
     spec["paths"] = {
@@ -73,4 +64,8 @@ def document(app: FastAPI) -> dict[str, Any]:
         ),
         **spec["paths"],
     }
+    _, schemas = models_json_schema(
+        [(model, "validation") for model in _MODELS], ref_template=_REFERENCE
+    )
+    spec["components"]["schemas"] |= schemas["$defs"]
     return spec

@@ -14,8 +14,8 @@ from random import Random
 
 import httpx
 
-from propense.cli.tables import new_table, number, with_interval
-from propense.cli.terminal import console
+from propense.cli.tables import number, with_interval
+from propense.cli.terminal import console, new_table
 from propense.errors import SetupError
 from propense.evaluation.evaluate import evaluate
 

@@ -44,8 +44,9 @@ def evaluate_logs(
         list[str],
         Option(
             metavar="SPEC",
-            help="logged, uniform, always:ARM, weights:a=0.7,b=0.3, column:NAME, file:PATH, "
-            "python:MODULE:FUNCTION, or a policy such as epsilon_greedy:epsilon=0.2. Repeatable.",
+            help="logged, champion, challenger, uniform, always:ARM, weights:a=0.7,b=0.3, "
+            "column:NAME, file:PATH, python:MODULE:FUNCTION, or a policy such as "
+            "epsilon_greedy:epsilon=0.2. Repeatable.",
         ),
     ],
     column: Columns = None,

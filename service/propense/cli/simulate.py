@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from propense.cli.options import AsJson, Html, check_output, numbers, write_output
-from propense.cli.terminal import console, plain_errors, print_json, printable, progress, warn
+from propense.cli.terminal import (
+    console,
+    new_table,
+    plain_errors,
+    print_json,
+    printable,
+    progress,
+    warn,
+)
 from propense.errors import SetupError
 
 if TYPE_CHECKING:
@@ -116,7 +124,6 @@ def study(
 
 
 def _print_tables(simulation: "Simulation", comparisons: dict[str, list["PolicyResult"]]) -> None:
-    from propense.cli.tables import new_table
     from propense.report.simulation_table import HEADINGS, LEGEND, cells, setting
 
     out = console()

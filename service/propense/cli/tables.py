@@ -1,18 +1,9 @@
 """Results as tables for a terminal."""
 
-from rich import box
 from rich.table import Table
 
-from propense.cli.terminal import console, printable
+from propense.cli.terminal import console, new_table, printable
 from propense.evaluation.results import Estimate, Evaluation
-
-
-def new_table(first: str, *others: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column(first, overflow="fold")
-    for heading in others:
-        table.add_column(heading, justify="right", overflow="fold")
-    return table
 
 
 def number(value: float | None) -> str:

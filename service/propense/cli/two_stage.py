@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from propense.cli.options import AsJson, Html, check_output, write_output
-from propense.cli.terminal import console, new_app, plain_errors, print_json, progress
+from propense.cli.terminal import console, new_app, new_table, plain_errors, print_json, progress
 from propense.cli.train import require_learn_extra
 from propense.learning.settings import Settings
 
@@ -79,7 +79,6 @@ def ratings(
 def _compare(
     task: "Task", settings: Settings, seeds: int, visits: int, as_json: bool, html: Path | None
 ) -> None:
-    from propense.cli.tables import new_table
     from propense.learning.experiments.compare import compare_losses
     from propense.report.two_stage import LEGEND, cells, metric_names, two_stage_page
 

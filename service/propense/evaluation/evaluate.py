@@ -16,7 +16,7 @@ from propense.evaluation.tally import Candidate
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.function import PolicyFunction
 from propense.evaluation.targets.learning import RewardModel
-from propense.evaluation.targets.specs import TargetSpec, parse_target
+from propense.evaluation.targets.specs import CONTESTANTS, TargetSpec, parse_target
 from propense.evaluation.verdicts import Terms
 from propense.log.reading import Query, Source, prepare, read_log
 
@@ -51,7 +51,8 @@ def evaluate(
     source = prepare(log)
     query = replace(
         query_for(columns, context, experiment, since, until),
-        probability_columns=tuple({spec.column: 0 for spec in specs if spec.column}),
+        probability_columns=tuple({name: 0 for spec in specs for name in spec.columns}),
+        challenged=any(spec.name in CONTESTANTS for spec in specs),
     )
     if by and _lacks_context_field(source, query, by):
         query = replace(query, context_columns=(*query.context_columns, by))

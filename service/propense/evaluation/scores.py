@@ -44,6 +44,13 @@ def score_side(
 ) -> Scores:
     weighted = weights * reward
     plain_value, plain_lift = Score(weighted, 0.0), Score(weighted - reward, -1.0)
+    if choice.max_weight is not None and block.logged is not None:
+        # The weights average 1, so a baseline that is the same for every arm adds no bias.
+        excess = max(choice.max_weight - 1, 1e-9)
+        level = np.minimum(row_dot(block.logged, predicted), cap / excess)
+        exposure, lift = excess * float(level.max()), (weights - 1) * (reward - level)
+        robust = Score(lift + reward, -exposure), Score(lift, -max(exposure, 1))
+        return Scores(plain_value, plain_lift, *robust)
     # Without every arm's probability, nothing bounds the loss from subtracting a prediction.
     if choice.distribution is None or block.logged is None:
         return Scores(plain_value, plain_lift, plain_value, plain_lift)

@@ -1,1 +1,1 @@
-"""Teaches the linear models, and clears arms that are long gone."""
+"""Teaches the linear models, samples the charts' history, and clears arms that are long gone."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from contextlib import suppress
@@ -13,6 +14,7 @@ from propense.errors import StoreUnavailableError
 from propense.store import keys
 from propense.store.absent import clear_absent
 from propense.store.experiments import all_names, list_experiments
+from propense.store.history import record_history
 from propense.store.lessons import Homework, Lesson, claim_homework
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
@@ -22,7 +24,7 @@ from propense_policies.situations import Item, Lessons
 logger = logging.getLogger(__name__)
 
 _PAUSE_S = 0.2
-_CLEARING_PAUSE_S = 5
+_CHORES_PAUSE_S = 4
 _CLAIMS_AT_ONCE = 32
 # A fade rewrites every arm, so it waits until it makes a difference of a few percent.
 _FADES_PER_HALF_LIFE = 20
@@ -94,15 +96,18 @@ def _parsed(stored: list[Lesson]) -> Lessons:
 
 
 async def learn_until(stop: asyncio.Event, link: Link) -> None:
-    learner, cleared_at = Learner(link), time.monotonic()
+    learner, chores_at = Learner(link), -math.inf
     while not stop.is_set():
         try:
-            if await learner.one_pass():
+            more = await learner.one_pass()
+            if time.monotonic() > chores_at + _CHORES_PAUSE_S:
+                experiments = await list_experiments(link)
+                await record_history(link, [experiment.name for experiment in experiments])
+                for experiment in experiments:
+                    await clear_absent(link, experiment.name, experiment.config)
+                chores_at = time.monotonic()
+            if more:
                 continue
-            if time.monotonic() > cleared_at + _CLEARING_PAUSE_S:
-                for name, _, config, _ in await list_experiments(link):
-                    await clear_absent(link, name, config)
-                cleared_at = time.monotonic()
         except StoreUnavailableError as error:
             logger.warning("cannot learn: %s", error)
         with suppress(TimeoutError):

@@ -35,5 +35,12 @@ _COLUMNS: dict[str, pa.DataType] = {
     "model": pa.string(),
     "catalogue": pa.string(),
     "other_probability": pa.float64(),
+    "challenger": pa.string(),
+    "challenger_model": pa.string(),
+    "challenger_share": pa.float64(),
+    "champion_propensity": pa.float64(),
+    "challenger_propensity": pa.float64(),
 }
 SCHEMA = pa.schema(_COLUMNS)
+# Null unless a trained model or a challenger took part in the decision.
+SPECIAL_COLUMNS = SCHEMA.names[SCHEMA.names.index("model") :]

@@ -26,7 +26,7 @@ _FULL_VALUES = 2_000_000
 _FULL_BYTES = 16 * 1024 * 1024
 _ROW_GROUP_VALUES = 1_000_000
 # Long and much repeated, these stay dictionary-encoded in memory. The file has plain text.
-_SHARED_TEXT = ["arms.list.element", "arm_features", "policy", "policy_parameters"]
+_SHARED_TEXT = ["arms.list.element", "arm_features", "policy", "policy_parameters", "challenger"]
 
 
 @dataclass(frozen=True)

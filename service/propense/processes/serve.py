@@ -16,12 +16,12 @@ from functools import partial
 from pathlib import Path
 
 from propense.errors import SetupError
-from propense.experiment import ExperimentConfig, read_config_file
+from propense.experiment import ExperimentConfig
 from propense.processes.child import spawn
+from propense.processes.config_file import apply_from_file, read_config_file
 from propense.processes.json_logging import configure_logging
 from propense.processes.supervisor import Supervisor
 from propense.store.checks import check_server
-from propense.store.experiments import put_experiment
 from propense.store.link import Link
 from propense.store.private_server import PrivateServer, private_server
 
@@ -139,7 +139,7 @@ async def _prepare(redis_url: str, experiments: Mapping[str, ExperimentConfig]) 
     async with Link(redis_url) as link:
         await check_server(link)
         for name, config in experiments.items():
-            await put_experiment(link, name, config)
+            await apply_from_file(link, name, config)
 
 
 def _welcome(
@@ -147,7 +147,7 @@ def _welcome(
 ) -> str:
     host, port = listener.getsockname()[:2]
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    lines = [f"Propense is listening on {url} (API reference: {url}/docs). Try:", ""]
+    lines = [f"Propense is listening on {url} with its console. Try:", ""]
     name = next((name for name, config in experiments.items() if config.arms), None)
     if name is None:
         name = "headline"

@@ -14,8 +14,7 @@ from propense.errors import (
     WindowClosedError,
 )
 from propense.serving.messages import ChooseRequest, RewardRequest
-from propense.serving.odds import Scorer
-from propense.serving.snapshot import Snapshots
+from propense.serving.snapshots import Snapshots
 from propense.store import records, writes
 from propense.store.group_commit import GroupCommit
 from propense.store.link import Link
@@ -31,8 +30,10 @@ class Decision:
 
 
 class Decider:
-    def __init__(self, link: Link, on_batch: Callable[[int], None], random: Random) -> None:
-        self._snapshots = Snapshots(link)
+    def __init__(
+        self, link: Link, snapshots: Snapshots, on_batch: Callable[[int], None], random: Random
+    ) -> None:
+        self._snapshots = snapshots
         self._commits = GroupCommit(link, on_batch)
         self._uniform = random.random
 
@@ -45,18 +46,12 @@ class Decider:
         # A draw is discarded only for reasons that do not depend on the arm it gave,
         # so the one that is kept still has its stated odds.
         for _ in range(_MAX_DRAWS):
-            if snapshot.scorer:
-                odds = await snapshot.scorer.submit(request, snapshot.menus)
-            else:
-                odds = snapshot.distribution(request)
+            odds = snapshot.without_context(request) or await snapshot.with_context(request)
             menu, index = odds.menu, odds.sampler.draw(self._uniform())
-            head, packed_head = snapshot.head(odds, index)
-            teaches = type(snapshot.scorer) is Scorer
-            features = to_json(menu.items[index].features) if teaches else b""
+            head, packed_head, vector = snapshot.packed(odds, index)
+            features = to_json(menu.items[index].features) if snapshot.teaches else b""
             token = records.new_token(snapshot.closes_at_us())
-            record = records.pack_record(
-                packed_head, menu.slate, key, context, features, odds.vector
-            )
+            record = records.pack_record(packed_head, menu.slate, key, context, features, vector)
             reply = await self._commits.submit(
                 writes.StoreDecision(name, token, record, menu.slate, request.key, replaces)
             )

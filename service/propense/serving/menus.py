@@ -1,6 +1,6 @@
 """The arms that are eligible in a request, with all that depends only on them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,16 +32,24 @@ class Menu:
 class Menus:
     """For one configuration. `offered` collects the arms that requests have brought."""
 
-    def __init__(self, config: ExperimentConfig) -> None:
-        self._config = config
+    def __init__(
+        self, config: ExperimentConfig, usual: Sequence[Item], digests: Sequence[str | None]
+    ) -> None:
+        """`usual` serves requests that bring no arms. `digests` name each policy's model."""
+        self._usual = {item.id: item.features for item in usual}
+        self._shared: dict[str, object] = {"policy": config.policy, "floor": config.floor}
+        if config.challenger:
+            self._shared["challenger"] = config.challenger
+        for field, digest in zip(("model", "challenger_model"), digests, strict=False):
+            self._shared |= {field: digest} if digest else {}
         self._cached: dict[tuple[str, ...], Menu] = {}
         self._cached_arms = 0
         self.offered: set[str] = set()
 
     def of(self, request: ChooseRequest) -> Menu:
         if request.arms is None and not request.exclude:
-            return self._configured
-        arms = self._config.arm_ids if request.arms is None else arm_ids(request.arms)
+            return self._usual_menu
+        arms = self._usual if request.arms is None else arm_ids(request.arms)
         excluded = set(request.exclude or ())
         eligible = tuple(arm for arm in arms if arm not in excluded)
         if arms and not eligible:
@@ -56,31 +64,19 @@ class Menus:
             self._cached[eligible] = menu
         return self._cached[eligible]
 
+    def slate(self, arms: tuple[str, ...], features: Mapping[str, object], **more: object) -> Slate:
+        """archiver/rows.py turns this into columns of the log."""
+        return Slate.of(to_json(self._shared | {"arms": arms, "arm_features": features} | more))
+
     @cached_property
-    def _configured(self) -> Menu:
-        return self._build(self._config.arm_ids, {})
+    def _usual_menu(self) -> Menu:
+        return self._build(tuple(self._usual), {})
 
     def _build(self, arms: tuple[str, ...], own_features: Mapping[str, Features]) -> Menu:
         if not arms:
             raise RequestError("arms: give at least one, in the request or in the experiment")
-        config = self._config
         self.offered.update(arms)
         features = {
-            arm: known
-            for arm in arms
-            if (known := own_features.get(arm) or config.arm_features.get(arm))
+            arm: known for arm in arms if (known := own_features.get(arm) or self._usual.get(arm))
         }
-        return Menu(arms, features, slate_of(config, arms, features))
-
-
-def slate_of(
-    config: ExperimentConfig, arms: tuple[str, ...], features: Mapping[str, object], **more: object
-) -> Slate:
-    """archiver/rows.py turns this into columns of the log."""
-    document = {
-        "policy": config.policy,
-        "floor": config.floor,
-        "arms": arms,
-        "arm_features": features,
-    }
-    return Slate.of(to_json(document | more))
+        return Menu(arms, features, self.slate(arms, features))

@@ -1,64 +1,59 @@
-"""Probabilities for a menu: from the arms' totals, or from the context."""
+"""One policy's probabilities for a menu: from the arms' totals, or from the context."""
 
 import asyncio
 from collections.abc import Sequence
 
 import numpy as np
 
-from propense.serving.menus import Menu, Menus
-from propense.serving.messages import ChooseRequest
+from propense.serving.menus import Menu
 from propense.store.experiments import State, Totals
-from propense.store.records import Head
-from propense.validation import Features
 from propense_policies import ArmStats, ContextualPolicy, CountingPolicy
 from propense_policies.base import Floats, fading
 from propense_policies.learners import contextual_probabilities
 from propense_policies.linear.predictor import Predictor
-from propense_policies.sampler import Sampler, with_floor
-from propense_policies.situations import NO_ARM, Item, Situations
+from propense_policies.sampler import with_floor
+from propense_policies.situations import NO_ARM, Features, Item, Situations
 
 _UNPLAYED = Totals()
 
 
-class Distribution:
-    """A menu's odds, with the bytes that the decisions drawn from them share."""
+class CountingScorer:
+    """Its odds are the same for every visit, so they are worked out once."""
 
-    __slots__ = ("heads", "menu", "probabilities", "sampler", "vector")
+    def __init__(self, policy: CountingPolicy, state: State) -> None:
+        self._policy = policy
+        self._state = state
+        self._last: tuple[tuple[str, ...], Floats] | None = None
 
-    def __init__(self, menu: Menu, probabilities: Floats, weights: Floats | None = None) -> None:
-        """`weights` differ from the probabilities only where one arm stands in for several."""
-        self.menu = menu
-        self.probabilities = probabilities
-        self.sampler = Sampler(probabilities if weights is None else weights)
-        self.vector = probabilities.astype("<f8", copy=False).tobytes()
-        self.heads: dict[int, tuple[Head, bytes]] = {}
+    def probabilities(self, arms: tuple[str, ...]) -> Floats:
+        if self._last is None or self._last[0] != arms:
+            state, config = self._state, self._state.config
+            totals = np.array([state.arms.get(arm, _UNPLAYED)[2:] for arm in arms]).T
+            ages_s = np.maximum(state.read_at_us - totals[3], 0) / 1e6
+            pulls, rewards, squares = totals[:3] * fading(ages_s, config.half_life_s)
+            stats = ArmStats.from_sums(pulls, rewards, squares, config.reward_range)
+            self._last = arms, with_floor(self._policy.probabilities(stats), config.floor)
+        return self._last[1]
 
-
-def counting_odds(state: State, arms: Sequence[str]) -> Floats:
-    config = state.config
-    assert isinstance(config.policy, CountingPolicy)
-    totals = np.array([state.arms.get(arm, _UNPLAYED)[2:] for arm in arms]).T
-    ages_s = np.maximum(state.read_at_us - totals[3], 0) / 1e6
-    pulls, rewards, squares = totals[:3] * fading(ages_s, config.half_life_s)
-    stats = ArmStats.from_sums(pulls, rewards, squares, config.reward_range)
-    return with_floor(config.policy.probabilities(stats), config.floor)
+    async def score(self, menu: Menu, context: Features) -> Floats:
+        return self.probabilities(menu.arms)
 
 
-class Scorer:
+class ContextualScorer:
     """Scores the requests of one turn of the event loop together, as numpy's cost is per call."""
 
     def __init__(self, policy: ContextualPolicy, predictor: Predictor, floor: float) -> None:
         self._policy = policy
         self._predictor = predictor
         self._floor = floor
-        self._waiting: list[tuple[Menu, Features, asyncio.Future[Distribution]]] = []
+        self._waiting: list[tuple[Menu, Features, asyncio.Future[Floats]]] = []
 
-    def submit(self, request: ChooseRequest, menus: Menus) -> "asyncio.Future[Distribution]":
-        menu, loop = menus.of(request), asyncio.get_running_loop()
+    def score(self, menu: Menu, context: Features) -> "asyncio.Future[Floats]":
+        loop = asyncio.get_running_loop()
         if not self._waiting:
             loop.call_soon(self._score_waiting)
         future = loop.create_future()
-        self._waiting.append((menu, request.context or {}, future))
+        self._waiting.append((menu, context, future))
         return future
 
     def _score_waiting(self) -> None:
@@ -73,7 +68,7 @@ class Scorer:
             return
         for menu, row, future in zip(menus, odds, futures, strict=True):
             if not future.cancelled():
-                future.set_result(Distribution(menu, row[: len(menu.arms)]))
+                future.set_result(row[: len(menu.arms)])
 
 
 def _situations(menus: Sequence[Menu], contexts: Sequence[Features]) -> Situations:

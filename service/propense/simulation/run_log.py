@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from propense.errors import SetupError
 from propense.limits import NAME_LENGTH
-from propense.log.format import SCHEMA
+from propense.log.format import SCHEMA, SPECIAL_COLUMNS
 from propense.log.storage import LocalLocation
 from propense.log.writer import LogWriter
 from propense.simulation.contenders import Contender
@@ -66,7 +66,7 @@ class RunLog:
         constants = {
             "policy": policy.type,
             "version": 1,
-            **dict.fromkeys(("key", "model", "catalogue", "other_probability")),
+            **dict.fromkeys(("key", *SPECIAL_COLUMNS)),
             "arm_features": "{}",
             "policy_parameters": policy.model_dump_json(exclude={"type"}),
             "floor": self._contender.floor,

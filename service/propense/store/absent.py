@@ -20,7 +20,7 @@ async def mark_offered(link: Link, state: State, arms: Iterable[str]) -> None:
 async def clear_absent(link: Link, name: str, config: ExperimentConfig) -> None:
     # An arm must outlast its open decisions, whose rewards correct its totals.
     age_us = round(max(config.forget_arms_after_s, config.reward_window_s) * 1e6)
-    used = [*keys.statistics(name), keys.linear(name)]
+    used = [*keys.statistics(name), keys.linear(name), keys.seeds(name)]
     old = await link.one(_CLEAR(used, age_us, _MAX_AT_ONCE))
     if absent := {arm.decode() for arm in old}.difference(config.arm_ids):
         await link.one(_CLEAR(used, age_us, 0, *absent))

@@ -1,6 +1,7 @@
 """Experiments in Redis: their configurations and what they have learned."""
 
 import struct
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,10 +9,7 @@ from propense.errors import UnknownExperimentError
 from propense.experiment import ExperimentConfig
 from propense.store import keys
 from propense.store.link import Link, Script
-from propense_policies import ContextualPolicy
 
-_PUT = Script("put_experiment")
-_DELETE = Script("delete_experiment")
 _SNAPSHOT = Script("snapshot")
 _STATS = struct.Struct("<dddddd")
 
@@ -38,23 +36,14 @@ class State:
     model_revision: int
     arms: dict[str, Totals]
     read_at_us: int
+    received_at_us: int  # by this process's monotonic clock
 
 
-async def put_experiment(link: Link, name: str, config: ExperimentConfig) -> bool:
-    """Store the configuration, and say whether the experiment is new."""
-    # Listed first, so that no decision can exist where the archiver would not look.
-    await link.one(("SADD", keys.EXPERIMENTS, name), durable=True)
-    if isinstance(config.policy, ContextualPolicy):
-        await link.one(("SADD", keys.CONTEXTUAL, name), durable=True)
-    half_life_us = config.half_life_s * 1e6 if config.half_life_s else ""
-    put = _PUT([keys.meta(name)], config.model_dump_json(), half_life_us)
-    return bool(await link.one(put, durable=True))
-
-
-async def delete_experiment(link: Link, name: str) -> None:
-    learned = [*keys.statistics(name), keys.linear(name), keys.linear_changes(name)]
-    if not await link.one(_DELETE(learned), durable=True):
-        raise UnknownExperimentError(name)
+class Listed(NamedTuple):
+    name: str
+    version: int
+    config: ExperimentConfig
+    decisions: int
 
 
 async def all_names(link: Link, listing: str = keys.EXPERIMENTS) -> list[str]:
@@ -62,14 +51,15 @@ async def all_names(link: Link, listing: str = keys.EXPERIMENTS) -> list[str]:
     return sorted(name.decode() for name in await link.one(("SMEMBERS", listing)))
 
 
-async def list_experiments(link: Link) -> list[tuple[str, int, ExperimentConfig, int]]:
-    """Each live experiment's name, version, configuration and number of decisions."""
+async def list_experiments(link: Link) -> list[Listed]:
     names = await all_names(link)
     rows = await link.all(
         [("HMGET", keys.meta(name), "version", "config", "decisions") for name in names]
     )
     return [
-        (name, int(version), ExperimentConfig.model_validate_json(config), int(decisions or 0))
+        Listed(
+            name, int(version), ExperimentConfig.model_validate_json(config), int(decisions or 0)
+        )
         for name, (version, config, decisions) in zip(names, rows, strict=True)
         if config is not None
     ]
@@ -81,6 +71,7 @@ async def read_state(link: Link, name: str, earlier: State | None = None) -> Sta
     reply = await link.one(_SNAPSHOT(keys.statistics(name), *known))
     if reply is None:
         raise UnknownExperimentError(name)
+    received_at_us = time.monotonic_ns() // 1000
     (
         now_us,
         version,
@@ -102,5 +93,13 @@ async def read_state(link: Link, name: str, earlier: State | None = None) -> Sta
     if len(arms) > 1.25 * arm_count:
         return await read_state(link, name)
     return State(
-        name, int(version), int(changed_at), config, int(decisions), int(revision), arms, now_us
+        name=name,
+        version=int(version),
+        changed_at_us=int(changed_at),
+        config=config,
+        decisions=int(decisions),
+        model_revision=int(revision),
+        arms=arms,
+        read_at_us=now_us,
+        received_at_us=received_at_us,
     )

@@ -11,8 +11,23 @@ MODELS = "propense:models"
 
 
 def meta(name: str) -> str:
-    """Hash: the configuration, its version, and the archiver's lease and position."""
+    """Hash: the configuration, its version, running totals, and the archiver's lease."""
     return f"propense:{{{name}}}:meta"
+
+
+def versions(name: str) -> str:
+    """Hash: each version's time, source and configuration."""
+    return f"propense:{{{name}}}:versions"
+
+
+def seeds(name: str) -> str:
+    """Hash: the initial counts that each arm has been given, and when."""
+    return f"propense:{{{name}}}:seeds"
+
+
+def history(name: str, step_s: int) -> str:
+    """List: samples of the running totals, at most one in each step."""
+    return f"propense:{{{name}}}:history:{step_s}"
 
 
 def stats(name: str) -> str:

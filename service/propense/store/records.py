@@ -9,7 +9,7 @@ import re
 import struct
 from typing import NamedTuple
 
-from propense.validation import NAME_PATTERN
+from propense.names import NAME_PATTERN
 
 # A token is the closing time in microseconds and 96 random bits. The time leads to the bucket,
 # and still tells a late reward from an unknown one after the bucket has been archived.
@@ -79,6 +79,7 @@ class Record(NamedTuple):
     key: bytes
     context: bytes
     features: bytes  # the drawn arm's, if this decision teaches the linear model; else empty
+    # Of each arm; then, under a challenger, the champion's and the challenger's of the drawn one.
     probabilities: bytes
 
 

@@ -15,6 +15,8 @@ class Choice:
     chosen: Floats  # its probability of each row's logged arm
     # (1 or n, K), if known. A row falls short of 1 by its mass on ineligible arms.
     distribution: Floats | None = None
+    # Failing that, a bound on its weights, if it is known to play only what the log could.
+    max_weight: float | None = None
 
     @classmethod
     def of(cls, block: Block, distribution: Floats) -> "Choice":
@@ -22,7 +24,7 @@ class Choice:
 
     def take(self, rows: Ints) -> "Choice":
         if self.distribution is None or len(self.distribution) == 1:
-            return Choice(self.chosen[rows], self.distribution)
+            return Choice(self.chosen[rows], self.distribution, self.max_weight)
         return Choice(self.chosen[rows], self.distribution[rows])
 
 

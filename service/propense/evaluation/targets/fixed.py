@@ -32,6 +32,22 @@ class Column(Target):
 
 
 @dataclass(frozen=True)
+class Contestant(Target):
+    """The champion or the challenger, with the odds that it had when each row was served."""
+
+    role: str
+
+    @property
+    def columns(self) -> tuple[str, str]:
+        return f"{self.role}_propensity", "challenger_share"
+
+    def choose(self, block: Block) -> Choice:
+        chosen, share = (block.probability_columns[name] for name in self.columns)
+        least_share = float((share if self.role == "challenger" else 1 - share).min())
+        return Choice(chosen, max_weight=1 / least_share if least_share > 1e-9 else None)
+
+
+@dataclass(frozen=True)
 class Weights(Target):
     weights: Mapping[str, float]
 

@@ -13,7 +13,11 @@ from propense.specs import parse_policy
 from propense_policies import POLICIES
 from propense_policies.learners import learner_for
 
-_FORMS = "logged, always:ARM, weights:a=0.7,b=0.3, column:NAME, file:PATH, python:MODULE:FUNCTION"
+CONTESTANTS = ("champion", "challenger")
+_FORMS = (
+    "logged, champion, challenger, always:ARM, weights:a=0.7,b=0.3, column:NAME, file:PATH, "
+    "python:MODULE:FUNCTION"
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class TargetSpec:
 
     name: str
     build: Callable[[float], Target]  # given the floor of the log
-    column: str | None = None
+    columns: tuple[str, ...] = ()  # of probabilities, which it reads from the log
 
 
 def parse_target(spec: str | PolicyFunction) -> TargetSpec:
@@ -35,12 +39,15 @@ def parse_target(spec: str | PolicyFunction) -> TargetSpec:
         target = fixed.Logged()
     elif spec == "uniform":
         target = fixed.Uniform()
+    elif spec in CONTESTANTS:
+        contestant = fixed.Contestant(spec)
+        return TargetSpec(spec, lambda floor: contestant, contestant.columns)
     elif kind == "always" and argument:
         target = fixed.Weights({argument: 1.0})
     elif kind == "weights":
         target = fixed.Weights.parse(spec)
     elif kind == "column" and argument:
-        return TargetSpec(spec, lambda floor: fixed.Column(argument), column=argument)
+        return TargetSpec(spec, lambda floor: fixed.Column(argument), (argument,))
     elif kind == "python":
         target = Function.load(spec)
     elif kind == "file" and argument:

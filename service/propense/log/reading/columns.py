@@ -46,6 +46,9 @@ def choose_columns(
         if name:
             require(name, f", which --column {mapped}={name} asks for")
     chosen = {field: require_field(field) for field in REQUIRED_FIELDS}
+    if query.challenged:
+        reason = ", so it cannot compare a champion and a challenger; only Propense's log can"
+        chosen["challenger"] = require("challenger", reason)
     for name in query.probability_columns:
         chosen[probability_key(name)] = require(name, f", which the policy column:{name} needs")
     if query.filters_by_time:

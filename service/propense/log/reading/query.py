@@ -39,6 +39,8 @@ class Query:
     # Names or shell-style patterns of the columns that make up the context.
     context_columns: tuple[str, ...] = ()
     experiment: str | None = None
+    # Only the rows that had a challenger, which must be the same in all of them.
+    challenged: bool = False
     # Both have a time zone. `since` is inclusive and `until` exclusive.
     since: datetime | None = None
     until: datetime | None = None

@@ -77,6 +77,12 @@ def _batches(
                 if selection.query.filters_by_time:
                     wanted = selection.in_time(timestamp)
                     part, timestamp = part.take(wanted), timestamp[wanted]
+            if selection.query.challenged and len(part.rows):
+                wanted = selection.challenged(part, timestamp)
+                part, timestamp = (
+                    part.take(wanted),
+                    None if timestamp is None else timestamp[wanted],
+                )
             if len(part.rows):
                 yield validate(part, selection.query, numbers, timestamp)
 

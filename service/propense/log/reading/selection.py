@@ -1,11 +1,14 @@
-"""Applies --experiment, --since and --until, and remembers what it saw in case nothing is left."""
+"""Applies a query's filters, and remembers what it saw in case nothing is left."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from propense.errors import LogError
 from propense.log.reading.chunk import Chunk
 from propense.log.reading.ids import encode_ids
 from propense.log.reading.query import Query, listing
@@ -22,6 +25,8 @@ class Selection:
         self._until = to_microseconds(query.until) if query.until else limits.max
         self._other_experiments: set[str] = set()
         self._span: tuple[int, int] | None = None
+        self._challenger: str | None = None
+        self._sought_challenger = False
 
     def wants_experiment(self, name: str | None) -> bool:
         """None is for a file that names its experiments row by row, if at all."""
@@ -55,8 +60,34 @@ class Selection:
             if self.wants_experiment(name):
                 yield replace(chunk.take(positions), experiment=name)
 
+    def challenged(self, chunk: Chunk, times: NDArray[np.int64] | None) -> NDArray[np.int64]:
+        """The positions of the rows that had a challenger."""
+        self._sought_challenger = True
+        column: Any = chunk.columns["challenger"].cast(pa.string()).fill_null("")
+        labels = column.dictionary_encode()
+        codes, wanted = np.asarray(labels.indices), np.ones(len(column), dtype=bool)
+        for code, label in enumerate(labels.dictionary.to_pylist()):
+            if not label:
+                wanted = codes != code
+            elif self._challenger not in (None, label):
+                first = None if times is None else int(times[codes == code].min())
+                start = f" from {format_time(first)}" if first else ""
+                raise LogError(
+                    f"the log has two challengers, whose rows cannot be pooled: "
+                    f"{self._challenger[:200]}, and{start} {label[:200]}. "
+                    "Choose one with --since or --until"
+                )
+            else:
+                self._challenger = label
+        return np.flatnonzero(wanted)
+
     def why_nothing_matched(self) -> str | None:
         """None if the filters are not to blame."""
+        if self._sought_challenger:
+            return (
+                "no decision here was made under a challenger. If one is running, its decisions "
+                "reach the log once their reward window has closed"
+            )
         if self._span is not None:
             name = self.query.experiment
             log = "the log" if name is None else f"the log of {name!r}"

@@ -1,6 +1,7 @@
 #!lua flags=allow-oom
 -- Clears those of the named arms that are still old, and lists arms that are old.
--- KEYS: meta, stats, touched, lessons, linear.  ARGV: age in microseconds, most to list, arms.
+-- KEYS: meta, stats, touched, lessons, linear, seeds.
+-- ARGV: age in microseconds, most to list, arms.
 local cutoff = now_us() - ARGV[1]
 local cleared = {}
 for i = 3, #ARGV do
@@ -8,6 +9,7 @@ for i = 3, #ARGV do
   if touched_at and touched_at <= cutoff then
     redis.call('HDEL', KEYS[2], ARGV[i])
     redis.call('ZREM', KEYS[3], ARGV[i])
+    redis.call('HDEL', KEYS[6], ARGV[i])
     cleared[#cleared + 1] = ARGV[i]
   end
 end

@@ -62,6 +62,19 @@ local function add_to_stats(stats, touched, changes, now)
   return any_new
 end
 
+local function add_earned(reward)
+  if reward ~= 0 then
+    redis.call('HINCRBYFLOAT', KEYS[1], 'earned', reward)
+  end
+end
+
+-- Microseconds for which closed decisions have waited, to within a second; 0 if none wait.
+local function archive_lag_us(closing)
+  local oldest = redis.call('ZRANGE', closing, 0, 0)[1]
+  local archived = tonumber(redis.call('HGET', KEYS[1], 'archived')) or 0
+  return oldest and math.max(0, now_us() - math.max(oldest * 1000000, archived)) or 0
+end
+
 -- Adds a decision to what the learner has to read, if its policy is contextual. `body` is where
 -- the record's head ends, and `reward` is nil for the pull itself. See store/lessons.py.
 local function add_lesson(lessons, token, record, body, reward)

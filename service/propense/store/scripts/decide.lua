@@ -22,7 +22,7 @@ local function open_decision(sticky)
   return held and closes_at_us(held) > now and struct.unpack('<I4', held, 21) >= born and held
 end
 
-local replies, changes, lessons, stored, next_sticky = {}, {}, {}, 0, 7
+local replies, changes, lessons, stored, earned, next_sticky = {}, {}, {}, 0, 0, 7
 for i = first_decision, #ARGV, 3 do
   local token, record = ARGV[i], ARGV[i + 1]
   local version, _, _, _, default_reward, _, arm, body = struct.unpack(HEAD, record)
@@ -41,7 +41,7 @@ for i = first_decision, #ARGV, 3 do
   elseif held and held:sub(1, 20) ~= ARGV[i + 2] and held:sub(1, 20) ~= token then
     reply = redis.call('HEXISTS', bucket, token) == 1 and 1 or held
   elseif redis.call('HSETNX', bucket, token, record) == 1 then
-    stored = stored + 1
+    stored, earned = stored + 1, earned + default_reward
     tally(changes, arm, 1, default_reward, default_reward ^ 2, 1)
     add_lesson(lessons, token, record, body)
     if slates[slate] then
@@ -60,6 +60,7 @@ if stored > 0 then
   redis.call('ZADD', closing, ARGV[1], ARGV[1])
   push_lessons(KEYS[4], lessons)
   redis.call('HINCRBY', meta, 'decisions', stored)
+  add_earned(earned)
   -- Refusing a new arm once it has been drawn would make the logged odds untrue, so old ones go.
   if add_to_stats(stats, touched, changes, now) then
     for _ = 1, redis.call('ZCARD', touched) - ARGV[2] do

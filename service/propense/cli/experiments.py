@@ -1,0 +1,168 @@
+"""`propense experiments`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from propense import limits
+from propense.cli import experiment_tables as tables
+from propense.cli.options import AsJson
+from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_input
+from propense.cli.terminal import new_app
+from propense.errors import SetupError
+
+app = new_app("Manage the experiments of a running service.")
+
+_SPEC_HELP = "Such as thompson, epsilon_greedy:epsilon=0.2 or model:name=NAME."
+
+Arms = Annotated[list[str] | None, Option(metavar="ID", help="Repeat it for each arm.")]
+Policy = Annotated[str | None, Option(metavar="SPEC", help=_SPEC_HELP)]
+Floor = Annotated[float | None, Option(help="Each of K arms gets at least floor / K.")]
+Window = Annotated[float | None, Option(help="How long a decision accepts a reward.")]
+File = Annotated[Path | None, Option(metavar="FILE.json", help="Any fields, as a JSON object.")]
+IfVersion = Annotated[int | None, Option(min=1, help="Fail unless it is still at this version.")]
+
+
+def _policy_and_settings(spec: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    from propense.specs import parse_served_policy
+
+    policy, settings = parse_served_policy(spec)
+    return policy.model_dump(), settings.model_dump(exclude_none=True)
+
+
+def _fields(file: Path | None, spec: str | None, **options: object) -> dict[str, Any]:
+    try:
+        fields = json.loads(read_input(file, limits.BODY_BYTES)) if file else {}
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{file}: cannot be read as JSON: {error}") from None
+    if not isinstance(fields, dict) or "if_version" in fields:
+        raise SetupError(f"{file}: expected an object with an experiment's fields")
+    if spec:
+        fields["policy"], settings = _policy_and_settings(spec)
+        fields |= settings
+    return fields | {name: value for name, value in options.items() if value is not None}
+
+
+@app.command("list")
+def list_experiments(url: Url = LOCAL, key: Key = None, as_json: AsJson = False) -> None:
+    """List them."""
+    with connected(url, key) as client:
+        tables.print_experiments(client.experiments(), as_json)
+
+
+@app.command()
+def show(name: Name, url: Url = LOCAL, key: Key = None, as_json: AsJson = False) -> None:
+    """Show what each arm has earned."""
+    with connected(url, key) as client:
+        tables.print_arms(client.experiment(name), as_json)
+
+
+@app.command()
+def create(
+    name: Name,
+    arm: Arms = None,
+    policy: Policy = None,
+    floor: Floor = None,
+    reward_window_s: Window = None,
+    file: File = None,
+    url: Url = LOCAL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a new one."""
+    with connected(url, key) as client:
+        fields = _fields(file, policy, arms=arm, floor=floor, reward_window_s=reward_window_s)
+        tables.print_state(client.put_experiment(name, if_version=0, **fields), as_json)
+
+
+@app.command()
+def update(
+    name: Name,
+    arm: Arms = None,
+    policy: Policy = None,
+    floor: Floor = None,
+    reward_window_s: Window = None,
+    file: File = None,
+    if_version: IfVersion = None,
+    url: Url = LOCAL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replace the fields that are given, and keep the others."""
+    with connected(url, key) as client:
+        fields = _fields(file, policy, arms=arm, floor=floor, reward_window_s=reward_window_s)
+        tables.print_state(client.update_experiment(name, if_version=if_version, **fields), as_json)
+
+
+@app.command()
+def challenge(
+    name: Name,
+    spec: Annotated[str, Argument(metavar="SPEC", help=f"{_SPEC_HELP} none ends the trial.")],
+    share: Annotated[float, Option(min=0, max=1, help="Of the traffic.")] = 0.1,
+    if_version: IfVersion = None,
+    url: Url = LOCAL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give a second policy a share of the traffic."""
+    with connected(url, key) as client:
+        challenger = None
+        if spec != "none":
+            policy, settings = _policy_and_settings(spec)
+            if settings:
+                shared = " and ".join(settings)
+                raise SetupError(f"{spec}: a challenger shares the experiment's {shared}")
+            challenger = {"policy": policy, "share": share}
+        report = client.update_experiment(name, if_version=if_version, challenger=challenger)
+        tables.print_state(report, as_json)
+
+
+@app.command()
+def promote(
+    name: Name,
+    if_version: IfVersion = None,
+    url: Url = LOCAL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give the challenger all the traffic."""
+    with connected(url, key) as client:
+        tables.print_state(client.promote(name, if_version=if_version), as_json)
+
+
+@app.command()
+def rollback(
+    name: Name,
+    to: Annotated[int | None, Option(min=1, help="By default, the version before.")] = None,
+    if_version: IfVersion = None,
+    url: Url = LOCAL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Serve an earlier configuration again."""
+    with connected(url, key) as client:
+        tables.print_state(client.rollback(name, to, if_version=if_version), as_json)
+
+
+@app.command()
+def versions(
+    name: Name,
+    before: Annotated[int | None, Option(min=1, help="Only older than this version.")] = None,
+    limit: Annotated[int, Option(min=1, max=100)] = 20,
+    url: Url = LOCAL,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the changes, newest first."""
+    with connected(url, key) as client:
+        tables.print_versions(client.versions(name, before=before, limit=limit), as_json)
+
+
+@app.command()
+def delete(name: Name, yes: Yes = False, url: Url = LOCAL, key: Key = None) -> None:
+    """Stop one, and drop its versions and what it learned. Its log stays."""
+    with connected(url, key) as client:
+        make_sure(f"Delete {name}, its versions and all that it has learned?", yes)
+        client.delete_experiment(name)

@@ -1,0 +1,52 @@
+"""What the commands that talk to a running service share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, confirm
+
+from propense.cli.terminal import plain_errors
+from propense.errors import ServiceError, SetupError
+
+if TYPE_CHECKING:
+    from propense.client.blocking import Client
+
+LOCAL = "http://127.0.0.1:8000"
+
+Name = Annotated[str, Argument(metavar="NAME")]
+Url = Annotated[str, Option(envvar="PROPENSE_URL", help="The service.")]
+Key = Annotated[str | None, Option(envvar="PROPENSE_KEY", help="An admin key.")]
+Yes = Annotated[bool, Option("--yes", help="Don't ask.")]
+
+
+@contextmanager
+def connected(url: str, key: str | None) -> Iterator["Client"]:
+    from propense.client.blocking import Client
+
+    with plain_errors(), Client(url, key) as client:
+        try:
+            yield client
+        except ServiceError as error:
+            if error.status == 401:
+                raise SetupError("give a valid admin key in PROPENSE_KEY or --key") from None
+            if error.status is None:
+                raise SetupError(f"{error}. Is it running, and is --url right?") from None
+            raise
+
+
+def read_input(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise SetupError(f"{path}: cannot read it: {error.strerror}") from None
+    if len(content) > limit:
+        raise SetupError(f"{path}: it is larger than the limit of {limit} bytes")
+    return content
+
+
+def make_sure(question: str, yes: bool) -> None:
+    if not yes:
+        confirm(f"{question} (--yes skips this)", abort=True, err=True)

@@ -1,0 +1,1 @@
+"""The Python client. It loads httpx, and nothing of the service."""

@@ -1,0 +1,97 @@
+"""The client for asyncio: the deciding calls, and the admin calls."""
+
+from typing import Any, Self
+
+from propense.client.deciding import Deciding
+from propense.names import check_name
+
+Json = dict[str, Any]
+
+_ADMIN_DEADLINE_S = 300
+
+
+class AsyncClient(Deciding):
+    """Make one for each event loop, and share it.
+
+    Admin calls return the API's JSON and raise ServiceError. With `if_version`, a change is made
+    only if the experiment is still at that version; 0 means that it must not exist yet.
+    """
+
+    async def experiments(self) -> list[Json]:
+        return list((await self._admin("GET", "experiments"))["experiments"])
+
+    async def experiment(self, name: str) -> Json:
+        return await self._admin("GET", _experiment(name))
+
+    async def put_experiment(
+        self, name: str, /, *, if_version: int | None = None, **config: Any
+    ) -> Json:
+        """Creates it, or replaces its whole configuration."""
+        return await self._admin("PUT", _experiment(name), if_version, json=config)
+
+    async def update_experiment(
+        self, name: str, /, *, if_version: int | None = None, **fields: Any
+    ) -> Json:
+        """Replaces only these fields."""
+        return await self._admin("PATCH", _experiment(name), if_version, json=fields)
+
+    async def delete_experiment(self, name: str) -> None:
+        await self._admin("DELETE", _experiment(name))
+
+    async def versions(
+        self, name: str, *, before: int | None = None, limit: int = 20
+    ) -> list[Json]:
+        query = {"limit": limit} | ({"before": before} if before else {})
+        reply = await self._admin("GET", f"{_experiment(name)}/versions", params=query)
+        return list(reply["versions"])
+
+    async def promote(self, name: str, *, if_version: int | None = None) -> Json:
+        return await self._admin("POST", f"{_experiment(name)}/promote", if_version)
+
+    async def rollback(
+        self, name: str, version: int | None = None, *, if_version: int | None = None
+    ) -> Json:
+        """To `version`, or else to the one before the live one."""
+        path = f"{_experiment(name)}/rollback"
+        return await self._admin("POST", path, if_version, json={"version": version})
+
+    async def models(self) -> list[Json]:
+        return list((await self._admin("GET", "models"))["models"])
+
+    async def model(self, name: str) -> Json:
+        return await self._admin("GET", _model(name))
+
+    async def put_model(self, name: str, content: bytes) -> Json:
+        """`content` is that of a file from `propense train`."""
+        return await self._admin("PUT", _model(name), content=content)
+
+    async def delete_model(self, name: str) -> None:
+        await self._admin("DELETE", _model(name))
+
+    async def aclose(self) -> None:
+        await self._connection.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _admin(
+        self, method: str, path: str, if_version: int | None = None, **options: Any
+    ) -> Json:
+        if if_version is not None:
+            tag = {"if-match": f'"{if_version}"'} if if_version else {"if-none-match": "*"}
+            options["headers"] = tag
+        reply: Json = await self._connection.call(
+            method, path, _ADMIN_DEADLINE_S, retry=method == "GET", **options
+        )
+        return reply
+
+
+def _experiment(name: str) -> str:
+    return f"experiments/{check_name(name)}"
+
+
+def _model(name: str) -> str:
+    return f"models/{check_name(name)}"

@@ -1,0 +1,75 @@
+"""The client's one I/O boundary: a request, its retries, and a deadline over all of it."""
+
+import asyncio
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import httpx
+
+from propense.errors import ServiceError, SetupError
+
+_ATTEMPTS = 4
+_FIRST_PAUSE_S = 0.01
+
+
+class Connection:
+    def __init__(self, url: str, api_key: str | None) -> None:
+        if not url.lower().startswith(("http://", "https://")):
+            raise SetupError("the service's URL must begin with http:// or https://")
+        if api_key and not (api_key.isascii() and api_key.isprintable() and " " not in api_key):
+            raise SetupError("an API key has only ASCII characters, and no spaces or line breaks")
+        self._headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
+        self._url = url
+        self._tls = httpx.create_ssl_context()
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts a new pool, without touching the sockets of the old one."""
+        try:
+            # httpx's own timeouts are for each read, so a trickling reply could outlast them all.
+            self._http = httpx.AsyncClient(
+                base_url=self._url, headers=self._headers, verify=self._tls, timeout=None
+            )
+        except httpx.InvalidURL as error:
+            raise SetupError(f"the service's URL is not valid: {error}") from None
+
+    async def call(
+        self, method: str, path: str, deadline_s: float, *, retry: bool = False, **options: Any
+    ) -> Any:
+        """The reply's JSON. Use `retry` only where a repeat does no harm."""
+        try:
+            async with asyncio.timeout(deadline_s) as deadline:
+                for attempt in range(_ATTEMPTS - 1 if retry else 0):
+                    try:
+                        return await self._once(method, path, options)
+                    except ServiceError as error:
+                        pause_s = (
+                            error.retry_after_s + _FIRST_PAUSE_S * 3**attempt * random.random()
+                        )
+                        resumes_at = asyncio.get_running_loop().time() + pause_s
+                        if not error.is_outage or resumes_at >= (deadline.when() or 0):
+                            raise
+                    await asyncio.sleep(pause_s)
+                return await self._once(method, path, options)
+        except TimeoutError:
+            raise ServiceError(f"Propense did not answer within {deadline_s:g} s") from None
+
+    async def _once(self, method: str, path: str, options: Mapping[str, Any]) -> Any:
+        try:
+            reply = await self._http.request(method, path, **options)
+        except httpx.RequestError as error:
+            where = self._http.base_url.netloc.decode()
+            raise ServiceError(f"cannot reach Propense at {where}: {error or 'cut off'}") from None
+        status, pause = reply.status_code, reply.headers.get("retry-after", "")
+        try:
+            document = None if status == 204 else reply.json()
+            if reply.is_success:
+                return document
+            code, message = (str((document or {})["error"][key]) for key in ("code", "message"))
+        except (ValueError, KeyError, TypeError):
+            code, message = None, f"the reply, HTTP {status}, is not Propense's; check the URL"
+        raise ServiceError(message, status, code, int(pause) if pause.isdecimal() else 0)
+
+    async def close(self) -> None:
+        await self._http.aclose()

@@ -1,0 +1,94 @@
+"""An experiment's running totals over time. The learner samples them, so /choose does not."""
+
+import hashlib
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from propense.store import keys
+from propense.store.link import Link, Script
+
+# Seconds between samples, and how many are kept: 10 minutes, a day and 30 days of traffic.
+STEPS = {5: 120, 900: 96, 21_600: 120}
+ARMS_SAMPLED = 32
+
+_RECORD = Script("record_history")
+_PULSE = Script("pulse")
+_TOTALS = struct.Struct("<ddddd")
+_ARM = struct.Struct("<12sd")
+
+
+class Sample(NamedTuple):
+    at_us: float
+    decisions: float
+    rewards: float
+    late: float
+    earned: float
+    pulls: dict[bytes, float]  # by `arm_tag`
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Sample":
+        pulls = dict(_ARM.iter_unpack(packed[_TOTALS.size :]))
+        return cls._make((*_TOTALS.unpack_from(packed), pulls))
+
+
+def arm_tag(arm: str) -> bytes:
+    """Stands for an id in a sample, whose size then does not depend on users' text."""
+    return hashlib.sha1(arm.encode(), usedforsecurity=False).hexdigest()[:12].encode()
+
+
+def history_keys(name: str) -> list[str]:
+    return [keys.history(name, step_s) for step_s in STEPS]
+
+
+async def record_history(link: Link, names: Sequence[str]) -> None:
+    """A full Redis just leaves a gap."""
+    steps = [part for step_s, kept in STEPS.items() for part in (step_s * 1_000_000, kept)]
+    used = (
+        [keys.meta(n), keys.stats(n), keys.touched(n), keys.seeds(n), *history_keys(n)]
+        for n in names
+    )
+    await link.each([_RECORD(some, ARMS_SAMPLED, *steps) for some in used])
+
+
+async def read_history(link: Link, name: str, step_s: int) -> list[Sample]:
+    """Oldest first. A coarse history ends with the newest fine sample, to reach the present."""
+    packed, newest = await link.all(
+        [
+            ("LRANGE", keys.history(name, step_s), 0, -1),
+            ("LRANGE", keys.history(name, min(STEPS)), -1, -1),
+        ]
+    )
+    return sorted(map(Sample.unpack, {*packed, *newest}), key=lambda sample: sample.at_us)
+
+
+class Pulse(NamedTuple):
+    archive_lag_s: float
+    decisions: int
+    rewards: int
+    # Since the last reward, or else since the experiment was made.
+    unrewarded_decisions: int
+    unrewarded_s: float
+    # Over the finest history.
+    recent_rewards: int
+    recent_late: int
+
+
+async def read_pulses(link: Link, names: Sequence[str]) -> list[Pulse]:
+    used = ([keys.meta(name), keys.closing(name), keys.history(name, min(STEPS))] for name in names)
+    pulses = []
+    for now_us, lag_us, totals, oldest in await link.all([_PULSE(some) for some in used]):
+        decisions, rewards, late, decisions_then, rewarded_at = (int(n or 0) for n in totals)
+        then = Sample.unpack(oldest or bytes(_TOTALS.size))
+        pulses.append(
+            Pulse(
+                archive_lag_s=lag_us / 1e6,
+                decisions=decisions,
+                rewards=rewards,
+                unrewarded_decisions=decisions - decisions_then,
+                unrewarded_s=(now_us - rewarded_at) / 1e6,
+                recent_rewards=rewards - int(then.rewards),
+                recent_late=late - int(then.late),
+            )
+        )
+    return pulses

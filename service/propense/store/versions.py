@@ -1,0 +1,108 @@
+"""Changes to an experiment's configuration, each of which is kept as a version."""
+
+import struct
+from typing import NamedTuple
+
+from propense import limits
+from propense.errors import StaleVersionError, UnknownExperimentError, UnknownVersionError
+from propense.experiment import Counts, ExperimentConfig
+from propense.store import keys
+from propense.store.history import history_keys
+from propense.store.link import Argument, Link, Script
+
+ABSENT = 0  # the version of an experiment that does not exist
+
+_PUT = Script("put_experiment")
+_DELETE = Script("delete_experiment")
+_COUNTS = struct.Struct("<ddd")
+
+
+class Version(NamedTuple):
+    number: int
+    at_us: int
+    source: str
+    config: ExperimentConfig
+
+
+async def put_experiment(
+    link: Link, name: str, config: ExperimentConfig, source: str, replaces: int | None = None
+) -> bool:
+    """Says whether the experiment is new. With `replaces`, the live version must be that one."""
+    # Listed first, so that no decision can exist where the archiver would not look.
+    await link.one(("SADD", keys.EXPERIMENTS, name), durable=True)
+    if config.is_contextual:
+        await link.one(("SADD", keys.CONTEXTUAL, name), durable=True)
+    arguments: list[Argument] = [
+        config.model_dump_json(),
+        config.half_life_s * 1e6 if config.half_life_s else "",
+        "" if replaces is None else replaces,
+        source,
+        limits.VERSIONS,
+    ]
+    for arm, counts in config.initial_counts.items():
+        arguments += arm, _packed(counts, *config.reward_range)
+    used = [*keys.statistics(name), keys.versions(name), keys.seeds(name)]
+    outcome, live = await link.one(_PUT(used, *arguments), durable=True)
+    if outcome == b"stale":
+        raise stale(name, int(live), replaces)
+    return bool(outcome == b"created")
+
+
+def stale(name: str, live: int, expected: int | None) -> StaleVersionError:
+    if expected == ABSENT:
+        return StaleVersionError(f"name: an experiment named {name!r} already exists")
+    found = "has been deleted" if live == ABSENT else f"is now at version {live}"
+    return StaleVersionError(
+        f"{name!r} {found}, and this change was made to version {expected}; look at it again"
+    )
+
+
+def _packed(counts: Counts, low: float, high: float) -> bytes:
+    pulls, total = counts.pulls, counts.reward_sum
+    squares = (low + high) * total - low * high * pulls  # as if every reward were at an end
+    if counts.reward_sd is not None and pulls:
+        squares = min(squares, pulls * counts.reward_sd**2 + total**2 / pulls)
+    return _COUNTS.pack(pulls, total, squares)
+
+
+async def live_version(link: Link, name: str) -> Version:
+    number, config = await link.one(("HMGET", keys.meta(name), "version", "config"))
+    if config is None:
+        raise UnknownExperimentError(name)
+    return await read_version(link, name, int(number))
+
+
+async def read_version(link: Link, name: str, number: int) -> Version:
+    if found := await read_versions(link, name, range(number, number + 1)):
+        return found[0]
+    raise UnknownVersionError(
+        f"version: {name!r} has no version {number}; GET /experiments/{name}/versions lists them"
+    )
+
+
+async def read_versions(link: Link, name: str, numbers: range) -> list[Version]:
+    entries = await link.one(("HMGET", keys.versions(name), *numbers))
+    found = []
+    for number, entry in zip(numbers, entries, strict=True):
+        if entry is not None:
+            at_us, source, document = entry.split(b"\n", 2)
+            config = ExperimentConfig.model_validate_json(document)
+            found.append(Version(number, int(at_us), source.decode(), config))
+    return found
+
+
+async def delete_experiment(link: Link, name: str) -> None:
+    learned = [keys.linear(name), keys.linear_changes(name), keys.seeds(name)]
+    used = [*keys.statistics(name), *learned, keys.versions(name), *history_keys(name)]
+    if not await link.one(_DELETE(used), durable=True):
+        raise UnknownExperimentError(name)
+
+
+async def last_from_file(link: Link, name: str) -> ExperimentConfig | None:
+    """What the config file said when it was last applied."""
+    document = await link.one(("HGET", keys.meta(name), "from_file"))
+    return document and ExperimentConfig.model_validate_json(document)
+
+
+async def note_from_file(link: Link, name: str, config: ExperimentConfig) -> None:
+    await link.one(("HSET", keys.meta(name), "from_file", config.model_dump_json()), durable=True)

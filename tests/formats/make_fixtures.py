@@ -1,0 +1,91 @@
+"""Records what this version stores, for later versions to open. Run it once for each new format:
+
+    python -m tests.formats.make_fixtures tests/formats/NUMBER
+
+Redis's keys are recorded by content, since servers cannot all read each other's dumps.
+"""
+
+import gzip
+import json
+import shutil
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from propense import evaluate
+from propense_policies.trained.file import dump_model
+from tests.support.models import random_model
+from tests.support.processes import RedisServer, Service, eventually
+from tests.support.state import commands_to_rebuild
+from tests.support.traffic import wait_for_rows
+
+ARMS = ["a", {"id": "b", "features": {"topic": "arts"}}]
+MODEL = dump_model(random_model(300, width=2))
+POLICIES = {
+    "counting": {"arms": ARMS},
+    "contextual": {"arms": ARMS, "policy": {"type": "lints"}},
+    "challenged": {
+        "arms": ARMS,
+        "challenger": {"policy": {"type": "ucb"}, "share": 0.3},
+        "initial_counts": {"a": {"pulls": 10, "reward_sum": 2}},
+    },
+    "trained": {"policy": {"type": "model", "name": "m", "stages": 1}},
+}
+
+
+def traffic(service, window_s):
+    """Returns each experiment's decisions. The last has no reward."""
+    service.http.put("/models/m", content=MODEL).raise_for_status()
+    told = {}
+    for name, config in POLICIES.items():
+        service.put(name, **config, reward_window_s=window_s)
+        told[name] = [service.choose(name, context={"age": n}, key=f"k{n}") for n in range(4)]
+        for decision in told[name][:-1]:
+            service.reward(decision, reward=0.5).raise_for_status()
+    return told
+
+
+def full_history(service, name):
+    points = service.http.get(f"/experiments/{name}/history").json()["points"]
+    return sum(point["rewards"] for point in points) == 3 and points
+
+
+def main(out, scratch):
+    out.mkdir()
+    (out / "model").write_bytes(MODEL)
+    service = Service(scratch / "log")
+    traffic(service, window_s=2)
+    for name in POLICIES:
+        wait_for_rows(service.logs, name, 4)
+    service.stop()
+    shutil.copytree(service.logs, out / "logs", ignore=shutil.ignore_patterns("_*"))
+    specs = ["uniform", f"file:{out / 'model'}"]
+    results = {
+        name: evaluate(out / "logs", specs[: 1 + (name == "trained")], experiment=name)
+        for name in POLICIES
+    }
+    ips = {
+        name: [p.estimates["ips"].value for p in result.policies]
+        for name, result in results.items()
+    }
+
+    redis = RedisServer(scratch / "redis")
+    service = Service(scratch / "state", "--redis-url", redis.url)
+    told = traffic(service, window_s=2)
+    eventually(lambda: not redis.client.exists("propense:{contextual}:lessons"))
+    histories = {name: eventually(partial(full_history, service, name)) for name in POLICIES}
+    versions = {name: service.http.get(f"/experiments/{name}/versions").json() for name in POLICIES}
+    reports = {name: service.get(name) for name in POLICIES}
+    service.stop()
+    commands = [[part.decode("latin-1") for part in c] for c in commands_to_rebuild(redis.client)]
+    redis.kill()
+    (out / "redis.json.gz").write_bytes(gzip.compress(json.dumps(commands).encode()))
+    expected = {"ips": ips, "told": told, "reports": reports}
+    expected |= {"histories": histories, "versions": versions}
+    (out / "expected.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]), Path(folder))

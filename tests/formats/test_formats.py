@@ -1,0 +1,67 @@
+"""What any released version stored must open, whole, in this one. Never edit a fixture."""
+
+import asyncio
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from propense import evaluate
+from propense.archiver.loop import archive_pass
+from propense.log.storage import locate
+from propense.store.link import Link
+from tests.support.traffic import log_rows
+
+pytestmark = pytest.mark.parametrize(
+    "stored", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: f"format {path.name}"
+)
+
+
+def expected(stored, part):
+    return json.loads((stored / "expected.json").read_text())[part]
+
+
+def test_the_log_and_the_model(stored):
+    for name, values in expected(stored, "ips").items():
+        specs = ["uniform", f"file:{stored / 'model'}"][: len(values)]
+        result = evaluate(stored / "logs", specs, experiment=name)
+        assert (result.rows, result.logged_value) == (4, 0.375)
+        assert [p.estimates["ips"].value for p in result.policies] == pytest.approx(
+            values, rel=1e-4
+        )
+
+
+def test_the_redis_state(stored, redis_server, start_service, tmp_path):
+    for command in json.loads(gzip.decompress((stored / "redis.json.gz").read_bytes())):
+        redis_server.client.execute_command(command[0], *(x.encode("latin-1") for x in command[1:]))
+    service = start_service("--redis-url", redis_server.url)
+
+    for name, before in expected(stored, "reports").items():
+        now = service.get(name)
+        assert before["config"].items() <= now["config"].items()
+        assert (now["version"], now["decisions"]) == (before["version"], before["decisions"])
+        for field in ("pulls", "reward_sum", "probability"):
+            values, recorded = ([arm[field] for arm in one["arms"]] for one in (now, before))
+            assert values == pytest.approx(recorded, rel=1e-4)
+        [version] = service.http.get(f"/experiments/{name}/versions").json()["versions"]
+        assert (
+            version["created_at"] == expected(stored, "versions")[name]["versions"][0]["created_at"]
+        )
+        points = service.http.get(f"/experiments/{name}/history").json()["points"]
+        for point, recorded in zip(points, expected(stored, "histories")[name], strict=True):
+            assert recorded.items() <= point.items()
+
+    async def archive():
+        async with Link(redis_server.url) as link:
+            await archive_pass(link, locate(tmp_path / "logs"))
+
+    asyncio.run(archive())
+    for name, told in expected(stored, "told").items():
+        rows = [
+            (r["decision_id"], r["arm"], r["propensity"]) for r in log_rows(tmp_path / "logs", name)
+        ]
+        assert rows == [(d["decision_id"], d["arm"], d["propensity"]) for d in told]
+        assert evaluate(tmp_path / "logs", "uniform", experiment=name).logged_value == 0.375
+        assert service.reward(told[-1]).status_code == 410
+        service.choose(name)
