@@ -2,7 +2,7 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
 BIN := .venv/bin
 
-.PHONY: run demo test lint bench pin setup
+.PHONY: run demo test lint bench wheel pin setup
 
 run: setup
 	$(BIN)/propense serve --config examples/propense.toml --archive-interval 2 $(ARGS)
@@ -21,6 +21,9 @@ lint: .venv/installed
 
 bench: setup
 	$(BIN)/python -m loadtest.serving
+
+wheel: .venv/installed
+	$(BIN)/hatchling build --target wheel
 
 pin:
 	scripts/pin

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -27,10 +26,8 @@ def test_the_demo_runs_the_whole_loop():
     assert "always:bold" in result.stdout
 
 
-def test_the_wheel_holds_every_source_file(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    shipped = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+def test_the_wheel_holds_every_source_file(wheel):
+    shipped = set(zipfile.ZipFile(wheel).namelist())
     sources = {
         str(path.relative_to(ROOT / root))
         for root in ("service", "policies")

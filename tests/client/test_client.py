@@ -1,0 +1,111 @@
+"""The client against a real service."""
+
+import asyncio
+import inspect
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from propense import AsyncClient, Client, PropenseError, ServiceError
+from propense_policies.trained.file import dump_model
+from tests.support.models import random_model
+
+
+@pytest.fixture
+def client(service):
+    with Client(service.url, deadline_s=30) as client:
+        yield client
+
+
+def test_choosing_and_rewarding(client, name):
+    client.put_experiment(name, arms=["a", "b", "c"], policy={"type": "uniform"})
+    choice = client.choose(name, context={"age": 41}, exclude=["a"], key="k", fallback="a")
+    assert (choice.fell_back, choice.propensity, choice.version) == (False, 0.5, 1)
+    assert client.choose(name, key="k") == choice
+    with pytest.raises(ServiceError, match="reward_range") as refusal:
+        client.reward(choice, 7)
+    assert (refusal.value.status, refusal.value.code) == (422, "invalid_request")
+    assert client.reward(choice, 0.5) == "recorded"
+    assert client.reward(choice.decision_id) == "duplicate"
+    assert client.reward("made-up") == "unknown"
+    assert client.choose(name, arms=["z"]).arm == "z"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [({}, "there is none named"), ({"context": {"when": object()}}, "not JSON serializable")],
+)
+def test_a_mistake_raises_only_without_a_fallback(client, caplog, arguments, cause):
+    with pytest.raises((ServiceError, TypeError), match=cause):
+        client.choose("missing", **arguments)
+    choice = client.choose("missing", fallback="safe", **arguments)
+    assert (choice.arm, choice.fell_back, choice.propensity) == ("safe", True, None)
+    assert cause in choice.error
+    assert cause in caplog.text
+    assert client.reward(choice) == client.reward(choice.decision_id) == "skipped"
+
+
+def test_a_rollout(client, name):
+    client.put_model(name, dump_model(random_model(5)))
+    assert client.model(name) in client.models()
+    client.put_experiment(name, if_version=0, arms=["item-0", "item-1"])
+    challenger = {"policy": {"type": "model", "name": name}, "share": 0.2}
+    client.update_experiment(name, if_version=1, challenger=challenger)
+    for stale in (0, 1):
+        with pytest.raises(ServiceError) as refusal:
+            client.put_experiment(name, if_version=stale)
+        assert refusal.value.code == "stale_version"
+    assert client.promote(name)["config"]["policy"]["type"] == "model"
+    assert client.rollback(name, 1)["config"]["policy"]["type"] == "thompson"
+    assert [one["source"] for one in client.versions(name, before=4, limit=2)] == [
+        "promote",
+        "patch",
+    ]
+    client.delete_model(name)
+    client.delete_experiment(name)
+    assert name not in [one["name"] for one in client.experiments()]
+
+
+def test_a_name_cannot_change_the_path(client):
+    with pytest.raises(PropenseError, match="name"):
+        client.delete_experiment("../models/m")
+
+
+def test_threads_and_tasks_share_a_client(client, service, name):
+    async def from_tasks():
+        async with AsyncClient(service.url, deadline_s=30) as shared:
+            return await asyncio.gather(*(shared.choose(name) for _ in range(20)))
+
+    client.put_experiment(name, arms=["a"])
+    with ThreadPoolExecutor(4) as pool:
+        choices = [*pool.map(client.choose, [name] * 20), *asyncio.run(from_tasks())]
+    assert len({choice.decision_id for choice in choices}) == 40
+    assert client.experiment(name)["decisions"] == 40
+
+
+def test_it_is_light_and_survives_a_fork(service, name):
+    service.put(name, arms=["a"])
+    program = f"""
+import os, sys
+from propense import Client
+client = Client({service.url!r}, deadline_s=30)
+client.choose({name!r})
+child = os.fork()
+client.choose({name!r})
+if child:
+    assert os.waitpid(child, 0)[1] == 0
+    print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60).split()
+    assert "httpx" in loaded
+    assert not {"numpy", "pydantic", "fastapi", "redis", "pyarrow"}.intersection(loaded)
+    assert service.get(name)["decisions"] == 3
+
+
+def test_both_clients_have_the_same_methods():
+    def methods(kind):
+        return {name for name, _ in inspect.getmembers(kind) if not name.startswith("_")}
+
+    assert methods(Client) - {"close"} == methods(AsyncClient) - {"aclose"}

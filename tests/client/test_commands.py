@@ -1,0 +1,78 @@
+"""`propense experiments` and `propense models`."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from propense.cli.main import app
+from propense_policies.trained.file import dump_model
+from tests.support.models import random_model
+from tests.support.processes import free_port
+
+
+@pytest.fixture
+def propense(service):
+    def run(line, *more, status=0):
+        arguments = [*line.split(), *map(str, more)]
+        result = CliRunner().invoke(app, arguments, env={"PROPENSE_URL": service.url})
+        assert result.exit_code == status, result.output
+        assert not isinstance(result.exception, Exception), "that was a traceback"
+        return result.stderr if status else result.stdout
+
+    return run
+
+
+def test_a_rollout(propense, service, name, tmp_path):
+    (tmp_path / "model").write_bytes(dump_model(random_model(5)))
+    propense(f"models upload {name}", tmp_path / "model")
+    assert name in propense("models list")
+    assert json.loads(propense(f"models show {name} --json"))["items"] == 5
+
+    propense(f"experiments create {name} --arm item-0 --arm item-1 --policy ucb:c=2,floor=0.2")
+    propense(f"experiments update {name} --reward-window-s 60 --if-version 1")
+    assert "at 20%" in propense(f"experiments challenge {name} model:name={name} --share 0.2")
+    assert "challenged by model" in propense("experiments list")
+    assert f"version 4: model {name}" in propense(f"experiments promote {name}")
+    assert "is serving" in propense(f"models delete {name} --yes", status=1)
+    propense(f"experiments rollback {name}")
+    propense(f"experiments challenge {name} none")
+    config = json.loads(propense(f"experiments show {name} --json"))["config"]
+    assert (config["policy"], config["challenger"]) == ({"type": "ucb", "c": 2}, None)
+    assert (config["floor"], config["reward_window_s"]) == (0.2, 60)
+    assert "rollback to 3" in propense(f"experiments versions {name}")
+
+    assert "--yes" in propense(f"experiments delete {name}", status=1)
+    propense(f"experiments delete {name} --yes")
+    assert service.http.get(f"/experiments/{name}").status_code == 404
+
+
+def test_arms_are_shown_as_text(propense, name, tmp_path):
+    arms = ["[bold]loud[/bold]", "\x1b[2J", "é"]
+    (tmp_path / "fields.json").write_text(json.dumps({"arms": arms}), encoding="utf-8-sig")
+    propense(f"experiments create {name} --file", tmp_path / "fields.json")
+    shown = propense(f"experiments show {name}")
+    assert all(arm in shown for arm in ("[bold]loud[/bold]", "\\x1b[2J", "é"))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("create NAME", "already exists"),
+        ("update NAME --floor 2", "floor"),
+        ("update NAME --floor 0 --if-version 7", "version"),
+        ("update NAME --file missing.json", "cannot read"),
+        ("update NAME --policy tompson", "thompson"),
+        ("challenge NAME ucb:floor=0.1", "shares the experiment's floor"),
+        ("challenge NAME model:name=missing", "no model named"),
+        ("promote NAME", "none to promote"),
+        ("rollback NAME --to 9", "version 9"),
+        ("show NAME --url localhost", "http://"),
+        ("show NAME --url CLOSED", "Is it running"),
+    ],
+)
+def test_bad_input_names_its_cause(propense, service, name, line, cause):
+    service.put(name, arms=["a"])
+    line = line.replace("NAME", name).replace("CLOSED", f"http://127.0.0.1:{free_port()}")
+    assert cause in propense(f"experiments {line}", status=1)
+    assert service.get(name)["version"] == 1
