@@ -28,7 +28,9 @@ export function armsCard() {
       [
         el("span", { class: "swatch", style: { background: traffic.colour(arm.id) } }),
         el("bdi", {}, arm.id),
-        !arm.configured && report.config.arms.length > 0 && el("span", { class: "badge" }, "not configured"),
+        !arm.configured &&
+          report.config.arms.length > 0 &&
+          el("span", { class: "badge" }, "not configured"),
       ],
       count(arm.pulls),
       arm.pulls ? amount(arm.mean) : "–",
@@ -36,7 +38,10 @@ export function armsCard() {
       percent(traffic.share(arm.id)),
       percent(arm.probability),
     ]);
-    fill(body, arms.length ? table(HEADINGS, rows) : el("p", {}, "Arms appear as requests bring them."));
+    fill(
+      body,
+      arms.length ? table(HEADINGS, rows) : el("p", {}, "Arms appear as requests bring them."),
+    );
   }
 
   const notes = hint(
@@ -62,9 +67,12 @@ function interval({ low, mean, high }, place) {
   return el(
     "span",
     { class: "interval" },
-    el("span", { class: "track", "aria-hidden": "true" },
+    el(
+      "span",
+      { class: "track", "aria-hidden": "true" },
       el("span", { class: "range", style: range }),
-      el("span", { class: "dot", style: { left: `${place(mean)}%` } })),
+      el("span", { class: "dot", style: { left: `${place(mean)}%` } }),
+    ),
     el("span", {}, `${amount(low)} to ${amount(high)}`),
   );
 }

@@ -13,8 +13,12 @@ export function chartsCard(onSpanChange) {
   const span = el("select", { "aria-label": "Span", onchange: onSpanChange }, options);
   const [shares, rewards, legend] = [el("div"), el("div"), el("ul", { class: "legend" })];
   const figure = (caption, chart) => el("figure", {}, el("figcaption", {}, caption), chart);
-  const pair = el("div", { class: "pair", hidden: true },
-    figure("Share of traffic", shares), figure("Reward per decision", rewards));
+  const pair = el(
+    "div",
+    { class: "pair", hidden: true },
+    figure("Share of traffic", shares),
+    figure("Reward per decision", rewards),
+  );
   const note = hint();
   let colours = new Map();
 
@@ -26,16 +30,23 @@ export function chartsCard(onSpanChange) {
     }
     colours = recoloured(colours, totals);
     pair.hidden = !points.length;
-    fill(note, points.length
-      ? `A step is ${step < 60 ? `${step} seconds` : `${step / 60} minutes`}. Those without traffic are left out.`
-      : "The charts begin a few seconds after the first decision.");
+    fill(
+      note,
+      points.length
+        ? `A step is about ${step < 60 ? `${step} seconds` : `${step / 60} minutes`}. Those without traffic are left out.`
+        : "The charts begin a few seconds after the first decision.",
+    );
     if (points.length) {
       fill(shares, shareChart(points, step, colours, shares.clientWidth));
       fill(rewards, rewardChart(points, step, rewards.clientWidth));
     }
     const entries = [...colours, ...(totals.size > colours.size ? [["all others", OTHERS]] : [])];
-    fill(legend, entries.map(([arm, background]) =>
-      el("li", {}, el("span", { class: "swatch", style: { background } }), el("bdi", {}, arm))));
+    fill(
+      legend,
+      entries.map(([arm, background]) =>
+        el("li", {}, el("span", { class: "swatch", style: { background } }), el("bdi", {}, arm)),
+      ),
+    );
     const decisions = points.reduce((sum, point) => sum + point.decisions, 0);
     return {
       colour: (arm) => colours.get(arm) ?? OTHERS,
@@ -44,13 +55,22 @@ export function chartsCard(onSpanChange) {
   }
 
   const heading = el("div", { class: "heading" }, el("h2", {}, "Over time"), span);
-  const node = el("section", { class: "card", "aria-label": "Over time" }, heading, pair, legend, note);
+  const node = el(
+    "section",
+    { class: "card", "aria-label": "Over time" },
+    heading,
+    legend,
+    pair,
+    note,
+  );
   return { node, show, span: () => span.value };
 }
 
 /** The busiest arms get a colour each, and keep it for as long as they are among them. */
 function recoloured(earlier, totals) {
-  const busiest = [...totals.keys()].sort((a, b) => totals.get(b) - totals.get(a)).slice(0, COLOURS.length);
+  const busiest = [...totals.keys()]
+    .sort((a, b) => totals.get(b) - totals.get(a))
+    .slice(0, COLOURS.length);
   const free = COLOURS.filter((colour) => !busiest.some((arm) => earlier.get(arm) === colour));
   return new Map(busiest.map((arm) => [arm, earlier.get(arm) ?? free.shift()]));
 }
@@ -62,12 +82,26 @@ function shareChart(points, step, colours, width) {
     points.map((point, place) => {
       const pulls = new Map(Object.entries(point.pulls));
       const bar = (from, to, colour, text) =>
-        svg("rect", { x: x(place) - room / 2, width: room * 0.94, y: y(to), height: y(from) - y(to), style: { fill: colour } },
-          svg("title", {}, text));
+        svg(
+          "rect",
+          {
+            x: x(place) - room / 2,
+            width: room * 0.94,
+            y: y(to),
+            height: y(from) - y(to),
+            style: { fill: colour },
+          },
+          svg("title", {}, text),
+        );
       let below = 0;
       const bars = [...colours].map(([arm, colour]) => {
         const share = (pulls.get(arm) ?? 0) / point.decisions;
-        return bar(below, (below += share), colour, `${arm}: ${percent(share)} of ${count(point.decisions)}`);
+        return bar(
+          below,
+          (below += share),
+          colour,
+          `${arm}: ${percent(share)} of ${count(point.decisions)}`,
+        );
       });
       return [bars, below < 1 && bar(below, 1, OTHERS, `all others: ${percent(1 - below)}`)];
     }),
@@ -79,9 +113,16 @@ function rewardChart(points, step, width) {
   const axis = { low: Math.min(0, ...means), high: Math.max(0, ...means), format: amount };
   const label = `Reward per decision, from ${amount(means[0])} to ${amount(means.at(-1))}.`;
   return plot({ points, step, width, label, axis }, (x, y, room) => [
-    svg("polyline", { class: "line", points: means.map((mean, place) => `${x(place)},${y(mean)}`).join(" ") }),
+    svg("polyline", {
+      class: "line",
+      points: means.map((mean, place) => `${x(place)},${y(mean)}`).join(" "),
+    }),
     means.map((mean, place) =>
-      svg("circle", { class: "point", cx: x(place), cy: y(mean), r: Math.min(3.5, room / 2) },
-        svg("title", {}, `${amount(mean)} over ${count(points[place].decisions)} decisions`))),
+      svg(
+        "circle",
+        { class: "point", cx: x(place), cy: y(mean), r: Math.min(3.5, room / 2) },
+        svg("title", {}, `${amount(mean)} over ${count(points[place].decisions)} decisions`),
+      ),
+    ),
   ]);
 }

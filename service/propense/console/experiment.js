@@ -18,7 +18,9 @@ export async function experimentPage(name) {
   const title = el("h1", {}, name);
   const [arms, charts] = [armsCard(), chartsCard(reporting(failure, refresh))];
   const versions = versionsCard(path, (version) =>
-    change(`Serve the configuration of version ${version} again?`, "POST", "/rollback", { version }),
+    change(`Serve the configuration of version ${version} again?`, "POST", "/rollback", {
+      version,
+    }),
   );
 
   /** A button's handler. It changes only the version that the user was looking at. */
@@ -30,7 +32,8 @@ export async function experimentPage(name) {
     });
 
   const remove = reporting(failure, async () => {
-    if (!confirm(`Delete ${name}, its versions and all that it has learned? Its log stays.`)) return;
+    if (!confirm(`Delete ${name}, its versions and all that it has learned? Its log stays.`))
+      return;
     await call("DELETE", path);
     location.hash = "#/";
   });
@@ -47,8 +50,11 @@ export async function experimentPage(name) {
     if (report.version === shownVersion) return;
     const { version, config } = report;
     await versions.show(version);
-    fill(subtitle, `Version ${version} · ${policyName(config.policy)} · floor ${config.floor}`,
-      ` · reward window ${count(config.reward_window_s)} s`);
+    fill(
+      subtitle,
+      `Version ${version} · ${policyName(config.policy)} · floor ${config.floor}`,
+      ` · reward window ${count(config.reward_window_s)} s`,
+    );
     fill(rollout, config.challenger && challengerBar(name, config, change));
     shownVersion = version;
   }
@@ -77,7 +83,9 @@ function headline({ decisions, rewards, arms }) {
     Rewards: count(rewards),
     "Mean reward": total("pulls") ? amount(total("reward_sum") / total("pulls")) : "–",
     Arms: count(arms.length),
-  }).map(([label, value]) => el("div", { class: "card" }, el("dt", {}, label), el("dd", {}, value)));
+  }).map(([label, value]) =>
+    el("div", { class: "card" }, el("dt", {}, label), el("dd", {}, value)),
+  );
 }
 
 function challengerBar(name, { policy, challenger }, change) {
@@ -91,10 +99,16 @@ function challengerBar(name, { policy, challenger }, change) {
       "div",
       {},
       el("strong", {}, `Challenger: ${trial(challenger)} of the traffic`),
-      hint(`To see if it beats ${policyName(policy)}, run `,
-        el("code", {}, `evaluate-logs LOGS --experiment ${name} --policy challenger`)),
+      hint(
+        `To see if it beats ${policyName(policy)}, run `,
+        el("code", {}, `evaluate-logs LOGS --experiment ${name} --policy challenger`),
+      ),
     ),
-    el("div", { class: "actions" },
-      el("button", { onclick: promote }, "Promote"), el("button", { onclick: end }, "End trial")),
+    el(
+      "div",
+      { class: "actions" },
+      el("button", { onclick: promote }, "Promote"),
+      el("button", { onclick: end }, "End trial"),
+    ),
   );
 }

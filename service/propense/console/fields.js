@@ -50,8 +50,12 @@ export function armsField(label, arms, help) {
   const line = (arm) => (isPlain(arm) ? arm : JSON.stringify(arm.id ? arm : { id: arm }));
   const input = el("textarea", { rows: 6, spellcheck: "false" }, arms.map(line).join("\n"));
   return field(label, input, help, (text) =>
-    text.split("\n").map((one) => one.trim()).filter(Boolean)
-      .map((one) => (one.startsWith("{") ? JSON.parse(one) : one)));
+    text
+      .split("\n")
+      .map((one) => one.trim())
+      .filter(Boolean)
+      .map((one) => (one.startsWith("{") ? JSON.parse(one) : one)),
+  );
 }
 
 /**
@@ -66,7 +70,8 @@ export function submitting(fields, action) {
     event.preventDefault();
     if (busy) return;
     const paths = Object.entries(fields).flatMap(([path, one]) =>
-      one.parts ? one.parts(path) : [[path, one]]);
+      one.parts ? one.parts(path) : [[path, one]],
+    );
     for (const [, one] of paths) one.refuse("");
     fill(failure);
     busy = true;

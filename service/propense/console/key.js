@@ -5,7 +5,12 @@ import { el } from "./dom.js";
 import { field } from "./fields.js";
 
 export function keyPage(refusal, retry) {
-  const input = el("input", { type: "password", autofocus: true, required: true, pattern: "[!-~]+" });
+  const input = el("input", {
+    type: "password",
+    autofocus: true,
+    required: true,
+    pattern: "[!-~]+",
+  });
   const entry = field("Admin key", input, "One of PROPENSE_ADMIN_KEYS. Only this tab keeps it.");
   if (refusal.status === 403) entry.refuse(refusal.message);
   else if (key.get()) entry.refuse("The service does not know that key.");

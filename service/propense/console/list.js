@@ -43,16 +43,25 @@ function firstSteps() {
   const step = (text, detail) => el("li", {}, el("p", {}, text), detail);
   return [
     el("h2", {}, "No experiments yet"),
-    el("p", {}, "An experiment is one choice that your app makes again and again, such as which ",
-      "headline to show. Its arms are the options. Propense moves traffic to those that earn most."),
+    el(
+      "p",
+      {},
+      "An experiment is one choice that your app makes again and again, such as which ",
+      "headline to show. Its arms are the options. Propense moves traffic to those that earn most.",
+    ),
     el(
       "ol",
       {},
-      step([el("a", { href: "#/new" }, "Create an experiment"), " named headline, with a few arms."]),
+      step([
+        el("a", { href: "#/new" }, "Create an experiment"),
+        " named headline, with a few arms.",
+      ]),
       step("Ask for an arm on each page view.", el("pre", {}, `curl ${base}choose -d ${body}`)),
       step("Report each click.", el("pre", {}, `curl ${base}reward -d ${body}`)),
     ),
-    hint("If the service has keys, add -H 'x-api-key: KEY'. To see it all with simulated ",
-      "visitors, run propense demo."),
+    hint(
+      "If the service has keys, add -H 'x-api-key: KEY'. To see it all with simulated ",
+      "visitors, run propense demo.",
+    ),
   ];
 }

@@ -47,7 +47,10 @@ async function open() {
 }
 
 async function refresh(page, mine) {
-  const error = await page.refresh().then(() => null, (failure) => failure);
+  const error = await page.refresh().then(
+    () => null,
+    (failure) => failure,
+  );
   if (mine !== visit) return;
   connection.hidden = !error;
   if (error) fill(connection, `These figures are no longer current. ${error.message}`);

@@ -18,9 +18,12 @@ export function plot({ points, step, width, label, axis }, draw) {
     svg("text", { x: LEFT - 6, y: y(tick) + 4, "text-anchor": "end" }, axis.format(tick)),
   ]);
   const every = Math.ceil(TIME_LABEL_WIDTH / room);
-  const times = points.map(({ at }, place) =>
-    place % every === 0 && x(place) < width - TIME_LABEL_WIDTH / 3 &&
-    svg("text", { x: x(place), y: HEIGHT - 6, "text-anchor": "middle" }, time(at, step)));
+  const times = points.map(
+    ({ at }, place) =>
+      place % every === 0 &&
+      x(place) < width - TIME_LABEL_WIDTH / 3 &&
+      svg("text", { x: x(place), y: HEIGHT - 6, "text-anchor": "middle" }, time(at, step)),
+  );
   const frame = { viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": label };
   return svg("svg", frame, grid, times, draw(x, y, room));
 }

@@ -10,7 +10,11 @@ const PAGE = 5;
 export function versionsCard(path, rollback) {
   const list = el("ul", { class: "versions" });
   const failure = el("p", { class: "error", role: "alert" });
-  const older = el("button", { hidden: true, onclick: reporting(failure, showOlder) }, "Show older");
+  const older = el(
+    "button",
+    { hidden: true, onclick: reporting(failure, showOlder) },
+    "Show older",
+  );
   let oldest;
 
   async function page(before, live) {
@@ -33,7 +37,7 @@ function entry({ version, created_at: at, source, changed, config }, onclick) {
     "summary",
     {},
     el("strong", {}, `Version ${version}`),
-    changed.length ? ` changed ${changed.join(", ")}` : " began it",
+    changed.length ? ` changed ${changed.join(", ")}` : " created it",
     hint(`${moment(at)} · ${source}`),
   );
   // A catalogue can be long, so it is laid out only when asked for.

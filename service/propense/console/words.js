@@ -9,7 +9,8 @@ export const percent = (share) => `${(100 * share).toFixed(1)}%`;
 export const moment = (time) =>
   new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
-export const policyName = (policy) => (policy.type === "model" ? `model ${policy.name}` : policy.type);
+export const policyName = (policy) =>
+  policy.type === "model" ? `model ${policy.name}` : policy.type;
 
 export const trial = ({ policy, share }) => `${policyName(policy)} at ${amount(100 * share)}%`;
 
