@@ -4,10 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
+from tests.support.processes import ADMIN_KEY, DECIDE_KEY, KEYS
 from tests.support.traffic import send_visitors
 
 MARKUP = "<img src=x onerror=alert(1)>"
-ADMIN_KEY, DECIDE_KEY = "admin-0123456789abcdef", "decide-0123456789abcdef"
 
 
 def press(page, button):
@@ -133,7 +133,7 @@ def test_a_first_visit_with_keys_and_a_keyboard_alone(page, start_service):
         page.keyboard.type(text)
         page.keyboard.press("Enter")
 
-    service = start_service(PROPENSE_ADMIN_KEYS=ADMIN_KEY, PROPENSE_DECIDE_KEYS=DECIDE_KEY)
+    service = start_service(**KEYS)
     page.goto(service.url)
     for key, reply in (
         ("wrong", "does not know that key"),

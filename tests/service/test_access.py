@@ -5,9 +5,9 @@ import httpx
 import pytest
 
 from propense.processes.json_logging import _JsonLines
-from tests.support.processes import Service, run
+from tests.support.processes import ADMIN_KEY, DECIDE_KEY, Service, run
 
-ADMIN, DECIDE, OLDER = "admin-0123456789abcdef", "decide-0123456789abcdef", "older-0123456789abcdef"
+OLDER_KEY = "older-0123456789abcdef"
 SITE = "https://news.example"
 BODY = {"experiment": "e", "context": {"email": "private@news.example"}}
 ADMIN_CALLS = [
@@ -23,28 +23,32 @@ ADMIN_CALLS = [
 
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
-    keys = {"PROPENSE_ADMIN_KEYS": ADMIN, "PROPENSE_DECIDE_KEYS": f"{OLDER}, {DECIDE}"}
+    keys = {"PROPENSE_ADMIN_KEYS": ADMIN_KEY, "PROPENSE_DECIDE_KEYS": f"{OLDER_KEY}, {DECIDE_KEY}"}
     running = Service(tmp_path_factory.mktemp("guarded"), "--cors-origins", SITE, **keys)
     running.put("e", arms=["a"])
     with httpx.Client(base_url=running.url, trust_env=False) as anonymous:
         yield anonymous
     assert running.get("e")["version"] == 1
     running.stop()
-    assert not any(secret in running.output.read_text() for secret in (ADMIN, DECIDE, "private@"))
+    assert not any(
+        secret in running.output.read_text() for secret in (ADMIN_KEY, DECIDE_KEY, "private@")
+    )
 
 
 def bearer(key):
     return {"authorization": f"Bearer {key}"}
 
 
-@pytest.mark.parametrize("headers", [bearer(DECIDE), bearer(ADMIN), {"x-api-key": OLDER}])
+@pytest.mark.parametrize(
+    "headers", [bearer(DECIDE_KEY), bearer(ADMIN_KEY), {"x-api-key": OLDER_KEY}]
+)
 def test_either_role_may_decide(guarded, headers):
     decision = guarded.post("/choose", json=BODY, headers=headers).json()
     body = {"decision_id": decision["decision_id"]}
     assert guarded.post("/reward", json=body, headers=headers).status_code == 200
 
 
-@pytest.mark.parametrize("headers", [{}, bearer(DECIDE[:-1]), {"x-api-key": "é".encode()}])
+@pytest.mark.parametrize("headers", [{}, bearer(DECIDE_KEY[:-1]), {"x-api-key": "é".encode()}])
 def test_without_a_valid_key_only_the_probes_answer(guarded, headers):
     for method, path in [("POST", "/choose"), ("POST", "/reward"), *ADMIN_CALLS]:
         reply = guarded.request(method, path, json=BODY, headers=headers)
@@ -55,7 +59,7 @@ def test_without_a_valid_key_only_the_probes_answer(guarded, headers):
 
 @pytest.mark.parametrize(("method", "path"), ADMIN_CALLS)
 def test_a_decide_key_cannot_manage(guarded, method, path):
-    assert guarded.request(method, path, json={}, headers=bearer(DECIDE)).status_code == 403
+    assert guarded.request(method, path, json={}, headers=bearer(DECIDE_KEY)).status_code == 403
 
 
 def test_cors_is_for_named_origins_and_deciding_only(guarded):

@@ -17,6 +17,8 @@ import redis
 BIN = Path(sys.executable).parent
 REDIS_SERVER = shutil.which("redis-server") or shutil.which("valkey-server") or "redis-server"
 REDIS_ROLE = "redis-server|valkey-server"
+ADMIN_KEY, DECIDE_KEY = "admin-0123456789abcdef", "decide-0123456789abcdef"
+KEYS = {"PROPENSE_ADMIN_KEYS": ADMIN_KEY, "PROPENSE_DECIDE_KEYS": DECIDE_KEY}
 
 
 def eventually(check, within=30):

@@ -1,0 +1,70 @@
+"""The manual's how-to pages, followed against a running service."""
+
+import shutil
+import subprocess
+import sys
+
+from tests.support.docs import EXAMPLE, examples, run_example
+from tests.support.processes import BIN, DECIDE_KEY, KEYS, RedisServer, eventually
+from tests.support.traffic import log_rows, send_visitors, wait_for_rows
+
+SHELL = ["bash", "-e"]
+
+
+def test_wiring_in_an_app(start_service):
+    service = start_service("--config", EXAMPLE, **KEYS)
+    for language, interpreter in (("python", [sys.executable]), ("sh", SHELL)):
+        for program in examples("docs/client.md", language, service):
+            patient = program.replace("deadline_s=0.5", "deadline_s=30")  # on a busy machine
+            run_example(interpreter, patient, service, PROPENSE_KEY=DECIDE_KEY)
+    assert sum(arm["reward_sum"] for arm in service.arms("headline").values()) == 2.5
+
+
+def test_rolling_out_a_change(start_service):
+    service = start_service()
+    rates = {"plain": 0.05, "question": 0.05, "bold": 0.9}
+    service.put("headline", arms=list(rates), policy={"type": "uniform"}, reward_window_s=2)
+    challenge, promote, go_back, add_counts = examples("docs/rollouts.md", "sh", service)
+
+    run_example(SHELL, challenge.replace("0.1", "0.5"), service)
+    for rows in (400, 1600):
+        send_visitors(service.url, "headline", rates, rows - service.get("headline")["decisions"])
+        wait_for_rows(service.logs, "headline", rows)
+    assert "version 3: linucb" in run_example(SHELL, promote, service)
+    assert "version 4: uniform" in run_example(SHELL, go_back, service)
+    before = service.arms("headline")["bold"]["pulls"]
+    run_example(SHELL, add_counts, service)
+    assert service.arms("headline")["bold"]["pulls"] == before + 5000
+
+
+def test_a_restored_backup_repeats_no_row(start_service, redis_server, tmp_path):
+    def archive(redis, rows):
+        options = ["--redis-url", redis.url, "--logs", logs, "--archive-interval", "0.2"]
+        with subprocess.Popen([BIN / "propense", "archive", *options]) as archiver:
+            try:
+                wait_for_rows(logs, "headline", rows)
+                eventually(lambda: not redis.client.keys("*:open:*"))
+            finally:
+                archiver.terminate()
+
+    logs, restored_folder = tmp_path / "logs", tmp_path / "restored"
+    service = start_service("--redis-url", redis_server.url)
+    service.put("headline", arms=["a", "b"], reward_window_s=1)
+    told = [service.choose("headline") for _ in range(5)]
+    redis_server.client.save()
+    restored_folder.mkdir()
+    shutil.copy(tmp_path / "redis" / "dump.rdb", restored_folder)
+    told += [service.choose("headline") for _ in range(3)]
+    archive(redis_server, 8)
+
+    restored = RedisServer(restored_folder, "--appendonly", "no")
+    try:
+        restored.client.config_set("appendonly", "yes")
+        service = start_service("--redis-url", restored.url, folder=restored_folder)
+        assert service.get("headline")["decisions"] == 5
+        told.append(service.choose("headline"))
+        archive(restored, 9)
+    finally:
+        restored.kill()
+    logged = [row["decision_id"] for row in log_rows(logs, "headline")]
+    assert sorted(logged) == sorted(decision["decision_id"] for decision in told)
