@@ -1,4 +1,5 @@
 import itertools
+import os
 import re
 import subprocess
 import sys
@@ -9,6 +10,14 @@ import pytest
 from tests.support.processes import RedisServer, Service
 
 _names = itertools.count()
+
+# The tests already keep every core busy, and idle BLAS threads spin.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, as many tests wait for a process or a reward window."""
+    return min(os.cpu_count() + 1, 8)
 
 
 @pytest.fixture(scope="session")

@@ -51,13 +51,17 @@ def send_visitors(url, name, click_rates, count):
     return in_parallel(url, visit, count)
 
 
+def _log_files(logs, name):
+    return map(pq.ParquetFile, sorted((logs / f"experiment={name}").glob("*/*.parquet")))
+
+
 def log_rows(logs, name):
-    files = sorted((logs / f"experiment={name}").glob("*/*.parquet"))
-    return [row for path in files for row in pq.ParquetFile(path).read().to_pylist()]
+    return [row for file in _log_files(logs, name) for row in file.read().to_pylist()]
 
 
 def wait_for_rows(logs, name, count):
-    return eventually(lambda: len(rows := log_rows(logs, name)) >= count and rows)
+    eventually(lambda: sum(file.metadata.num_rows for file in _log_files(logs, name)) >= count)
+    return log_rows(logs, name)
 
 
 def assert_frequencies_match(rows):

@@ -143,7 +143,7 @@ class Encoder:
         if not newcomers:
             return []
         held = Counter(name for name, _ in self.keys)
-        # These rows seen_count too, or a slot that is busy in them could look rare.
+        # These rows count too, or a slot that is busy in them could look rare.
         recent = self.moments[0].tolist()
         for key, seen in zip(keys, sightings.tolist(), strict=True):
             if key in self._slots:

@@ -96,10 +96,8 @@ def load_model(file: bytes) -> TrainedModel:
     for some in shapes:
         weights = {}
         for name, shape in some.items():
-            weights[name], values = (
-                values[: math.prod(shape)].reshape(shape),
-                values[math.prod(shape) :],
-            )
+            own, values = np.split(values, [math.prod(shape)])
+            weights[name] = own.reshape(shape)
         networks.append(weights)
     contexts, features = (
         Vocabulary([row[:2] for row in rows], *np.array([row[2:] for row in rows]).T)
@@ -126,10 +124,9 @@ def _split(file: bytes) -> tuple[_Header, memoryview]:
         raise ModelFileError("is cut short or damaged; with curl, send it with --data-binary")
     header_end = file.find(b"\n", len(first_line) + 1)
     try:
-        return _Header.model_validate_json(file[len(first_line) : header_end]), content[
-            header_end + 1 :
-        ]
+        header = _Header.model_validate_json(file[len(first_line) : header_end])
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         place = ".".join(map(str, problem["loc"]))[:100]
         raise ModelFileError(f"has a bad header: {place}: {problem['msg']}") from None
+    return header, content[header_end + 1 :]

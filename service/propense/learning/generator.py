@@ -45,10 +45,8 @@ def fit_generator(
     def ranked(batch: Minibatch, sets: Array) -> Array:
         assert ranker_items is not None
         vectors, biases = ranker_items
-        contexts, flat = (
-            networks.context_vectors(frozen, batch.contexts),
-            sets.reshape(len(sets), -1),
-        )
+        contexts = networks.context_vectors(frozen, batch.contexts)
+        flat = sets.reshape(len(sets), -1)
         if len(vectors) <= flat.shape[1]:
             everything = networks.ranker_logits(frozen, contexts, vectors, biases)
             return jnp.take_along_axis(everything, flat, axis=1).reshape(sets.shape)
@@ -72,9 +70,8 @@ def fit_generator(
             key = jax.random.fold_in(jax.random.key(settings.seed + 1), number)
             sets = draw_sets(key, log_p, batch.item, _VALIDATION_SETS, settings.set_size)
             shares = jax.nn.softmax(ranked(batch, sets), where=first_occurrences(sets))[..., 0]
-            served *= settings.set_size * (shares / (sets == sets[..., :1]).sum(axis=2)).mean(
-                axis=1
-            )
+            draws = (sets == sets[..., :1]).sum(axis=2)
+            served *= settings.set_size * (shares / draws).mean(axis=1)
         return jnp.asarray(served / batch.propensity)
 
     def score(weights: Weights) -> float:
