@@ -85,9 +85,16 @@ class Rig:
         return Result(**measured)
 
 
+def _cpu_ticks() -> tuple[int, int]:
+    """Those that a virtual machine's host has withheld, and all."""
+    ticks = list(map(int, Path("/proc/stat").read_text().split()[1:9]))
+    return ticks[-1], sum(ticks)
+
+
 def compare(cases: Mapping[str, Callable[[], Result]], rounds: int, against: str) -> None:
     """Prints a Markdown table. Each round runs every case, so that noise falls on all alike."""
     results: dict[str, list[Result]] = {label: [] for label in cases}
+    ticks_before = _cpu_ticks()
     for round_number in range(1, rounds + 1):
         for label, case in cases.items():
             results[label].append(result := case())
@@ -102,3 +109,5 @@ def compare(cases: Mapping[str, Callable[[], Result]], rounds: int, against: str
         ratios = [run.rate / base.rate for run, base in zip(runs, results[against], strict=True)]
         ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         print(f"| {label} | {rate:,.0f} | {ratio} | {p50:.2f} | {p99:.2f} |")
+    stolen, ticks = (now - before for now, before in zip(_cpu_ticks(), ticks_before, strict=True))
+    print(f"\nThe host withheld {stolen / ticks:.1%} of the CPU time. Past 5%, run it again.")

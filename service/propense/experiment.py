@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, Tag, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, Tag, field_validator, model_validator
 from pydantic_core import to_json
 
 from propense import limits
@@ -55,10 +55,15 @@ class Challenger(Strict):
     share: float = Field(default=0.1, ge=0, le=1, description="Its weight in the mixture.")
 
 
+def _whole(number: object) -> object:
+    """A count that has been through pandas comes as 5000.0."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
 class Counts(Strict):
     """What an arm earned elsewhere."""
 
-    pulls: int = Field(ge=0, le=10**12)
+    pulls: Annotated[int, Field(ge=0, le=10**12), BeforeValidator(_whole)]
     reward_sum: float
     reward_sd: float | None = Field(
         default=None, ge=0, le=limits.REWARD_MAGNITUDE, description="By default, the widest."

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from propense import AsyncClient, Client, PropenseError, ServiceError
@@ -45,6 +46,15 @@ def test_a_mistake_raises_only_without_a_fallback(client, caplog, arguments, cau
     assert cause in choice.error
     assert cause in caplog.text
     assert client.reward(choice) == client.reward(choice.decision_id) == "skipped"
+
+
+def test_values_from_numpy_and_pandas(client, name):
+    counts = {"b": {"pulls": 5000.0, "reward_sum": np.float32(260)}}
+    report = client.put_experiment(name, arms=np.array(["a", "b"]), initial_counts=counts)
+    assert [arm["pulls"] for arm in report["arms"]] == [0, 5000]
+    assert client.choose(name, context={"age": np.int64(41), "paid": np.True_}).decision_id
+    with pytest.raises(ServiceError, match=r"context\.age: Input should be a finite number"):
+        client.choose(name, context={"age": np.nan})
 
 
 def test_a_rollout(client, name):

@@ -60,6 +60,7 @@ def test_arms_are_shown_as_text(propense, name, tmp_path):
     [
         ("create NAME", "already exists"),
         ("update NAME --floor 2", "floor"),
+        ("update NAME --floor nan", "floor: Input should be a finite number"),
         ("update NAME --floor 0 --if-version 7", "version"),
         ("update NAME --file missing.json", "cannot read"),
         ("update NAME --policy tompson", "thompson"),

@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from propense.client.connection import encoded
 from propense.client.deciding import Deciding
 from propense.names import check_name
 
@@ -27,13 +28,13 @@ class AsyncClient(Deciding):
         self, name: str, /, *, if_version: int | None = None, **config: Any
     ) -> Json:
         """Creates it, or replaces its whole configuration."""
-        return await self._admin("PUT", _experiment(name), if_version, json=config)
+        return await self._admin("PUT", _experiment(name), if_version, content=encoded(config))
 
     async def update_experiment(
         self, name: str, /, *, if_version: int | None = None, **fields: Any
     ) -> Json:
         """Replaces only these fields."""
-        return await self._admin("PATCH", _experiment(name), if_version, json=fields)
+        return await self._admin("PATCH", _experiment(name), if_version, content=encoded(fields))
 
     async def delete_experiment(self, name: str) -> None:
         await self._admin("DELETE", _experiment(name))
@@ -53,7 +54,7 @@ class AsyncClient(Deciding):
     ) -> Json:
         """To `version`, or else to the one before the live one."""
         path = f"{_experiment(name)}/rollback"
-        return await self._admin("POST", path, if_version, json={"version": version})
+        return await self._admin("POST", path, if_version, content=encoded({"version": version}))
 
     async def models(self) -> list[Json]:
         return list((await self._admin("GET", "models"))["models"])
@@ -63,7 +64,8 @@ class AsyncClient(Deciding):
 
     async def put_model(self, name: str, content: bytes) -> Json:
         """`content` is that of a file from `propense train`."""
-        return await self._admin("PUT", _model(name), content=content)
+        binary = {"content-type": "application/octet-stream"}
+        return await self._admin("PUT", _model(name), content=content, headers=binary)
 
     async def delete_model(self, name: str) -> None:
         await self._admin("DELETE", _model(name))

@@ -1,6 +1,7 @@
 """The client's one I/O boundary: a request, its retries, and a deadline over all of it."""
 
 import asyncio
+import json
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -13,13 +14,26 @@ _ATTEMPTS = 4
 _FIRST_PAUSE_S = 0.01
 
 
+def encoded(body: Mapping[str, Any]) -> bytes:
+    """NaN goes out as it is, so that the service's refusal names the field."""
+    return json.dumps(body, default=_from_numpy, ensure_ascii=False).encode()
+
+
+def _from_numpy(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"{type(value).__name__} is not JSON serializable")
+    return value.tolist()
+
+
 class Connection:
     def __init__(self, url: str, api_key: str | None) -> None:
         if not url.lower().startswith(("http://", "https://")):
             raise SetupError("the service's URL must begin with http:// or https://")
         if api_key and not (api_key.isascii() and api_key.isprintable() and " " not in api_key):
             raise SetupError("an API key has only ASCII characters, and no spaces or line breaks")
-        self._headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
+        self._headers = {"content-type": "application/json"}
+        if api_key:
+            self._headers["authorization"] = f"Bearer {api_key}"
         self._url = url
         self._tls = httpx.create_ssl_context()
         self.reset()
