@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import subprocess
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -52,6 +53,7 @@ def test_values_from_numpy_and_pandas(client, name):
     counts = {"b": {"pulls": 5000.0, "reward_sum": np.float32(260)}}
     report = client.put_experiment(name, arms=np.array(["a", "b"]), initial_counts=counts)
     assert [arm["pulls"] for arm in report["arms"]] == [0, 5000]
+    assert client.choose(name, key=uuid.uuid4(), exclude={"a"}).arm == "b"
     assert client.choose(name, context={"age": np.int64(41), "paid": np.True_}).decision_id
     with pytest.raises(ServiceError, match=r"context\.age: Input should be a finite number"):
         client.choose(name, context={"age": np.nan})
@@ -93,6 +95,12 @@ def test_threads_and_tasks_share_a_client(client, service, name):
         choices = [*pool.map(client.choose, [name] * 20), *asyncio.run(from_tasks())]
     assert len({choice.decision_id for choice in choices}) == 40
     assert client.experiment(name)["decisions"] == 40
+
+
+def test_an_async_client_outlives_its_event_loop(service, name):
+    service.put(name, arms=["a"])
+    client = AsyncClient(service.url, deadline_s=30)
+    assert [asyncio.run(client.choose(name, fallback="b")).arm for _ in range(3)] == ["a"] * 3
 
 
 def test_it_is_light_and_survives_a_fork(service, name):

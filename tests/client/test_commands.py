@@ -5,10 +5,12 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from propense import evaluate
 from propense.cli.main import app
 from propense_policies.trained.file import dump_model
 from tests.support.models import random_model
 from tests.support.processes import free_port
+from tests.support.traffic import send_visitors, wait_for_rows
 
 
 @pytest.fixture
@@ -47,6 +49,43 @@ def test_a_rollout(propense, service, name, tmp_path):
     assert service.http.get(f"/experiments/{name}").status_code == 404
 
 
+def test_arms_that_stay_keep_their_features(propense, service, name, tmp_path):
+    described = {"id": "a", "features": {"topic": "sport"}}
+    service.put(name, arms=[described, "b"])
+    assert "2 arms" in propense(f"experiments update {name} --arm a --arm c")
+    (file := tmp_path / "fields.json").write_text('{"arms": ["cut \\ud83d"]}')
+    assert "Invalid JSON" in propense(f"experiments update {name} --file", file, status=1)
+    assert "both give" in propense(f"experiments update {name} --arm d --file", file, status=1)
+    assert service.get(name)["config"]["arms"] == [described, "c"]
+
+
+def test_a_proof_holds_only_for_the_trial_that_it_judged(propense, service, name, tmp_path):
+    def promote(document, status=1):
+        (tmp_path / "proof.json").write_text(json.dumps(document))
+        return propense(
+            f"experiments promote {name} --proof", tmp_path / "proof.json", status=status
+        )
+
+    def judged(rows):
+        wait_for_rows(service.logs, name, rows)
+        return evaluate(service.logs, "challenger", experiment=name).to_dict()
+
+    rates, counts = {"a": 0, "b": 1}, {"b": {"pulls": 100, "reward_sum": 100}}
+    uniform = {"type": "uniform"}
+    service.put(name, arms=["a", "b"], policy=uniform, initial_counts=counts, reward_window_s=2)
+    propense(f"experiments challenge {name} thompson --share 0.5")
+    service.choose(name)
+    assert "not proven, but undecided" in promote(judged(1))
+    send_visitors(service.url, name, rates, 400)
+    proof = judged(401)
+    assert "expected the output" in promote(proof | {"trial": None})
+    assert "about the experiment 'other'" in promote(proof | {"experiment": "other"})
+    assert "version 3: thompson" in promote(proof, status=0)
+    propense(f"experiments challenge {name} uniform")
+    assert "newest row is of version 2" in promote(judged(401))
+    assert service.get(name)["version"] == 4
+
+
 def test_arms_are_shown_as_text(propense, name, tmp_path):
     arms = ["[bold]loud[/bold]", "\x1b[2J", "é"]
     (tmp_path / "fields.json").write_text(json.dumps({"arms": arms}), encoding="utf-8-sig")
@@ -68,6 +107,7 @@ def test_arms_are_shown_as_text(propense, name, tmp_path):
         ("challenge NAME model:name=missing", "no model named"),
         ("promote NAME", "none to promote"),
         ("rollback NAME --to 9", "version 9"),
+        ("rollback NAME", "no earlier one"),
         ("show NAME --url localhost", "http://"),
         ("show NAME --url CLOSED", "Is it running"),
     ],

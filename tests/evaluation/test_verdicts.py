@@ -212,7 +212,11 @@ def test_a_challengers_interval_holds_at_every_check():
         log = fixed_log(mixed, means, 3000, seed)
         arms = np.array(log["arm"].to_pylist(), int)
         for column, values in {
-            "challenger": ["trial"] * 3000,
+            **dict.fromkeys(("model", "challenger_model"), pa.nulls(3000, pa.string())),
+            "policy": ["thompson"] * 3000,
+            "policy_parameters": ["{}"] * 3000,
+            "version": [1] * 3000,
+            "challenger": ['{"type": "ucb"}'] * 3000,
             "challenger_share": [0.1] * 3000,
             "challenger_propensity": challenger[arms],
         }.items():

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import pytest
 
@@ -126,16 +127,30 @@ def test_a_challenger_that_could_not_be_served_is_refused(service, name):
     assert "only another model" in put(**config).json()["error"]["message"]
 
 
-def test_rows_without_a_challenger_or_with_two_are_not_compared(service, name):
-    def logged_under(challenger, rows):
-        service.put(name, arms=["a", "b"], challenger=challenger, reward_window_s=1)
+def test_only_the_rows_of_one_trial_are_compared(service, name):
+    def logged_under(challenger, rows, champion="uniform", since=None):
+        config = {"policy": {"type": champion}, "challenger": challenger}
+        service.put(name, arms=["a", "b"], reward_window_s=1, **config)
         service.choose(name)
         wait_for_rows(service.logs, name, rows)
-        return evaluate(service.logs, "challenger", experiment=name)
+        return evaluate(service.logs, "challenger", experiment=name, since=since)
+
+    def start_of_second(role, *arguments, **options):
+        with pytest.raises(PropenseError, match=f"two {role}s.*--since") as refusal:
+            logged_under(*arguments, **options)
+        return re.search(r" from (\S+)", str(refusal.value))[1]
 
     with pytest.raises(PropenseError, match="no decision here was made under a challenger"):
         logged_under(None, 1)
     assert logged_under(trial({"type": "ucb"}, 0.1), 2).rows == 1
-    assert logged_under(trial({"type": "ucb"}, 0.5), 3).rows == 2
-    with pytest.raises(PropenseError, match=r"two challengers.*ucb.*softmax.*--since"):
-        logged_under(trial({"type": "softmax"}, 0.5), 4)
+    result = logged_under(trial({"type": "ucb"}, 0.5), 3).to_dict()
+    assert result["rows"] == 2
+    assert result["trial"] == {"champion": "uniform", "challenger": "ucb:c=0.5", "last_version": 3}
+
+    since = start_of_second("champion", trial({"type": "ucb"}, 0.5), 4, "thompson")
+    assert evaluate(service.logs, "challenger", experiment=name, since=since).rows == 1
+    upload(service, name, 5, seed=1)
+    model = trial({"type": "model", "name": name}, 0.5)
+    since = start_of_second("challenger", model, 5, "thompson", since)
+    upload(service, name, 5, seed=2)
+    start_of_second("challenger", trial(model["policy"], 0.4), 6, "thompson", since)

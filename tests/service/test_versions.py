@@ -113,7 +113,11 @@ def test_a_restart_applies_edits_of_the_file_and_keeps_other_changes(
     service.http.delete("/experiments/e")
     service = started_with('arms = ["a", "b"]\nfloor = 0.1')
     assert service.http.get("/experiments/e").status_code == 404
-    assert "was deleted" in service.output.read_text()
+    assert "was deleted and stays so" in service.output.read_text()
+
+    said = started_with('policy = {type = "model", name = "absent"}').output.read_text()
+    assert "is made again" in said
+    assert "cannot use the model absent" in said
 
 
 def test_initial_counts_steer_the_policy_and_count_once(service, name):
@@ -131,5 +135,7 @@ def test_initial_counts_steer_the_policy_and_count_once(service, name):
     assert totals() == [(1001, 101), (1000, 10)]
     patch(service, name, initial_counts={"a": {"pulls": 500, "reward_sum": 50}})
     assert totals() == [(501, 51), (1000, 10)]
+    patch(service, name, initial_counts={"b": {"pulls": 0, "reward_sum": 0}})
+    assert totals() == [(501, 51), (0, 0)]
     refused = patch(service, name, initial_counts={"a": {"pulls": 5, "reward_sum": 50}})
     assert "5 pulls of 'a' cannot earn 50" in refused.json()["error"]["message"]

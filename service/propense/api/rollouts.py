@@ -12,7 +12,7 @@ from propense.api.openapi import errors, request_body
 from propense.api.parameters import CheckedName, ExpectedVersion
 from propense.api.report import ExperimentReport, Reports
 from propense.api.wire import read_body
-from propense.errors import ConflictError
+from propense.errors import ConflictError, UnknownVersionError
 from propense.experiment import ExperimentConfig
 from propense.store import versions
 from propense.store.link import Link
@@ -89,6 +89,8 @@ def rollout_routes(link: Link, reports: Reports) -> APIRouter:
         wanted = parse(Rollback, await read_body(request.receive) or b"{}").version
 
         async def earlier(live: versions.Version) -> tuple[ExperimentConfig, str]:
+            if not wanted and live.number == 1:
+                raise UnknownVersionError(f"version: {name!r} has no earlier one to go back to")
             version = await versions.read_version(link, name, wanted or live.number - 1)
             return version.config, f"rollback to {version.number}"
 

@@ -21,7 +21,9 @@ def print_state(report: Json, as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        print(f"{report['name']} is at version {report['version']}: {_policies(report['config'])}")
+        config = report["config"]
+        arms = f"; {count} arm{'s' * (count > 1)}" if (count := len(config["arms"])) else ""
+        print(f"{report['name']} is at version {report['version']}: {_policies(config)}{arms}")
     warn(trouble["message"] for trouble in report["trouble"])
 
 

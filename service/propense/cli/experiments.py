@@ -1,6 +1,5 @@
 """`propense experiments`."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,8 @@ from typer import Argument, Option
 from propense import limits
 from propense.cli import experiment_tables as tables
 from propense.cli.options import AsJson
-from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_input
+from propense.cli.proof import check_proof
+from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_object
 from propense.cli.terminal import new_app
 from propense.errors import SetupError
 
@@ -17,7 +17,7 @@ app = new_app("Manage the experiments of a running service.")
 
 _SPEC_HELP = "Such as thompson, epsilon_greedy:epsilon=0.2 or model:name=NAME."
 
-Arms = Annotated[list[str] | None, Option(metavar="ID", help="Repeat it for each arm.")]
+Arms = Annotated[list[str] | None, Option(metavar="ID", help="Repeat it to list all the arms.")]
 Policy = Annotated[str | None, Option(metavar="SPEC", help=_SPEC_HELP)]
 Floor = Annotated[float | None, Option(help="Each of K arms gets at least floor / K.")]
 Window = Annotated[float | None, Option(help="How long a decision accepts a reward.")]
@@ -33,12 +33,11 @@ def _policy_and_settings(spec: str) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _fields(file: Path | None, spec: str | None, **options: object) -> dict[str, Any]:
-    try:
-        fields = json.loads(read_input(file, limits.BODY_BYTES)) if file else {}
-    except (ValueError, RecursionError) as error:
-        raise SetupError(f"{file}: cannot be read as JSON: {error}") from None
-    if not isinstance(fields, dict) or "if_version" in fields:
-        raise SetupError(f"{file}: expected an object with an experiment's fields")
+    fields = read_object(file, limits.BODY_BYTES) if file else {}
+    if "if_version" in fields:
+        raise SetupError(f"{file}: if_version is no field of an experiment; use --if-version")
+    if options["arms"] and "arms" in fields:
+        raise SetupError(f"--arm and {file} both give the arms; keep one")
     if spec:
         fields["policy"], settings = _policy_and_settings(spec)
         fields |= settings
@@ -93,6 +92,11 @@ def update(
     """Replace the fields that are given, and keep the others."""
     with connected(url, key) as client:
         fields = _fields(file, policy, arms=arm, floor=floor, reward_window_s=reward_window_s)
+        if arm:
+            live = client.experiment(name)
+            described = {one["id"]: one for one in live["config"]["arms"] if isinstance(one, dict)}
+            fields["arms"] = [described.get(one, one) for one in arm]
+            if_version = if_version or live["version"]
         tables.print_state(client.update_experiment(name, if_version=if_version, **fields), as_json)
 
 
@@ -122,6 +126,10 @@ def challenge(
 @app.command()
 def promote(
     name: Name,
+    proof: Annotated[
+        Path | None,
+        Option(metavar="FILE.json", help="From evaluate-logs --policy challenger --json."),
+    ] = None,
     if_version: IfVersion = None,
     url: Url = LOCAL,
     key: Key = None,
@@ -129,6 +137,8 @@ def promote(
 ) -> None:
     """Give the challenger all the traffic."""
     with connected(url, key) as client:
+        if proof:
+            if_version = check_proof(proof, name, if_version or client.experiment(name)["version"])
         tables.print_state(client.promote(name, if_version=if_version), as_json)
 
 

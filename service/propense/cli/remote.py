@@ -1,9 +1,10 @@
 """What the commands that talk to a running service share."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, confirm
 
@@ -45,6 +46,16 @@ def read_input(path: Path, limit: int) -> bytes:
     if len(content) > limit:
         raise SetupError(f"{path}: it is larger than the limit of {limit} bytes")
     return content
+
+
+def read_object(path: Path, limit: int) -> dict[str, Any]:
+    try:
+        document = json.loads(read_input(path, limit))
+    except (ValueError, RecursionError) as error:
+        raise SetupError(f"{path}: cannot be read as JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise SetupError(f"{path}: expected a JSON object")
+    return document
 
 
 def make_sure(question: str, yes: bool) -> None:

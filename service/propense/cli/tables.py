@@ -23,6 +23,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
         f"{evaluation.rows:,} decisions{of_experiment}; "
         f"the logged policy earned {number(evaluation.logged_value)} per decision."
     )
+    if trial := evaluation.trial:
+        out.print(printable(trial.sentence()))
     verdicts = new_table(
         "policy", "verdict", "value", f"lift, {evaluation.confidence * 100:g}% interval"
     )

@@ -30,9 +30,6 @@ def _blocking(
     def call(self: "Client", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         with _starting:
             loop = _loop_of(os.getpid())
-            if self._loop not in (None, loop):
-                self._client._connection.reset()
-            self._loop = loop
         return asyncio.run_coroutine_threadsafe(
             method(self._client, *args, **kwargs), loop
         ).result()
@@ -47,7 +44,6 @@ class Client:
         self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, deadline_s: float = 3
     ) -> None:
         self._client = AsyncClient(url, api_key, deadline_s)
-        self._loop: asyncio.AbstractEventLoop | None = None
 
     choose = _blocking(AsyncClient.choose)
     reward = _blocking(AsyncClient.reward)

@@ -5,6 +5,7 @@ import json
 import random
 from collections.abc import Mapping
 from typing import Any
+from uuid import UUID
 
 import httpx
 
@@ -16,11 +17,15 @@ _FIRST_PAUSE_S = 0.01
 
 def encoded(body: Mapping[str, Any]) -> bytes:
     """NaN goes out as it is, so that the service's refusal names the field."""
-    return json.dumps(body, default=_from_numpy, ensure_ascii=False).encode()
+    return json.dumps(body, default=_plain).encode()
 
 
-def _from_numpy(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
+def _plain(value: Any) -> Any:
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if not hasattr(value, "tolist"):  # as NumPy's and pandas's values have
         raise TypeError(f"{type(value).__name__} is not JSON serializable")
     return value.tolist()
 
@@ -36,9 +41,10 @@ class Connection:
             self._headers["authorization"] = f"Bearer {api_key}"
         self._url = url
         self._tls = httpx.create_ssl_context()
-        self.reset()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._reset()
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         """Starts a new pool, without touching the sockets of the old one."""
         try:
             # httpx's own timeouts are for each read, so a trickling reply could outlast them all.
@@ -48,10 +54,18 @@ class Connection:
         except httpx.InvalidURL as error:
             raise SetupError(f"the service's URL is not valid: {error}") from None
 
+    def _follow_loop(self) -> None:
+        """A pool is of no use after a fork, or in a second `asyncio.run`."""
+        loop = asyncio.get_running_loop()
+        if self._loop not in (None, loop):
+            self._reset()
+        self._loop = loop
+
     async def call(
         self, method: str, path: str, deadline_s: float, *, retry: bool = False, **options: Any
     ) -> Any:
         """The reply's JSON. Use `retry` only where a repeat does no harm."""
+        self._follow_loop()
         try:
             async with asyncio.timeout(deadline_s) as deadline:
                 for attempt in range(_ATTEMPTS - 1 if retry else 0):
@@ -83,7 +97,10 @@ class Connection:
             code, message = (str((document or {})["error"][key]) for key in ("code", "message"))
         except (ValueError, KeyError, TypeError):
             code, message = None, f"the reply, HTTP {status}, is not Propense's; check the URL"
+        if code == "unauthorized":
+            message = "the service does not know this client's api_key, or it has none"
         raise ServiceError(message, status, code, int(pause) if pause.isdecimal() else 0)
 
     async def close(self) -> None:
+        self._follow_loop()
         await self._http.aclose()

@@ -46,7 +46,9 @@ export function jsonField(label, value, help) {
 
 /** An arm on each line: its id or, if a bare line could not hold it, a JSON object. */
 export function armsField(label, arms, help) {
-  const isPlain = (arm) => typeof arm === "string" && arm === arm.trim() && !/^{|[\n\r]/.test(arm);
+  const isObject = (text) => /^{\s*["']/.test(text);
+  const isPlain = (arm) =>
+    typeof arm === "string" && arm === arm.trim() && !isObject(arm) && !/[\n\r]/.test(arm);
   const line = (arm) => (isPlain(arm) ? arm : JSON.stringify(arm.id ? arm : { id: arm }));
   const input = el("textarea", { rows: 6, spellcheck: "false" }, arms.map(line).join("\n"));
   return field(label, input, help, (text) =>
@@ -54,7 +56,7 @@ export function armsField(label, arms, help) {
       .split("\n")
       .map((one) => one.trim())
       .filter(Boolean)
-      .map((one) => (one.startsWith("{") ? JSON.parse(one) : one)),
+      .map((one) => (isObject(one) ? JSON.parse(one) : one)),
   );
 }
 

@@ -115,6 +115,7 @@ def judge(
         warnings=warnings,
         audit=findings,
         policies=results,
+        trial=survey.trial,
     )
 
 

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from propense.log.reading import Trial
+
 Verdict = Literal["better", "worse", "undecided", "not_estimable"]
 IntervalKind = Literal["anytime-valid", "approximate"]
 
@@ -98,6 +100,7 @@ class Evaluation:
     warnings: list[str]  # each says what it means and what to do
     audit: Audit
     policies: list[PolicyResult]
+    trial: Trial | None = None  # whom `champion` and `challenger` stand for
 
     def to_dict(self) -> dict[str, Any]:
         """What `evaluate-logs --json` prints."""

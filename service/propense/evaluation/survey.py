@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from propense.errors import LogError
-from propense.log.reading import Batch
+from propense.log.reading import Batch, Trial
 from propense_policies.situations import Ints
 
 FIELDS = frozenset({"timestamp", "reward_low", "reward_high", "floor"})
@@ -37,6 +37,7 @@ class Survey:
     played: set[str] = field(default_factory=set)
     min_propensity: float = 1.0
     floor: float = 0.0  # the latest
+    trial: Trial | None = None
     rewards: Span = field(default_factory=Span)
     declared: Span = field(default_factory=Span)
     all_declared: bool = True
@@ -50,6 +51,7 @@ class Survey:
 
     def add(self, batch: Batch) -> None:
         self.experiments.add(batch.experiment)
+        self.trial = batch.trial
         self.rows_by_source[batch.source] += len(batch)
         indices = np.asarray(batch.arm.indices)
         used = np.flatnonzero(np.bincount(indices))

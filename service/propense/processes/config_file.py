@@ -7,11 +7,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from propense.errors import RequestError, SetupError, StaleVersionError, UnknownExperimentError
+from propense.errors import (
+    RequestError,
+    SetupError,
+    StaleVersionError,
+    UnknownExperimentError,
+    UnknownModelError,
+)
 from propense.experiment import ExperimentConfig
 from propense.names import check_name
 from propense.store import versions
 from propense.store.link import Link
+from propense.store.models import model_field
 from propense.validation import parse
 
 logger = logging.getLogger(__name__)
@@ -42,7 +49,13 @@ async def apply_from_file(link: Link, name: str, in_file: ExperimentConfig) -> N
     while True:
         # Someone may be editing, or another replica starting.
         with suppress(StaleVersionError):
-            return await _apply(link, name, in_file)
+            await _apply(link, name, in_file)
+            break
+    for model in in_file.model_names:
+        try:
+            await model_field(link, model, "digest")
+        except UnknownModelError:
+            logger.warning("%s cannot use the model %s until it is uploaded", name, model)
 
 
 async def _apply(link: Link, name: str, in_file: ExperimentConfig) -> None:
@@ -54,6 +67,8 @@ async def _apply(link: Link, name: str, in_file: ExperimentConfig) -> None:
             logger.warning("%s is in the config file, but was deleted and stays so", name)
             return
         await versions.put_experiment(link, name, in_file, _SOURCE, versions.ABSENT)
+        if earlier:
+            logger.warning("%s was deleted, and is made again from the edited config file", name)
     else:
         earlier = earlier or ExperimentConfig()
         edited = in_file.differences_from(earlier)

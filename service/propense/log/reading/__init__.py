@@ -13,6 +13,7 @@ from propense.log.reading.query import Query
 from propense.log.reading.reader import read_log
 from propense.log.reading.source import Source, prepare
 from propense.log.reading.times import parse_time
+from propense.log.reading.trials import Trial
 
 __all__ = [
     "Batch",
@@ -20,6 +21,7 @@ __all__ = [
     "DuplicateCounter",
     "Query",
     "Source",
+    "Trial",
     "in_time_order",
     "parse_time",
     "prepare",

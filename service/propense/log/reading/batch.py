@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from propense.log.reading.trials import Trial
+
 MAX_ROWS = 65_536
 # Wide rows come in smaller batches, since text takes ten times the room once it is parsed.
 MAX_BYTES = 16_000_000
@@ -72,6 +74,8 @@ class Batch:
     # How many decisions a row stands for. DSJSON always has it, and no other format does.
     weight: NDArray[np.float64] | None = None
     probability_columns: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    # Of these rows and all before them, if the query asked for those with a challenger.
+    trial: Trial | None = None
 
     def __len__(self) -> int:
         return len(self.rows)

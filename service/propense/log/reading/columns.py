@@ -19,6 +19,14 @@ from propense.log.reading.query import (
 
 # What pandas calls an index that has no name.
 ROW_NUMBERS = ("__index_level_", "Unnamed: ")
+_TRIAL_COLUMNS = (
+    "challenger",
+    "challenger_model",
+    "policy",
+    "policy_parameters",
+    "model",
+    "version",
+)
 
 
 def choose_columns(
@@ -48,7 +56,7 @@ def choose_columns(
     chosen = {field: require_field(field) for field in REQUIRED_FIELDS}
     if query.challenged:
         reason = ", so it cannot compare a champion and a challenger; only Propense's log can"
-        chosen["challenger"] = require("challenger", reason)
+        chosen |= {name: require(name, reason) for name in _TRIAL_COLUMNS}
     for name in query.probability_columns:
         chosen[probability_key(name)] = require(name, f", which the policy column:{name} needs")
     if query.filters_by_time:

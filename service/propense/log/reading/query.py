@@ -39,7 +39,7 @@ class Query:
     # Names or shell-style patterns of the columns that make up the context.
     context_columns: tuple[str, ...] = ()
     experiment: str | None = None
-    # Only the rows that had a challenger, which must be the same in all of them.
+    # Only the rows that had a challenger, which must all be of one trial.
     challenged: bool = False
     # Both have a time zone. `since` is inclusive and `until` exclusive.
     since: datetime | None = None

@@ -19,6 +19,7 @@ from propense.log.reading.selection import Selection
 from propense.log.reading.source import TABLE, Source, prepare
 from propense.log.reading.table import read_table
 from propense.log.reading.times import TimeReader
+from propense.log.reading.trials import trial_of
 from propense.log.reading.validation import validate
 
 _READERS: dict[str, Callable[[LogFile, Selection], Iterable[Chunk]]] = {
@@ -78,13 +79,14 @@ def _batches(
                     wanted = selection.in_time(timestamp)
                     part, timestamp = part.take(wanted), timestamp[wanted]
             if selection.query.challenged and len(part.rows):
-                wanted = selection.challenged(part, timestamp)
-                part, timestamp = (
-                    part.take(wanted),
-                    None if timestamp is None else timestamp[wanted],
-                )
+                wanted = selection.challenged(part)
+                part = part.take(wanted)
+                timestamp = None if timestamp is None else timestamp[wanted]
+                if len(wanted):
+                    selection.trial = trial_of(part, timestamp, selection.trial)
             if len(part.rows):
-                yield validate(part, selection.query, numbers, timestamp)
+                batch = validate(part, selection.query, numbers, timestamp)
+                yield replace(batch, trial=selection.trial)
 
 
 def _why_empty(files: Sequence[LogFile]) -> str:

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense.errors import LogError
 from propense.log.reading.chunk import Chunk
 from propense.log.reading.ids import encode_ids
 from propense.log.reading.query import Query, listing
 from propense.log.reading.times import format_time, to_microseconds
+from propense.log.reading.trials import Trial, challenged_rows
 
 _EXPERIMENTS_REMEMBERED = 1_000
 
@@ -25,7 +23,7 @@ class Selection:
         self._until = to_microseconds(query.until) if query.until else limits.max
         self._other_experiments: set[str] = set()
         self._span: tuple[int, int] | None = None
-        self._challenger: str | None = None
+        self.trial: Trial | None = None  # of the rows so far
         self._sought_challenger = False
 
     def wants_experiment(self, name: str | None) -> bool:
@@ -60,26 +58,10 @@ class Selection:
             if self.wants_experiment(name):
                 yield replace(chunk.take(positions), experiment=name)
 
-    def challenged(self, chunk: Chunk, times: NDArray[np.int64] | None) -> NDArray[np.int64]:
+    def challenged(self, chunk: Chunk) -> NDArray[np.int64]:
         """The positions of the rows that had a challenger."""
         self._sought_challenger = True
-        column: Any = chunk.columns["challenger"].cast(pa.string()).fill_null("")
-        labels = column.dictionary_encode()
-        codes, wanted = np.asarray(labels.indices), np.ones(len(column), dtype=bool)
-        for code, label in enumerate(labels.dictionary.to_pylist()):
-            if not label:
-                wanted = codes != code
-            elif self._challenger not in (None, label):
-                first = None if times is None else int(times[codes == code].min())
-                start = f" from {format_time(first)}" if first else ""
-                raise LogError(
-                    f"the log has two challengers, whose rows cannot be pooled: "
-                    f"{self._challenger[:200]}, and{start} {label[:200]}. "
-                    "Choose one with --since or --until"
-                )
-            else:
-                self._challenger = label
-        return np.flatnonzero(wanted)
+        return challenged_rows(chunk)
 
     def why_nothing_matched(self) -> str | None:
         """None if the filters are not to blame."""

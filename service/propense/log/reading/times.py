@@ -45,8 +45,8 @@ def to_microseconds(time: datetime) -> int:
     return (aware - _EPOCH) // timedelta(microseconds=1)
 
 
-def format_time(microseconds: int) -> str:
-    return f"{np.datetime64(microseconds, 'us').astype('datetime64[s]')}Z"
+def format_time(microseconds: int, unit: str = "s") -> str:
+    return f"{np.datetime64(microseconds, 'us').astype(f'datetime64[{unit}]')}Z"
 
 
 class TimeReader:
