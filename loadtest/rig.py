@@ -14,8 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import numpy as np
 
 from tests.support.processes import Service
+
+_MOST_STOLEN = 0.05
+_ATTEMPTS = 50
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,16 @@ class Result:
     rate: float
     p50_ms: float
     p99_ms: float
+    stolen: float  # the share of CPU time that a virtual machine's host withheld
+
+    @property
+    def disturbed(self) -> bool:
+        return self.stolen > _MOST_STOLEN
+
+
+def _cpu_ticks() -> np.ndarray:
+    """The last is the stolen time."""
+    return np.array(Path("/proc/stat").read_text().split()[1:9], dtype=int)
 
 
 class Rig:
@@ -78,26 +92,30 @@ class Rig:
         file.write_text("".join(json.dumps(body) + "\n" for body in bodies))
         script = Path(__file__).with_name("visitors.lua")
         wrk = ["wrk", "-t1", f"-c{connections}", f"-d{self._seconds}s", "--timeout", "10s"]
+        before = _cpu_ticks()
         output = subprocess.check_output([*wrk, "-s", script, url, "--", file, str(rewarded)])
+        ticks = _cpu_ticks() - before
         measured = json.loads(output.splitlines()[-1])
         if failures := measured.pop("failures"):
             sys.exit(f"{failures} requests to {url} failed, so the rate would mean nothing")
-        return Result(**measured)
+        return Result(**measured, stolen=ticks[-1] / ticks.sum())
 
 
-def _cpu_ticks() -> tuple[int, int]:
-    """Those that a virtual machine's host has withheld, and all."""
-    ticks = list(map(int, Path("/proc/stat").read_text().split()[1:9]))
-    return ticks[-1], sum(ticks)
+def _undisturbed(case: Callable[[], Result]) -> Result:
+    """Goes by the host's interference alone, never by the rate."""
+    for _ in range(_ATTEMPTS):
+        if not (result := case()).disturbed:
+            return result
+        print(f"the host withheld {result.stolen:.0%} of the CPU; again", file=sys.stderr)
+    sys.exit("the machine's host is too busy to measure on; try later")
 
 
 def compare(cases: Mapping[str, Callable[[], Result]], rounds: int, against: str) -> None:
     """Prints a Markdown table. Each round runs every case, so that noise falls on all alike."""
     results: dict[str, list[Result]] = {label: [] for label in cases}
-    ticks_before = _cpu_ticks()
     for round_number in range(1, rounds + 1):
         for label, case in cases.items():
-            results[label].append(result := case())
+            results[label].append(result := _undisturbed(case))
             print(f"round {round_number}/{rounds}: {label}: {result.rate:,.0f}/s", file=sys.stderr)
 
     print(f"\n| Case | Requests/s | ÷ {against} (range) | p50 ms | p99 ms |\n|---|---|---|---|---|")
@@ -109,5 +127,3 @@ def compare(cases: Mapping[str, Callable[[], Result]], rounds: int, against: str
         ratios = [run.rate / base.rate for run, base in zip(runs, results[against], strict=True)]
         ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         print(f"| {label} | {rate:,.0f} | {ratio} | {p50:.2f} | {p99:.2f} |")
-    stolen, ticks = (now - before for now, before in zip(_cpu_ticks(), ticks_before, strict=True))
-    print(f"\nThe host withheld {stolen / ticks:.1%} of the CPU time. Past 5%, run it again.")

@@ -52,7 +52,7 @@ def main(seconds: int = 5, rounds: int = 3) -> None:
             )
             if not rewarded and stored < result.requests:
                 raise SystemExit(f"{result.requests} were acknowledged, but {stored} stored")
-            if cost_label:
+            if cost_label and not result.disturbed:
                 costs[cost_label].append(used / (stored - experiments))
             return result
 
