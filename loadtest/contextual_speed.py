@@ -11,7 +11,7 @@ from random import Random
 import typer
 
 from loadtest.baselines import ARMS, contexts
-from loadtest.rig import Result, Rig, compare
+from loadtest.rig import Result, Rig, compare, undisturbed
 
 VISITS = [{"experiment": "headline", "context": context} for context in contexts(500)]
 
@@ -50,7 +50,8 @@ def main(seconds: int = 4, rounds: int = 3) -> None:
         print("|---" * (1 + len(counts)) + "|")
         for policy in ("thompson", "linucb"):
             for varied in (False, True):
-                rates = [propense(policy, with_candidates(n, varied)).rate for n in counts]
+                runs = (partial(propense, policy, with_candidates(n, varied)) for n in counts)
+                rates = [undisturbed(run).rate for run in runs]
                 label = f"{policy}, {'different' if varied else 'the same'} in each request"
                 print(
                     f"| {label} | " + " | ".join(f"{1e6 / r:,.0f}" for r in rates) + " |",

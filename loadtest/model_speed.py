@@ -28,12 +28,14 @@ def main(seconds: int = 4, rounds: int = 3) -> None:
             service.put("headline", arms=["a", "b"])
             service.choose("shop")
             load = pool.submit(rig.load, service.url, VISITS, connections)
-            bystander = Connection(service.url)
+            bystander, waits_ms = Connection(service.url), []
             while with_bystander and not load.done():
                 started = time.perf_counter()
                 bystander.post("/choose", {"experiment": "headline"})
-                bystander_ms.append(1000 * (time.perf_counter() - started))
+                waits_ms.append(1000 * (time.perf_counter() - started))
                 time.sleep(0.02)
+            if not load.result().disturbed:
+                bystander_ms.extend(waits_ms)
             return load.result()
 
     def empty() -> Result:

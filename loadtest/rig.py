@@ -101,7 +101,7 @@ class Rig:
         return Result(**measured, stolen=ticks[-1] / ticks.sum())
 
 
-def _undisturbed(case: Callable[[], Result]) -> Result:
+def undisturbed(case: Callable[[], Result]) -> Result:
     """Goes by the host's interference alone, never by the rate."""
     for _ in range(_ATTEMPTS):
         if not (result := case()).disturbed:
@@ -115,7 +115,7 @@ def compare(cases: Mapping[str, Callable[[], Result]], rounds: int, against: str
     results: dict[str, list[Result]] = {label: [] for label in cases}
     for round_number in range(1, rounds + 1):
         for label, case in cases.items():
-            results[label].append(result := _undisturbed(case))
+            results[label].append(result := undisturbed(case))
             print(f"round {round_number}/{rounds}: {label}: {result.rate:,.0f}/s", file=sys.stderr)
 
     print(f"\n| Case | Requests/s | ÷ {against} (range) | p50 ms | p99 ms |\n|---|---|---|---|---|")
