@@ -17,6 +17,10 @@ import redis
 BIN = Path(sys.executable).parent
 REDIS_SERVER = shutil.which("redis-server") or shutil.which("valkey-server") or "redis-server"
 REDIS_ROLE = "redis-server|valkey-server"
+# Below the range from which any connection may take a port before its server has started, and
+# apart from those of the other test processes.
+_FIRST_PORT = 12_000 + 1_000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 1_000))
 ADMIN_KEY, DECIDE_KEY = "admin-0123456789abcdef", "decide-0123456789abcdef"
 KEYS = {"PROPENSE_ADMIN_KEYS": ADMIN_KEY, "PROPENSE_DECIDE_KEYS": DECIDE_KEY}
 
@@ -31,8 +35,10 @@ def eventually(check, within=30):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def environment(**settings):
@@ -73,10 +79,12 @@ class RedisServer:
 
     def start(self, *options):
         command = [*map(str, [*self._command, *options])]
-        self.process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.DEVNULL)
+        with (self._folder / "server.log").open("a") as output:
+            self.process = subprocess.Popen(command, cwd=self._folder, stdout=output)
         eventually(self._answers)
 
     def _answers(self):
+        assert self.process.poll() is None, (self._folder / "server.log").read_text()
         with suppress(redis.RedisError):
             return self.client.ping()
 
