@@ -23,7 +23,12 @@ def run_example(interpreter, program, service, **settings):
     settings = environment(PROPENSE_URL=service.url, no_proxy="*", **settings)
     settings["PATH"] = f"{BIN}:{settings['PATH']}"
     result = subprocess.run(
-        [*interpreter, "-c", program], capture_output=True, text=True, env=settings, timeout=300
+        [*interpreter, "-c", program],
+        capture_output=True,
+        text=True,
+        env=settings,
+        cwd=service.data_dir.parent,
+        timeout=300,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
