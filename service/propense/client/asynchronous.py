@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-from propense.client.connection import encoded
 from propense.client.deciding import Deciding
 from propense.names import check_name
 
@@ -28,13 +27,13 @@ class AsyncClient(Deciding):
         self, name: str, /, *, if_version: int | None = None, **config: Any
     ) -> Json:
         """Creates it, or replaces its whole configuration."""
-        return await self._admin("PUT", _experiment(name), if_version, content=encoded(config))
+        return await self._admin("PUT", _experiment(name), if_version, body=config)
 
     async def update_experiment(
         self, name: str, /, *, if_version: int | None = None, **fields: Any
     ) -> Json:
         """Replaces only these fields."""
-        return await self._admin("PATCH", _experiment(name), if_version, content=encoded(fields))
+        return await self._admin("PATCH", _experiment(name), if_version, body=fields)
 
     async def delete_experiment(self, name: str) -> None:
         await self._admin("DELETE", _experiment(name))
@@ -54,7 +53,7 @@ class AsyncClient(Deciding):
     ) -> Json:
         """To `version`, or else to the one before the live one."""
         path = f"{_experiment(name)}/rollback"
-        return await self._admin("POST", path, if_version, content=encoded({"version": version}))
+        return await self._admin("POST", path, if_version, body={"version": version})
 
     async def models(self) -> list[Json]:
         return list((await self._admin("GET", "models"))["models"])

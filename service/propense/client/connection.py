@@ -15,11 +15,6 @@ _ATTEMPTS = 4
 _FIRST_PAUSE_S = 0.01
 
 
-def encoded(body: Mapping[str, Any]) -> bytes:
-    """NaN goes out as it is, so that the service's refusal names the field."""
-    return json.dumps(body, default=_plain).encode()
-
-
 def _plain(value: Any) -> Any:
     if isinstance(value, UUID):
         return str(value)
@@ -62,9 +57,19 @@ class Connection:
         self._loop = loop
 
     async def call(
-        self, method: str, path: str, deadline_s: float, *, retry: bool = False, **options: Any
+        self,
+        method: str,
+        path: str,
+        deadline_s: float,
+        *,
+        body: Mapping[str, Any] | None = None,
+        retry: bool = False,
+        **options: Any,
     ) -> Any:
         """The reply's JSON. Use `retry` only where a repeat does no harm."""
+        if body is not None:
+            # NaN goes out as it is, so that the service's refusal names the field.
+            options["content"] = json.dumps(body, default=_plain).encode()
         self._follow_loop()
         try:
             async with asyncio.timeout(deadline_s) as deadline:

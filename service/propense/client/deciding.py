@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from propense.client.connection import Connection, encoded
+from propense.client.connection import Connection
 from propense.errors import ServiceError
 
 logger = logging.getLogger("propense.client")
@@ -92,9 +92,7 @@ class Deciding:
 
     async def _post(self, path: str, body: Mapping[str, Any], deadline_s: float | None) -> Any:
         deadline_s = self._deadline_s if deadline_s is None else deadline_s
-        return await self._connection.call(
-            "POST", path, deadline_s, retry=True, content=encoded(body)
-        )
+        return await self._connection.call("POST", path, deadline_s, body=body, retry=True)
 
     def _warn(self, what: str, error: Exception) -> None:
         if time.monotonic() > self._warned_at + _WARNING_SPACING_S:
