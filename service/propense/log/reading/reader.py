@@ -19,7 +19,6 @@ from propense.log.reading.selection import Selection
 from propense.log.reading.source import TABLE, Source, prepare
 from propense.log.reading.table import read_table
 from propense.log.reading.times import TimeReader
-from propense.log.reading.trials import trial_of
 from propense.log.reading.validation import validate
 
 _READERS: dict[str, Callable[[LogFile, Selection], Iterable[Chunk]]] = {
@@ -79,11 +78,7 @@ def _batches(
                     wanted = selection.in_time(timestamp)
                     part, timestamp = part.take(wanted), timestamp[wanted]
             if selection.query.challenged and len(part.rows):
-                wanted = selection.challenged(part)
-                part = part.take(wanted)
-                timestamp = None if timestamp is None else timestamp[wanted]
-                if len(wanted):
-                    selection.trial = trial_of(part, timestamp, selection.trial)
+                part, timestamp = selection.challenged(part, timestamp)
             if len(part.rows):
                 batch = validate(part, selection.query, numbers, timestamp)
                 yield replace(batch, trial=selection.trial)

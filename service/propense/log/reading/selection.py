@@ -10,7 +10,7 @@ from propense.log.reading.chunk import Chunk
 from propense.log.reading.ids import encode_ids
 from propense.log.reading.query import Query, listing
 from propense.log.reading.times import format_time, to_microseconds
-from propense.log.reading.trials import Trial, challenged_rows
+from propense.log.reading.trials import Trial, challenged_rows, trial_of
 
 _EXPERIMENTS_REMEMBERED = 1_000
 
@@ -58,10 +58,16 @@ class Selection:
             if self.wants_experiment(name):
                 yield replace(chunk.take(positions), experiment=name)
 
-    def challenged(self, chunk: Chunk) -> NDArray[np.int64]:
-        """The positions of the rows that had a challenger."""
+    def challenged(
+        self, chunk: Chunk, times: NDArray[np.int64] | None
+    ) -> tuple[Chunk, NDArray[np.int64] | None]:
+        """The rows that had a challenger, and their times."""
         self._sought_challenger = True
-        return challenged_rows(chunk)
+        wanted = challenged_rows(chunk)
+        chunk, times = chunk.take(wanted), None if times is None else times[wanted]
+        if len(wanted):
+            self.trial = trial_of(chunk, times, self.trial)
+        return chunk, times
 
     def why_nothing_matched(self) -> str | None:
         """None if the filters are not to blame."""
