@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from propense import Visits
 from propense_policies import ArmStats
-from propense_policies.base import Floats
+from propense_policies.rules.base import Floats
+from propense_policies.rules.thompson import Thompson
 from propense_policies.sampler import draw_each, with_floor
-from propense_policies.thompson import Thompson
 
 _ROWS_PER_UPDATE = 5
 

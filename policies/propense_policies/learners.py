@@ -5,23 +5,29 @@ from typing import Protocol
 
 import numpy as np
 
-from propense_policies.base import ArmStats, ContextualPolicy, CountingPolicy, Floats, Predictions
-from propense_policies.linear.model import LinearModel
-from propense_policies.linear.predictor import Predictor
+from propense_policies.rules.base import (
+    ArmStats,
+    ContextualPolicy,
+    CountingPolicy,
+    Floats,
+    Predictions,
+)
 from propense_policies.sampler import with_floor
-from propense_policies.situations import NO_ARM, Ints, Lessons, Situations, in_use, sums_by
+from propense_policies.state.linear.model import LinearModel
+from propense_policies.state.linear.predictor import Predictor
+from propense_policies.visits import NO_ARM, Feedback, Ints, VisitBatch, in_use, sums_by
 
 # A quadrature takes a few hundred numbers for each arm.
 _ARMS_AT_ONCE = 4096
 
 
 class Learner(Protocol):
-    def learn(self, lessons: Lessons) -> None: ...
+    def learn(self, lessons: Feedback) -> None: ...
 
     def fade(self, factor: float) -> None:
         """Make all that was learned so far count for this much."""
 
-    def probabilities(self, situations: Situations) -> Floats:
+    def probabilities(self, situations: VisitBatch) -> Floats:
         """(n, K), or (1, K) if the same for every visit. After the floor, and 0 for padding."""
 
 
@@ -31,7 +37,7 @@ class CountingLearner:
         self._floor = floor
         self._totals: dict[str, Floats] = {}
 
-    def learn(self, lessons: Lessons) -> None:
+    def learn(self, lessons: Feedback) -> None:
         used, item_of = in_use(lessons.item_of, len(lessons.items))
         added = [sums_by(item_of, one) for one in (lessons.pulls, lessons.rewards, lessons.squares)]
         for place, totals in zip(used.tolist(), np.transpose(added), strict=True):
@@ -42,7 +48,7 @@ class CountingLearner:
         for totals in self._totals.values():
             totals *= factor
 
-    def probabilities(self, situations: Situations) -> Floats:
+    def probabilities(self, situations: VisitBatch) -> Floats:
         used, candidates = in_use(situations.candidates, len(situations.items))
         unplayed = np.zeros(3)
         totals = np.array([self._totals.get(situations.items[i].id, unplayed) for i in used])
@@ -63,7 +69,7 @@ class ContextualLearner:
         self._model = LinearModel()
         self._predictor: Predictor | None = None
 
-    def learn(self, lessons: Lessons) -> None:
+    def learn(self, lessons: Feedback) -> None:
         self._model.learn(lessons)
         self._predictor = None
 
@@ -71,13 +77,13 @@ class ContextualLearner:
         self._model.fade(factor)
         self._predictor = None
 
-    def probabilities(self, situations: Situations) -> Floats:
+    def probabilities(self, situations: VisitBatch) -> Floats:
         self._predictor = self._predictor or self._model.predictor()
         return contextual_probabilities(self._policy, self._predictor, situations, self._floor)
 
 
 def contextual_probabilities(
-    policy: ContextualPolicy, predictor: Predictor, situations: Situations, floor: float
+    policy: ContextualPolicy, predictor: Predictor, situations: VisitBatch, floor: float
 ) -> Floats:
     """What the service draws from, and so what Learner.probabilities returns."""
     predicted = predictor.predict(situations)

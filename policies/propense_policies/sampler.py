@@ -6,7 +6,7 @@ from itertools import accumulate
 import numpy as np
 from numpy.typing import NDArray
 
-from propense_policies.base import Floats
+from propense_policies.rules.base import Floats
 
 
 def with_floor(probabilities: Floats, floor: float, arm_count: int | None = None) -> Floats:

@@ -6,7 +6,7 @@ The names here are the public Python API. Each is imported on first use.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from propense.errors import PropenseError, ServiceError
+from propense.domain.errors import PropenseError, ServiceError
 
 if TYPE_CHECKING:
     from propense.client.asynchronous import AsyncClient

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from propense import evaluate
-from propense.archiver.loop import archive_pass
+from propense.jobs.archiver import archive_pass
 from propense.log.storage import locate
 from propense.store.link import Link
 from tests.support.traffic import log_rows

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from propense.archiver import loop
+from propense.jobs import archiver
 from propense.log import format, writer
 from propense.log.storage import locate
 from propense.store import closed
@@ -74,7 +74,7 @@ def closed_ids(redis_server, start_service):
 def archive(url, logs):
     async def one_pass():
         async with Link(url) as link:
-            await loop.archive_pass(link, locate(logs))
+            await archiver.archive_pass(link, locate(logs))
 
     asyncio.run(one_pass())
 

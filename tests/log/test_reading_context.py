@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading import Query, prepare, read_log
 
 FIELDS = frozenset({"context", "arm_features", "arms", "probabilities", "timestamp"})

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading import Query, read_log
 
 FIELDS = frozenset({"probabilities", "timestamp", "decision_id", "context", "arm_features"})

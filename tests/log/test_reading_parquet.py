@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.format import EXPERIMENT_KEY, FORMAT_KEY, SCHEMA
 from propense.log.reading import Query, parse_time, read_log
 

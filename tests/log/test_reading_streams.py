@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading import (
     DuplicateCounter,
     Query,

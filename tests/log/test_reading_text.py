@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading import Query, parse_time, read_log, text
 
 HEADER = "arm,propensity,reward\n"

@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow.fs import AwsStandardS3RetryStrategy, FileSelector, S3FileSystem
 
-from propense.archiver import loop
-from propense.errors import LogError
+from propense.domain.errors import LogError
+from propense.jobs import archiver
 from propense.log import writer
 from propense.log.reading import Query, read_log
 from propense.log.storage import locate, s3
@@ -103,7 +103,7 @@ def objects(store, folder):
 def archive(url, logs):
     async def one_pass():
         async with Link(url) as link:
-            await loop.archive_pass(link, locate(logs))
+            await archiver.archive_pass(link, locate(logs))
 
     asyncio.run(one_pass())
 

@@ -6,15 +6,15 @@ from pydantic import ValidationError
 from scipy import stats
 
 from propense_policies import ArmStats, Predictions
-from propense_policies.epsilon_greedy import EpsilonGreedy
-from propense_policies.gaussian_thompson import GaussianThompson
-from propense_policies.lints import LinTs
-from propense_policies.linucb import LinUcb
+from propense_policies.rules.epsilon_greedy import EpsilonGreedy
+from propense_policies.rules.gaussian_thompson import GaussianThompson
+from propense_policies.rules.lints import LinTs
+from propense_policies.rules.linucb import LinUcb
+from propense_policies.rules.softmax import Softmax
+from propense_policies.rules.squarecb import SquareCb
+from propense_policies.rules.thompson import Thompson
+from propense_policies.rules.ucb import Ucb
 from propense_policies.sampler import with_floor
-from propense_policies.softmax import Softmax
-from propense_policies.squarecb import SquareCb
-from propense_policies.thompson import Thompson
-from propense_policies.ucb import Ucb
 
 pytestmark = pytest.mark.filterwarnings("error")
 

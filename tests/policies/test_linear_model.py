@@ -4,9 +4,9 @@ import pytest
 from propense.store import linear_format
 from propense_policies import POLICIES, ContextualPolicy
 from propense_policies.learners import contextual_probabilities
-from propense_policies.linear import model as linear
-from propense_policies.linear.model import LinearModel
-from propense_policies.situations import NO_ARM, Item, Lessons, Situations
+from propense_policies.state.linear import model as linear
+from propense_policies.state.linear.model import LinearModel
+from propense_policies.visits import NO_ARM, Feedback, Item, VisitBatch
 
 pytestmark = pytest.mark.filterwarnings("error")
 CONTEXTUAL = [kind() for kind in POLICIES.values() if issubclass(kind, ContextualPolicy)]
@@ -18,12 +18,12 @@ def teach(model, rows, at_once=50):
     for start in range(0, len(rows), at_once):
         contexts, items, rewards = zip(*rows[start : start + at_once], strict=True)
         each, rewards = np.arange(len(contexts)), np.array(rewards, dtype=float)
-        model.learn(Lessons(contexts, each, items, each, np.ones(len(each)), rewards, rewards**2))
+        model.learn(Feedback(contexts, each, items, each, np.ones(len(each)), rewards, rewards**2))
     return model
 
 
 def visit(context, *items):
-    return Situations([context], np.zeros(1, int), items, np.arange(len(items))[None])
+    return VisitBatch([context], np.zeros(1, int), items, np.arange(len(items))[None])
 
 
 def means(model, context, *items):
@@ -107,7 +107,7 @@ def test_a_feature_that_changes_from_request_to_request_still_counts():
 def test_visits_with_different_arms_get_what_they_would_alone():
     predictor = teach(LinearModel(), rows := reader_rows(100)).predictor()
     contexts, items = [{"likes": "arts"}, {}], [row[1] for row in rows[:4]]
-    together = Situations(contexts, np.arange(2), items, np.array([[2, 0, NO_ARM], [1, 3, 0]]))
+    together = VisitBatch(contexts, np.arange(2), items, np.array([[2, 0, NO_ARM], [1, 3, 0]]))
     for policy in CONTEXTUAL:
         first, second = contextual_probabilities(policy, predictor, together, 0.1)
         alone = visit(contexts[0], items[2], items[0]), visit({}, items[1], items[3], items[0])

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from propense import limits
+from propense.domain import limits
 
 MANY_ARMS = json.dumps([str(n) for n in range(limits.ARMS + 1)])
 MANY_FIELDS = json.dumps({str(n): 1 for n in range(limits.FIELDS + 1)})

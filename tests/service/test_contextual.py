@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
-from propense.experiment import ExperimentConfig
-from propense.learner.loop import Learner
+from propense.domain.experiment import ExperimentConfig
+from propense.domain.messages import ChooseRequest
+from propense.jobs.learner import Learner
 from propense.serving.decider import Decider
-from propense.serving.messages import ChooseRequest
 from propense.serving.snapshots import Snapshots
 from propense.store import lessons
 from propense.store.linear import LinearCopy

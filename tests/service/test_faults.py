@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from propense import limits
+from propense.domain import limits
 from tests.support.processes import RedisServer, eventually, free_port, run
 from tests.support.state import commands_to_rebuild
 

@@ -3,10 +3,10 @@
 import asyncio
 from random import Random
 
-from propense import limits
-from propense.experiment import ExperimentConfig
+from propense.domain import limits
+from propense.domain.experiment import ExperimentConfig
+from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.serving.decider import Decider
-from propense.serving.messages import ChooseRequest, RewardRequest
 from propense.serving.snapshots import Snapshots
 from propense.store import records
 from propense.store.experiments import read_state

@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 from propense import evaluate
 from propense.cli.main import app
 from propense.log.format import SCHEMA
-from propense.simulation import run_log, study
+from propense.simulation import run_log
+from propense.studies import ten_arms
 
 
 def propense(command, *more):
@@ -35,7 +36,7 @@ def test_the_page_has_three_plots_and_shows_names_as_text(tmp_path):
 
 
 def test_the_study_sends_the_best_of_each_family_to_the_final(monkeypatch, tmp_path):
-    monkeypatch.setattr(study, "HORIZON", 100)
+    monkeypatch.setattr(ten_arms, "HORIZON", 100)
     found = json.loads(propense("study --runs 20 --json --html", tmp_path / "page.html").stdout)
     regrets = {result["policy"]: result["regret"] for result in found["policies"]}
     *families, final, _ = (comparison["policies"] for comparison in found["comparisons"])

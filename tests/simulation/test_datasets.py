@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from propense.errors import PropenseError
+from propense.domain.errors import PropenseError
 from propense.log.reading.labelled import read_labelled
 from propense.simulation.engine import simulate
 from propense.simulation.environments import Dataset

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from propense.simulation import study
 from propense.simulation.engine import simulate
 from propense.simulation.environments import Arms
+from propense.studies import ten_arms
 from propense_policies import POLICIES, ArmStats, CountingPolicy
 
 # Total reward and its spread over 2,000 runs of an independent simulation of the study.
@@ -27,7 +27,7 @@ def run(environment, spec, **options):
 @pytest.mark.parametrize("spec", REFERENCE)
 def test_the_study_agrees_with_an_independent_simulation(spec):
     (total, spread), runs = REFERENCE[spec], 40
-    result = run(Arms(study.MEANS, study.HORIZON), spec, runs=runs)
+    result = run(Arms(ten_arms.MEANS, ten_arms.HORIZON), spec, runs=runs)
     error = spread * math.sqrt(1 / runs + 1 / 2000)
     assert result.total_reward.mean == pytest.approx(total, abs=4 * error)
 

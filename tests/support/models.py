@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from propense_policies.situations import Item
+from propense_policies.features.vocabulary import Vocabulary
 from propense_policies.trained.model import TrainedModel
 from propense_policies.trained.networks import Sizes
-from propense_policies.trained.vocabulary import Vocabulary
+from propense_policies.visits import Item
 
 
 def random_model(item_count, stages=2, set_size=5, width=8, spread=0.4, seed=0):

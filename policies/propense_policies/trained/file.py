@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from propense_policies.situations import Item
+from propense_policies.features.vocabulary import Vocabulary
 from propense_policies.trained.model import TrainedModel
 from propense_policies.trained.networks import Sizes, Weights
-from propense_policies.trained.vocabulary import Vocabulary
+from propense_policies.visits import Item
 
 FORMAT_VERSION = 1
 MAX_SET_SIZE = 200

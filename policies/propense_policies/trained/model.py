@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from propense_policies.situations import Item
+from propense_policies.features.vocabulary import Vocabulary
 from propense_policies.trained.networks import Items, Weights
-from propense_policies.trained.vocabulary import Vocabulary
+from propense_policies.visits import Item
 
 
 @dataclass(frozen=True)

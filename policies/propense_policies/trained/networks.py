@@ -7,7 +7,7 @@ joins them by a dot product, so it can score a whole catalogue; the ranker adds 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from propense_policies.trained.vocabulary import Array, Bags
+from propense_policies.features.vocabulary import Array, Bags
 
 Weights = Mapping[str, Array]
 

@@ -19,7 +19,7 @@ from propense.api.models import model_routes
 from propense.api.report import Reports
 from propense.api.rollouts import rollout_routes
 from propense.api.wire import problem, refusal
-from propense.errors import RequestError
+from propense.domain.errors import RequestError
 from propense.serving.decider import Decider
 from propense.serving.snapshots import Snapshots
 from propense.store.link import Link

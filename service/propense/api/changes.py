@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 
 from pydantic_core import from_json
 
-from propense import limits
-from propense.errors import ConflictError, RequestError, StaleVersionError
-from propense.experiment import ExperimentConfig
+from propense.domain import limits
+from propense.domain.errors import ConflictError, RequestError, StaleVersionError
+from propense.domain.experiment import ExperimentConfig
 from propense.store import versions
 from propense.store.link import Link
 from propense.store.models import model_field

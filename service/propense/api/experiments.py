@@ -11,10 +11,10 @@ from propense.api.openapi import errors, request_body
 from propense.api.parameters import CheckedName, ExpectedVersion
 from propense.api.report import ExperimentReport, ExperimentSummary, Reports
 from propense.api.wire import read_body
-from propense.experiment import ExperimentConfig
+from propense.domain.experiment import ExperimentConfig
+from propense.domain.validation import parse
 from propense.store import versions
 from propense.store.link import Link
-from propense.validation import parse
 
 _Fields = RootModel[dict[str, Any]]
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from propense.api import metrics
 from propense.api.openapi import errors
-from propense.errors import StoreUnavailableError
+from propense.domain.errors import StoreUnavailableError
 from propense.store.checks import check_writable, read_health
 from propense.store.link import Link
 

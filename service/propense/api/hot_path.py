@@ -6,14 +6,19 @@ from time import perf_counter
 from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from propense import limits
 from propense.api import metrics
 from propense.api.wire import read_body, refusal
-from propense.errors import RequestError, UnavailableError, UnknownDecisionError, WindowClosedError
+from propense.domain import limits
+from propense.domain.errors import (
+    RequestError,
+    UnavailableError,
+    UnknownDecisionError,
+    WindowClosedError,
+)
+from propense.domain.messages import ChooseRequest, RewardRequest
+from propense.domain.validation import parse
 from propense.serving.decider import Decider
-from propense.serving.messages import ChooseRequest, RewardRequest
 from propense.store.records import Head, decision_id
-from propense.validation import parse
 
 _JSON = (b"content-type", b"application/json")
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel, Field
 from propense.store.experiments import State
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
-from propense_policies.base import Floats
-from propense_policies.linear.encoder import SQUARE_SCALE, SQUARED, Encoder
-from propense_policies.linear.model import LinearModel
-from propense_policies.linear.predictor import Predictor
+from propense_policies.features.encoder import SQUARE_SCALE, SQUARED, Encoder
+from propense_policies.rules.base import Floats
+from propense_policies.state.linear.model import LinearModel
+from propense_policies.state.linear.predictor import Predictor
 
 _EFFECTS_SHOWN = 8
 

@@ -5,12 +5,12 @@ import asyncio
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
-from propense import limits
 from propense.api.changes import check_catalogue
 from propense.api.openapi import errors
 from propense.api.parameters import CheckedName
 from propense.api.wire import read_body
-from propense.errors import ConflictError, RequestError
+from propense.domain import limits
+from propense.domain.errors import ConflictError, RequestError
 from propense.store import models as store
 from propense.store.experiments import list_experiments
 from propense.store.link import Link

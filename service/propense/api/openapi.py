@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from propense.api.wire import ErrorReply
-from propense.serving.messages import ChooseReply, ChooseRequest, RewardReply, RewardRequest
+from propense.domain.messages import ChooseReply, ChooseRequest, RewardReply, RewardRequest
 
 _REFERENCE = "#/components/schemas/{model}"
 _MODELS: dict[type[BaseModel], None] = {}  # those that the document refers to

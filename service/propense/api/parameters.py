@@ -5,8 +5,8 @@ from typing import Annotated
 
 from fastapi import Depends, Header, Path
 
-from propense.errors import RequestError
-from propense.names import NAME_PATTERN, check_name
+from propense.domain.errors import RequestError
+from propense.domain.names import NAME_PATTERN, check_name
 from propense.store.versions import ABSENT
 
 # A proxy that compresses a reply marks its ETag as weak.

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel, Field
 
-from propense import limits
 from propense.api.intervals import mean_intervals
 from propense.api.model_view import Effect, ModelReport, ModelView
 from propense.api.trouble import Trouble, troubles
-from propense.experiment import ExperimentConfig
+from propense.domain import limits
+from propense.domain.experiment import ExperimentConfig
 from propense.serving.snapshots import Snapshots
 from propense.store.experiments import State, Totals, list_experiments, read_state
 from propense.store.history import read_pulses

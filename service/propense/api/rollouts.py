@@ -12,11 +12,11 @@ from propense.api.openapi import errors, request_body
 from propense.api.parameters import CheckedName, ExpectedVersion
 from propense.api.report import ExperimentReport, Reports
 from propense.api.wire import read_body
-from propense.errors import ConflictError, UnknownVersionError
-from propense.experiment import ExperimentConfig
+from propense.domain.errors import ConflictError, UnknownVersionError
+from propense.domain.experiment import ExperimentConfig
+from propense.domain.validation import Strict, parse
 from propense.store import versions
 from propense.store.link import Link
-from propense.validation import Strict, parse
 
 
 class VersionReport(BaseModel):

@@ -5,9 +5,14 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Receive
 
-from propense import limits
 from propense.api import metrics
-from propense.errors import RequestError, StoreUnavailableError, TooLargeError, UnavailableError
+from propense.domain import limits
+from propense.domain.errors import (
+    RequestError,
+    StoreUnavailableError,
+    TooLargeError,
+    UnavailableError,
+)
 
 
 class Problem(BaseModel):

@@ -16,7 +16,7 @@ import httpx
 
 from propense.cli.tables import number, with_interval
 from propense.cli.terminal import console, new_table
-from propense.errors import SetupError
+from propense.domain.errors import SetupError
 from propense.evaluation.evaluate import evaluate
 
 _CLICK_RATES = {"plain": 0.10, "question": 0.14, "listicle": 0.18, "bold": 0.26}

@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from propense import limits
 from propense.cli import experiment_tables as tables
 from propense.cli.options import AsJson
 from propense.cli.proof import check_proof
 from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_object
 from propense.cli.terminal import new_app
-from propense.errors import SetupError
+from propense.domain import limits
+from propense.domain.errors import SetupError
 
 app = new_app("Manage the experiments of a running service.")
 
@@ -26,7 +26,7 @@ IfVersion = Annotated[int | None, Option(min=1, help="Fail unless it is still at
 
 
 def _policy_and_settings(spec: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    from propense.specs import parse_served_policy
+    from propense.domain.specs import parse_served_policy
 
     policy, settings = parse_served_policy(spec)
     return policy.model_dump(), settings.model_dump(exclude_none=True)

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from propense import limits
 from propense.cli.options import AsJson
 from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_input
 from propense.cli.terminal import new_app, print_json, print_table
+from propense.domain import limits
 
 app = new_app("Manage the trained models of a running service.")
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from propense.errors import SetupError
+from propense.domain.errors import SetupError
 
 LogPaths = Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")]
 Columns = Annotated[

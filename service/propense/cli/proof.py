@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from propense.cli.remote import read_object
-from propense.errors import SetupError
+from propense.domain.errors import SetupError
 
 _MAX_BYTES = 64 * 1024 * 1024
 

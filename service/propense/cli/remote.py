@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, confirm
 
 from propense.cli.terminal import plain_errors
-from propense.errors import ServiceError, SetupError
+from propense.domain.errors import ServiceError, SetupError
 
 if TYPE_CHECKING:
     from propense.client.blocking import Client

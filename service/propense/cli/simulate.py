@@ -15,7 +15,7 @@ from propense.cli.terminal import (
     progress,
     warn,
 )
-from propense.errors import SetupError
+from propense.domain.errors import SetupError
 
 if TYPE_CHECKING:
     from propense.simulation.results import PolicyResult, Simulation
@@ -107,7 +107,7 @@ def study(
     html: Html = None,
 ) -> None:
     """Compare ε-greedy, softmax, UCB and Thompson on ten arms, over 10,000 plays."""
-    from propense.simulation.study import run_study
+    from propense.studies.ten_arms import run_study
 
     with plain_errors():
         check_output("--html", html)

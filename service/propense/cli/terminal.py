@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from propense.errors import PropenseError
+from propense.domain.errors import PropenseError
 
 _QUIET_PROGRESS_SPACING_S = 5
 

@@ -9,8 +9,8 @@ from typer import Option
 
 from propense.cli import options
 from propense.cli.terminal import plain_errors, print_json, progress, warn
-from propense.errors import SetupError
-from propense.learning.settings import Loss, Settings
+from propense.domain.errors import SetupError
+from propense.training.settings import Loss, Settings
 
 _DEFAULT = Settings()
 
@@ -78,7 +78,7 @@ def train(
         from propense.evaluation.evaluate import judge
         from propense.evaluation.stream import Log, query_for
         from propense.evaluation.targets.specs import parse_target
-        from propense.learning.train import train
+        from propense.training.train import train
         from propense_policies.trained.file import dump_model
 
         query = query_for(

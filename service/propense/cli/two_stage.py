@@ -8,10 +8,10 @@ from typer import Argument, Option
 from propense.cli.options import AsJson, Html, check_output, write_output
 from propense.cli.terminal import console, new_app, new_table, plain_errors, print_json, progress
 from propense.cli.train import require_learn_extra
-from propense.learning.settings import Settings
+from propense.training.settings import Settings
 
 if TYPE_CHECKING:
-    from propense.learning.experiments.task import Task
+    from propense.studies.two_stage.task import Task
 
 Folder = Annotated[Path, Argument(metavar="FOLDER")]
 Seeds = Annotated[int, Option(min=2, metavar="N", help="Repeats, each with a log of its own.")]
@@ -46,7 +46,7 @@ def multilabel(
     with plain_errors():
         require_learn_extra()
         check_output("--html", html)
-        from propense.learning.experiments.multilabel import read_multilabel
+        from propense.studies.two_stage.multilabel import read_multilabel
 
         settings = Settings(epochs=epochs, patience=epochs, sets=sets)
         _compare(read_multilabel(folder), settings, seeds, visits, as_json, html)
@@ -67,8 +67,8 @@ def ratings(
     with plain_errors():
         require_learn_extra()
         check_output("--html", html)
-        from propense.learning.experiments.ratings import read_ratings
-        from propense.learning.experiments.simulator import simulated_task
+        from propense.studies.two_stage.ratings import read_ratings
+        from propense.studies.two_stage.simulator import simulated_task
 
         settings = Settings(epochs=epochs, patience=epochs, sets=sets)
         with progress("Fitting the simulator") as show:
@@ -79,8 +79,8 @@ def ratings(
 def _compare(
     task: "Task", settings: Settings, seeds: int, visits: int, as_json: bool, html: Path | None
 ) -> None:
-    from propense.learning.experiments.compare import compare_losses
     from propense.report.two_stage import LEGEND, cells, metric_names, two_stage_page
+    from propense.studies.two_stage.compare import compare_losses
 
     with progress("Training") as show:
         comparison = compare_losses(task, settings, seeds=seeds, visits=visits, progress=show)

@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from propense.client.deciding import Deciding
-from propense.names import check_name
+from propense.domain.names import check_name
 
 Json = dict[str, Any]
 

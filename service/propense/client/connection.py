@@ -9,7 +9,7 @@ from uuid import UUID
 
 import httpx
 
-from propense.errors import ServiceError, SetupError
+from propense.domain.errors import ServiceError, SetupError
 
 _ATTEMPTS = 4
 _FIRST_PAUSE_S = 0.01

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from propense.client.connection import Connection
-from propense.errors import ServiceError
+from propense.domain.errors import ServiceError
 
 logger = logging.getLogger("propense.client")
 

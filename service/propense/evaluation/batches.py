@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.evaluation.block import ArmCodes, Block
 from propense.log.reading import Batch, Documents
-from propense_policies.base import Floats
-from propense_policies.situations import NO_ARM, Ints, Item, Situations, in_use
+from propense_policies.rules.base import Floats
+from propense_policies.visits import NO_ARM, Ints, Item, VisitBatch, in_use
 
 _MAX_CELLS = 2_000_000
 
@@ -108,7 +108,7 @@ def _block(
     return Block(
         codes=codes,
         arms=arms,
-        situations=Situations(contexts.values, contexts.index, items, candidates),
+        situations=VisitBatch(contexts.values, contexts.index, items, candidates),
         position=position,
         logged=logged,
         propensity=batch.propensity,

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense_policies.base import Floats
-from propense_policies.situations import Ints, Item, Lessons, Situations
+from propense_policies.rules.base import Floats
+from propense_policies.visits import Feedback, Ints, Item, VisitBatch
 
 
 class ArmCodes:
@@ -39,7 +39,7 @@ class ArmCodes:
 class Block:
     codes: ArmCodes
     arms: Ints  # (1 or n, K), padded with NO_ARM
-    situations: Situations  # with candidates in the order of `arms`
+    situations: VisitBatch  # with candidates in the order of `arms`
     position: Ints  # of the logged arm in its row of `arms`
     logged: Floats | None  # (n, K), where the log has each arm's probability
     propensity: Floats
@@ -88,12 +88,12 @@ class Block:
         return np.asarray(np.vstack([folded.reshape(64, width), self.logged[whole:]]).min(axis=0))
 
     @cached_property
-    def lessons(self) -> Lessons:
+    def lessons(self) -> Feedback:
         pulls = np.ones(len(self)) if self.row_weight is None else self.row_weight
         visits = self.situations
         played = self.at_logged_arm(visits.candidates)
         earned = pulls * self.reward
-        return Lessons(
+        return Feedback(
             visits.contexts,
             visits.context_of,
             visits.items,

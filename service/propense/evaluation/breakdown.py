@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.evaluation.block import Block
-from propense_policies.situations import Ints, in_use
+from propense_policies.visits import Ints, in_use
 
 MAX_SEGMENTS = 20
 _MAX_COUNTED = 100_000

@@ -8,7 +8,7 @@ import numpy as np
 from propense.evaluation.block import Block
 from propense.evaluation.scores import row_dot
 from propense.evaluation.targets.base import Choice
-from propense_policies.base import Floats
+from propense_policies.rules.base import Floats
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.evaluation import audit
 from propense.evaluation.block import Block
 from propense.evaluation.breakdown import Breakdown
@@ -13,9 +13,9 @@ from propense.evaluation.replay import Replay, largest_weight
 from propense.evaluation.results import Evaluation
 from propense.evaluation.stream import Log, Progress, in_periods, query_for
 from propense.evaluation.tally import Candidate
+from propense.evaluation.targets.agent import RewardModel
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.function import PolicyFunction
-from propense.evaluation.targets.learning import RewardModel
 from propense.evaluation.targets.specs import CONTESTANTS, TargetSpec, parse_target
 from propense.evaluation.verdicts import Terms
 from propense.log.reading import Query, Source, prepare, read_log

@@ -15,7 +15,7 @@ from propense.evaluation.scores import Interval, Score
 from propense.evaluation.targets.base import Target
 from propense.evaluation.verdicts import Terms, lack_of_support, reason_for, verdict_of
 from propense.evaluation.weights import unsupported_mass
-from propense_policies.base import Floats
+from propense_policies.rules.base import Floats
 
 _LEAST_KEPT = 30
 _ALWAYS_ENOUGH = 1000

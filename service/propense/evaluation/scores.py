@@ -14,7 +14,7 @@ import numpy as np
 from propense.evaluation.betting import Bets, lower_bound
 from propense.evaluation.block import Block
 from propense.evaluation.targets.base import Choice
-from propense_policies.base import Floats
+from propense_policies.rules.base import Floats
 
 
 class Score(NamedTuple):

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading import Batch, Trial
-from propense_policies.situations import Ints
+from propense_policies.visits import Ints
 
 FIELDS = frozenset({"timestamp", "reward_low", "reward_high", "floor"})
 

@@ -13,8 +13,8 @@ from propense.evaluation.scores import Interval, score_side
 from propense.evaluation.targets.base import Choice
 from propense.evaluation.verdicts import Terms, lack_of_support, reason_for, verdict_of
 from propense.evaluation.weights import Weights
-from propense_policies.base import Floats
-from propense_policies.situations import Ints
+from propense_policies.rules.base import Floats
+from propense_policies.visits import Ints
 
 _CHECKPOINT_GROWTH = 1.1
 _MAX_GROWTH = 1e6

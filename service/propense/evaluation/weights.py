@@ -6,7 +6,7 @@ from propense.evaluation.betting import Bets, lower_bound
 from propense.evaluation.block import Block
 from propense.evaluation.results import Diagnostics, WeightBin
 from propense.evaluation.targets.base import Choice
-from propense_policies.base import Floats
+from propense_policies.rules.base import Floats
 
 _SMALLEST_BIN = 2.0**-10
 _EXPONENT_BIAS = 1023

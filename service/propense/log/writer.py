@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log import format
 from propense.log.storage import Location
 

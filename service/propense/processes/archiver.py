@@ -2,8 +2,8 @@
 
 import asyncio
 
-from propense.archiver.loop import archive_until
-from propense.errors import LogError, SetupError
+from propense.domain.errors import LogError, SetupError
+from propense.jobs.archiver import archive_until
 from propense.log.storage import locate
 from propense.processes.child import settings_from_supervisor, stop_event
 from propense.store.checks import check_server

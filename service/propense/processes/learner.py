@@ -2,7 +2,7 @@
 
 import asyncio
 
-from propense.learner.loop import learn_until
+from propense.jobs.learner import learn_until
 from propense.processes.child import settings_from_supervisor, stop_event
 from propense.store.link import Link
 

@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from propense.errors import SetupError
-from propense.experiment import ExperimentConfig
+from propense.domain.errors import SetupError
+from propense.domain.experiment import ExperimentConfig
+from propense.experiments.config_file import apply_from_file, read_config_file
 from propense.processes.child import spawn
-from propense.processes.config_file import apply_from_file, read_config_file
 from propense.processes.json_logging import configure_logging
 from propense.processes.supervisor import Supervisor
 from propense.store.checks import check_server

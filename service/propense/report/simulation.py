@@ -12,7 +12,7 @@ from propense.report.formats import compact, percent
 from propense.report.html import Html, element, join, note, page, section, table
 from propense.report.simulation_table import HEADINGS, LEGEND, cells, setting
 from propense.simulation.results import Curve, PolicyResult, Simulation
-from propense.simulation.study import Study
+from propense.studies.ten_arms import Study
 
 _COLOURS = (BLUE, RED, GREEN, "#e69f00", "#b5559b", INK, "#56b4e9", "#8c8c8c")
 _DASHES = ("solid", "dashed", "dotted")

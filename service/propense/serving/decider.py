@@ -7,13 +7,13 @@ from typing import Literal
 
 from pydantic_core import to_json
 
-from propense.errors import (
+from propense.domain.errors import (
     RequestError,
     StoreUnavailableError,
     UnknownDecisionError,
     WindowClosedError,
 )
-from propense.serving.messages import ChooseRequest, RewardRequest
+from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.serving.snapshots import Snapshots
 from propense.store import records, writes
 from propense.store.group_commit import GroupCommit

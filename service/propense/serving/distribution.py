@@ -6,7 +6,7 @@ import numpy as np
 
 from propense.serving.menus import Menu
 from propense.store.records import Head
-from propense_policies.base import Floats
+from propense_policies.rules.base import Floats
 from propense_policies.sampler import Sampler
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from pydantic_core import to_json
 
-from propense.experiment import ExperimentConfig
+from propense.domain.experiment import ExperimentConfig
 from propense.serving.distribution import mixture
 from propense.serving.listing import Listing
 from propense.serving.menus import Menu, Menus
@@ -13,12 +13,12 @@ from propense.serving.recommender import Recommender
 from propense.store.experiments import State
 from propense.store.records import Slate
 from propense_policies import ContextualPolicy, CountingPolicy
-from propense_policies.base import Policy
-from propense_policies.linear.predictor import Predictor
-from propense_policies.model_policy import ModelPolicy
-from propense_policies.situations import Item
+from propense_policies.rules.base import Policy
+from propense_policies.rules.model_policy import ModelPolicy
+from propense_policies.state.linear.predictor import Predictor
 from propense_policies.trained.file import digest_of, load_model
-from propense_policies.trained.odds import LISTED
+from propense_policies.trained.shortlists import LISTED
+from propense_policies.visits import Item
 
 Scorer = CountingScorer | ContextualScorer | Recommender
 

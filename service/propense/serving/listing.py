@@ -7,15 +7,15 @@ from functools import reduce
 
 import numpy as np
 
-from propense.errors import RequestError
+from propense.domain.errors import RequestError
+from propense.domain.messages import ChooseRequest
 from propense.serving.distribution import Distribution, mixture
 from propense.serving.menus import Menu, Menus
-from propense.serving.messages import ChooseRequest
 from propense.serving.recommender import NONE_EXCLUDED, Recommender
 from propense.store.models import Catalogue
-from propense_policies.base import Floats
-from propense_policies.situations import Ints, Item
-from propense_policies.trained.odds import Shortlist
+from propense_policies.rules.base import Floats
+from propense_policies.trained.shortlists import Shortlist
+from propense_policies.visits import Ints, Item
 
 
 @dataclass(eq=False)

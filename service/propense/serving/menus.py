@@ -6,11 +6,11 @@ from functools import cached_property
 
 from pydantic_core import to_json
 
-from propense.errors import RequestError
-from propense.experiment import ExperimentConfig, arm_features, arm_ids
-from propense.serving.messages import ChooseRequest
+from propense.domain.errors import RequestError
+from propense.domain.experiment import ExperimentConfig, arm_features, arm_ids
+from propense.domain.messages import ChooseRequest
 from propense.store.records import Slate
-from propense_policies.situations import Features, Item
+from propense_policies.visits import Features, Item
 
 MAX_CACHED_ARMS = 100_000
 

@@ -8,11 +8,11 @@ import numpy as np
 from propense.serving.menus import Menu
 from propense.store.experiments import State, Totals
 from propense_policies import ArmStats, ContextualPolicy, CountingPolicy
-from propense_policies.base import Floats, fading
 from propense_policies.learners import contextual_probabilities
-from propense_policies.linear.predictor import Predictor
+from propense_policies.rules.base import Floats, fading
 from propense_policies.sampler import with_floor
-from propense_policies.situations import NO_ARM, Features, Item, Situations
+from propense_policies.state.linear.predictor import Predictor
+from propense_policies.visits import NO_ARM, Features, Item, VisitBatch
 
 _UNPLAYED = Totals()
 
@@ -71,7 +71,7 @@ class ContextualScorer:
                 future.set_result(row[: len(menu.arms)])
 
 
-def _situations(menus: Sequence[Menu], contexts: Sequence[Features]) -> Situations:
+def _situations(menus: Sequence[Menu], contexts: Sequence[Features]) -> VisitBatch:
     items: list[Item] = []
     starts: dict[bytes, int] = {}
     for menu in menus:
@@ -84,4 +84,4 @@ def _situations(menus: Sequence[Menu], contexts: Sequence[Features]) -> Situatio
         widths = np.array([[len(menu.arms)] for menu in menus])
         first, places = np.array([[starts[m.slate.field]] for m in menus]), np.arange(widths.max())
         candidates = np.where(places < widths, first + places, NO_ARM)
-    return Situations(contexts, np.arange(len(contexts)), items, candidates)
+    return VisitBatch(contexts, np.arange(len(contexts)), items, candidates)

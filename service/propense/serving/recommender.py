@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from propense.serving.menus import Menu
-from propense_policies.base import Floats
-from propense_policies.model_policy import ModelPolicy
-from propense_policies.situations import Features, Ints, Item
+from propense_policies.rules.base import Floats
+from propense_policies.rules.model_policy import ModelPolicy
 from propense_policies.trained.model import TrainedModel
-from propense_policies.trained.odds import Shelf, Shortlist, spread
+from propense_policies.trained.shortlists import Shelf, Shortlist, spread
+from propense_policies.visits import Features, Ints, Item
 
 NONE_EXCLUDED = np.zeros(0, np.int64)
 _LOGITS_AT_ONCE = 400_000

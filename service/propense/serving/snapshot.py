@@ -3,15 +3,15 @@
 import asyncio
 import time
 
+from propense.domain.messages import ChooseRequest
 from propense.serving.distribution import Distribution
 from propense.serving.lineup import Lineup
 from propense.serving.menus import MAX_CACHED_ARMS, Menu, Menus
-from propense.serving.messages import ChooseRequest
 from propense.serving.odds import CountingScorer
 from propense.store.experiments import State
 from propense.store.records import Head
-from propense_policies.linear.predictor import Predictor
-from propense_policies.situations import Features
+from propense_policies.state.linear.predictor import Predictor
+from propense_policies.visits import Features
 
 
 class Snapshot:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from propense.errors import UnknownExperimentError
+from propense.domain.errors import UnknownExperimentError
 from propense.serving.lineup import Lineup
 from propense.serving.menus import MAX_CACHED_ARMS
 from propense.serving.snapshot import Snapshot
@@ -12,7 +12,7 @@ from propense.store.experiments import State, read_state
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
 from propense.store.models import keep_catalogue, model_field
-from propense_policies.linear.predictor import Predictor
+from propense_policies.state.linear.predictor import Predictor
 
 _MAX_AGE_S = 0.1
 # With many experiments busy at once, refreshes of counting policies are spaced out instead, so

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.errors import SpecError
+from propense.domain.errors import SpecError
+from propense.domain.specs import parse_policy
 from propense.log.reading.query import listing
-from propense.specs import parse_policy
 from propense_policies import POLICIES, ArmStats, ContextualPolicy, CountingPolicy
-from propense_policies.base import Floats
+from propense_policies.rules.base import Floats
 
 
 class Always(CountingPolicy):

@@ -16,7 +16,7 @@ from propense.simulation.players import ContextualPlayer, CountingPlayer, Player
 from propense.simulation.results import PolicyResult, Simulation, window_edges
 from propense.simulation.run_log import RunLog, open_logs
 from propense.simulation.seeds import Stream, generator
-from propense_policies.base import ContextualPolicy, Floats
+from propense_policies.rules.base import ContextualPolicy, Floats
 
 # These bound a batch's memory: a quadrature over its arms, and its shuffles and waiting rewards.
 _ARMS_AT_ONCE = 8_192

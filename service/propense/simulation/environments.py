@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from propense.errors import SetupError
+from propense.domain.errors import SetupError
 from propense.log.reading.labelled import read_labelled
 from propense.simulation.limits import ARMS, MAGNITUDE, require_within
 from propense.simulation.seeds import Stream, generator
-from propense_policies.base import Floats
-from propense_policies.situations import Features, Ints
+from propense_policies.rules.base import Floats
+from propense_policies.visits import Features, Ints
 
 # Clipping noise at this many deviations moves a mean by less than 1e-5 of one.
 _NOISE_REACH = 4

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from propense_policies.base import Floats
-from propense_policies.situations import Ints
+from propense_policies.rules.base import Floats
+from propense_policies.visits import Ints
 
 _WAITING = np.dtype([("play", "i8"), ("run", "i8"), ("arm", "i8"), ("reward", "f8")])
 
 
-class Feedback(NamedTuple):
+class Delivered(NamedTuple):
     """Flat rows to add to the arms' sums, with rewards scaled to [0, 1]."""
 
     plays: Ints  # when each decision was made
@@ -35,13 +35,13 @@ class Courier:
         self._waiting = np.empty(0, _WAITING)
         self._count = 0
 
-    def deliver(self, start: int, arms: Ints, rewards: Floats) -> list[Feedback]:
+    def deliver(self, start: int, arms: Ints, rewards: Floats) -> list[Delivered]:
         """Takes the plays from `start` on, and gives all that is known by the end of them."""
         offsets, runs = np.indices(arms.shape).reshape(2, -1)
         plays, arms, pulls = start + offsets, arms.ravel(), np.ones(arms.size)
         scaled = (rewards.ravel() - self._low) / self._width
         if not self._delay:
-            return [Feedback(plays, runs, arms, pulls, scaled, scaled**2)]
+            return [Delivered(plays, runs, arms, pulls, scaled, scaled**2)]
 
         zero = -self._low / self._width
         still_away = self._delay / (1 + self._delay)
@@ -54,8 +54,8 @@ class Courier:
         self._keep(fresh[earned & waits])
         corrections = np.zeros(len(come)), come["reward"] - zero, come["reward"] ** 2 - zero**2
         return [
-            Feedback(plays, runs, arms, pulls, zero * pulls, zero**2 * pulls),
-            Feedback(come["play"], come["run"], come["arm"], *corrections),
+            Delivered(plays, runs, arms, pulls, zero * pulls, zero**2 * pulls),
+            Delivered(come["play"], come["run"], come["arm"], *corrections),
         ]
 
     def _take(self, chance: float) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Limits on a simulation. docs/simulation.md states them."""
 
-from propense.errors import SetupError
+from propense.domain.errors import SetupError
 
 ARMS = 1_000
 HORIZON = 1_000_000

@@ -6,11 +6,11 @@ import numpy as np
 
 from propense.simulation.contenders import Contender
 from propense.simulation.environments import Environment
-from propense.simulation.feedback import Feedback
-from propense_policies.base import ArmStats, CountingPolicy, Floats, fading
+from propense.simulation.feedback import Delivered
 from propense_policies.learners import learner_for
+from propense_policies.rules.base import ArmStats, CountingPolicy, Floats, fading
 from propense_policies.sampler import draw_each, with_floor
-from propense_policies.situations import Ints, Item, Lessons, Situations
+from propense_policies.visits import Feedback, Ints, Item, VisitBatch
 
 # A model is refitted when its data has grown by one part in this many.
 _GROWTH_PER_REFIT = 400
@@ -29,7 +29,7 @@ class Player(Protocol):
 
     def choose(self, plays: slice, random: np.random.Generator) -> Choices: ...
 
-    def learn(self, plays: slice, feedback: list[Feedback]) -> None:
+    def learn(self, plays: slice, feedback: list[Delivered]) -> None:
         """Moves on to the end of `plays`. A late reward is discounted as of its decision."""
 
 
@@ -57,7 +57,7 @@ class CountingPlayer:
             probabilities = with_floor(probabilities, self._floor)
         return Choices(draw_each(probabilities, random)[None], probabilities[None])
 
-    def learn(self, plays: slice, feedback: list[Feedback]) -> None:
+    def learn(self, plays: slice, feedback: list[Delivered]) -> None:
         if self._half_life:
             self._sums *= fading(plays.stop - plays.start, self._half_life)
         for rows in feedback:
@@ -75,7 +75,7 @@ class ContextualPlayer:
         self._learner = learner_for(contender.policy, contender.floor)
         self._half_life = contender.half_life
         items = [Item(arm, {}) for arm in environment.arms]
-        self._visits = Situations(
+        self._visits = VisitBatch(
             environment.contexts, visitors[:, 0], items, np.arange(len(items))[None]
         )
 
@@ -89,16 +89,16 @@ class ContextualPlayer:
         probabilities = np.broadcast_to(self._learner.probabilities(visits)[:, None], shape)
         return Choices(draw_each(probabilities, random), probabilities)
 
-    def learn(self, plays: slice, feedback: list[Feedback]) -> None:
+    def learn(self, plays: slice, feedback: list[Delivered]) -> None:
         if self._half_life:
             self._learner.fade(float(fading(plays.stop - plays.start, self._half_life)))
-        rows = Feedback._make(map(np.concatenate, zip(*feedback, strict=True)))
+        rows = Delivered._make(map(np.concatenate, zip(*feedback, strict=True)))
         visits, weights = self._visits, _weights(rows, plays.stop, self._half_life)
         sums = (values * weights for values in (rows.pulls, rows.rewards, rows.squares))
         self._learner.learn(
-            Lessons(visits.contexts, visits.context_of[rows.plays], visits.items, rows.arms, *sums)
+            Feedback(visits.contexts, visits.context_of[rows.plays], visits.items, rows.arms, *sums)
         )
 
 
-def _weights(rows: Feedback, now: int, half_life: float | None) -> Floats | float:
+def _weights(rows: Delivered, now: int, half_life: float | None) -> Floats | float:
     return fading((now - rows.plays).astype(np.float64), half_life) if half_life else 1.0

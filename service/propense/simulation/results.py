@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from propense_policies.base import Floats
-from propense_policies.situations import Ints
+from propense_policies.rules.base import Floats
+from propense_policies.visits import Ints
 
 _WINDOWS = 200
 

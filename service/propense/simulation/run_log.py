@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from propense.errors import SetupError
-from propense.limits import NAME_LENGTH
+from propense.domain.errors import SetupError
+from propense.domain.limits import NAME_LENGTH
 from propense.log.format import SCHEMA, SPECIAL_COLUMNS
 from propense.log.storage import LocalLocation
 from propense.log.writer import LogWriter
 from propense.simulation.contenders import Contender
 from propense.simulation.environments import Environment
-from propense_policies.base import Floats
-from propense_policies.situations import Ints
+from propense_policies.rules.base import Floats
+from propense_policies.visits import Ints
 
 # 2020-01-01, so that a seed always gives the same log.
 _START_US = 1_577_836_800_000_000

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from propense.experiment import ExperimentConfig
+from propense.domain.experiment import ExperimentConfig
 from propense.store import keys
 from propense.store.experiments import State
 from propense.store.link import Link, Script

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from propense.errors import SetupError, StoreUnavailableError
+from propense.domain.errors import SetupError, StoreUnavailableError
 from propense.store import keys
 from propense.store.closed import archive_lags
 from propense.store.experiments import all_names

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from propense.errors import UnknownExperimentError
-from propense.experiment import ExperimentConfig
+from propense.domain.errors import UnknownExperimentError
+from propense.domain.experiment import ExperimentConfig
 from propense.store import keys
 from propense.store.link import Link, Script
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from propense.errors import StoreUnavailableError
+from propense.domain.errors import StoreUnavailableError
 from propense.store.link import DEADLINE_S, Link
 from propense.store.writes import Operation
 

@@ -5,7 +5,7 @@ import asyncio
 from propense.store import keys, linear_format
 from propense.store.lessons import Homework
 from propense.store.link import Argument, Link, Script
-from propense_policies.linear.model import LinearModel
+from propense_policies.state.linear.model import LinearModel
 
 _READ = Script("linear_read")
 _COMMIT = Script("learn_commit")

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from propense_policies.base import Floats
-from propense_policies.linear.encoder import Encoder
-from propense_policies.linear.model import ArmSums, LinearModel
+from propense_policies.features.encoder import Encoder
+from propense_policies.rules.base import Floats
+from propense_policies.state.linear.model import ArmSums, LinearModel
 
 
 def _pack(header: object, *arrays: Floats) -> bytes:

@@ -14,7 +14,7 @@ from typing import Any, Self
 import hiredis
 from redis import exceptions
 
-from propense.errors import StoreUnavailableError
+from propense.domain.errors import StoreUnavailableError
 from propense.store.topology import Topology, hash_tag
 
 DEADLINE_S = 2.0

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from propense.errors import UnknownModelError
+from propense.domain.errors import UnknownModelError
 from propense.store import keys
 from propense.store.experiments import State, all_names
 from propense.store.link import Link, Script
-from propense_policies.situations import Item
+from propense_policies.visits import Item
 
 # A model is far larger than anything else that goes over the link.
 _TRANSFER_S = 30

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote
 
-from propense.errors import SetupError
+from propense.domain.errors import SetupError
 
 _MAX_SOCKET_PATH = 100
 _LEFTOVER_GRACE_S = 20

@@ -9,7 +9,7 @@ import re
 import struct
 from typing import NamedTuple
 
-from propense.names import NAME_PATTERN
+from propense.domain.names import NAME_PATTERN
 
 # A token is the closing time in microseconds and 96 random bits. The time leads to the bucket,
 # and still tells a late reward from an unknown one after the bucket has been archived.

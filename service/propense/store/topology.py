@@ -14,7 +14,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from propense.errors import SetupError
+from propense.domain.errors import SetupError
 
 _ASK_WITHIN_S = 0.5
 # A primary that was demoted may still answer, so Sentinel is asked again even when all seems well.

@@ -3,9 +3,9 @@
 import struct
 from typing import NamedTuple
 
-from propense import limits
-from propense.errors import StaleVersionError, UnknownExperimentError, UnknownVersionError
-from propense.experiment import Counts, ExperimentConfig
+from propense.domain import limits
+from propense.domain.errors import StaleVersionError, UnknownExperimentError, UnknownVersionError
+from propense.domain.experiment import Counts, ExperimentConfig
 from propense.store import keys
 from propense.store.history import history_keys
 from propense.store.link import Argument, Link, Script

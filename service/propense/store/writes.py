@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
-from propense import limits
+from propense.domain import limits
 from propense.store import keys, records
 from propense.store.link import Argument, Command, Script
 

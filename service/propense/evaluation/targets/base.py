@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from propense.evaluation.block import Block
-from propense_policies.base import Floats
-from propense_policies.situations import Ints
+from propense_policies.rules.base import Floats
+from propense_policies.visits import Ints
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from propense.errors import SpecError
+from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
 from propense.evaluation.targets.base import Choice, Target
-from propense_policies.base import normalised
-from propense_policies.situations import NO_ARM
+from propense_policies.rules.base import normalised
+from propense_policies.visits import NO_ARM
 
 
 class Logged(Target):

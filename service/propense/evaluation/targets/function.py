@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from propense.errors import SpecError
+from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
 from propense.evaluation.targets.base import Choice, Target
-from propense_policies.base import Floats
-from propense_policies.situations import NO_ARM
+from propense_policies.rules.base import Floats
+from propense_policies.visits import NO_ARM
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from propense.errors import SpecError
+from propense.domain.errors import SpecError
+from propense.domain.specs import parse_policy
 from propense.evaluation.targets import fixed
+from propense.evaluation.targets.agent import Learning
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.function import Function, PolicyFunction
-from propense.evaluation.targets.learning import Learning
 from propense.evaluation.targets.trained import Trained, read_model
-from propense.specs import parse_policy
 from propense_policies import POLICIES
 from propense_policies.learners import learner_for
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from propense.errors import SpecError
+from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
 from propense.evaluation.targets.base import Choice, Target
-from propense_policies.situations import NO_ARM, Ints, Item, in_use
 from propense_policies.trained.file import ModelFileError, load_model
 from propense_policies.trained.model import TrainedModel
-from propense_policies.trained.odds import Shelf, spread
+from propense_policies.trained.shortlists import Shelf, spread
+from propense_policies.visits import NO_ARM, Ints, Item, in_use
 
 _VISITS_AT_ONCE = 64
 

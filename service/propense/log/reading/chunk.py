@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading.query import way_out
 
 if TYPE_CHECKING:

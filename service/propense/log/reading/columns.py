@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.format import SCHEMA
 from propense.log.reading.query import (
     CONTEXT_PREFIX,

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading.chunk import BadValueError, Chunk, Column
 from propense.log.reading.columns import choose_columns
 from propense.log.reading.files import LogFile

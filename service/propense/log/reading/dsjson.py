@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading.chunk import refusal
 from propense.log.reading.flat import is_finite
 from propense.log.reading.query import REQUIRED_FIELDS, Query, fold, way_out

@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.storage import HIDDEN, LocalLocation, Location, locate
 
 _FORMATS = {

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic_core import from_json
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading import dsjson
 from propense.log.reading.cells import to_column, to_json_column
 from propense.log.reading.chunk import BadValueError, Chunk, Column, refusal

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense.errors import LogError
-from propense.limits import FIELDS
+from propense.domain.errors import LogError
+from propense.domain.limits import FIELDS
 from propense.log.reading.chunk import Chunk, require
 from propense.log.reading.columns import ROW_NUMBERS, find_column
 from propense.log.reading.delimited import read_rows, refuse_totals_row

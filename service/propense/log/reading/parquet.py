@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.format import CATALOGUE_PREFIX, EXPERIMENT_KEY, FORMAT_KEY, FORMAT_VERSION
 from propense.log.reading.batch import MAX_BYTES, MAX_ROWS
 from propense.log.reading.chunk import Chunk

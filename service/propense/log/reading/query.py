@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 
 REQUIRED_FIELDS = ("arm", "propensity", "reward")
 OPTIONAL_FIELDS = (

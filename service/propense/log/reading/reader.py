@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading.batch import MAX_ROWS, Batch
 from propense.log.reading.chunk import Chunk
 from propense.log.reading.delimited import read_delimited

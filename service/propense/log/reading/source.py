@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading.cells import to_json_column
 from propense.log.reading.chunk import BadValueError, Column
 

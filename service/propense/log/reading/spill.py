@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Generic, TypeVar
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 
 T = TypeVar("T")
 

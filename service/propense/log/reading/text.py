@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading.files import LogFile
 
 MAX_LINE_CHARACTERS = 16_000_000

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.format import TIMESTAMP
 from propense.log.reading.cells import is_text, parse_distinct, plain
 from propense.log.reading.chunk import BadValueError, Column, require, require_present

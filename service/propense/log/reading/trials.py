@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic_core import to_json
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.reading.cells import parse_distinct, parse_json
 from propense.log.reading.chunk import Chunk, Column, require
 from propense.log.reading.numbers import NumberReader

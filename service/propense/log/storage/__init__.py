@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.storage.local import LocalLocation
 from propense.log.storage.location import HIDDEN, Location, StorageError
 

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote
 import pyarrow as pa
 from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem
 
-from propense.errors import LogError
+from propense.domain.errors import LogError
 from propense.log.storage.s3 import S3Location
 
 _OPTIONS = ("endpoint_override", "scheme", "region", "tls_ca_file_path")

@@ -1,0 +1,1 @@
+"""From JSON fields to numbers, for serving, evaluation and training alike."""

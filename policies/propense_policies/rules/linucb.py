@@ -1,0 +1,17 @@
+"""LinUCB (Li, Chu, Langford and Schapire, 2010)."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from propense_policies.rules.base import ContextualPolicy, Floats, Predictions, share_among_best
+
+
+class LinUcb(ContextualPolicy):
+    """The arm with the highest prediction plus alpha standard errors."""
+
+    type: Literal["linucb"] = "linucb"
+    alpha: float = Field(default=1.2, ge=0, le=1000)
+
+    def probabilities(self, predictions: Predictions) -> Floats:
+        return share_among_best(predictions.mean + self.alpha * predictions.deviation)

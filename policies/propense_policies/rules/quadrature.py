@@ -1,0 +1,60 @@
+"""The chance that each of several independent variables is the highest: p(k) = ∫ f_k ∏ F_j."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from propense_policies.rules.base import Floats, normalised
+
+# A density counts as zero where its logarithm is this far below its peak.
+TAIL_DROP = 15.0
+_KNOTS_PER_E_FOLD = 48
+
+
+def chance_of_being_highest(
+    log_density: Callable[[Floats], Floats], lower: Floats, upper: Floats
+) -> Floats:
+    """Integrate on one grid whose size does not grow with the number of arms.
+
+    `lower` and `upper`, of shape (..., arms), enclose each smooth density. `log_density` maps
+    knots (..., M) to values (..., arms, M).
+
+    The maximum cannot lie below the highest lower edge, so every arm that can win straddles
+    that point, and one that still has mass at a distance d from it is at least d wide. Steps
+    that grow geometrically from there resolve a ten-million-pull arm and a new one alike.
+    """
+    start = lower.max(axis=-1, keepdims=True)
+    scale = np.where(upper > start, upper - lower, np.inf).min(axis=-1, keepdims=True) / 2
+    e_folds = np.log1p((upper.max(axis=-1, keepdims=True) - start) / scale)
+    knot_count = math.ceil(e_folds.max() * _KNOTS_PER_E_FOLD)
+    step = e_folds / knot_count
+    stretched = scale * np.exp(step * np.arange(1, knot_count + 1))
+
+    # The lower bound keeps exp away from subnormal numbers, which are slow.
+    mass = np.exp(np.maximum(log_density(start - scale + stretched), -200.0))
+    mass *= (stretched * step)[..., None, :]
+    mass *= (upper > start)[..., None]
+
+    # The trapezoid rule from the top down, with its end correction, gives each CDF.
+    below = 1.0 + mass / 2 - np.cumsum(mass[..., ::-1], axis=-1)[..., ::-1]
+    below[..., 1:-1] -= (mass[..., 2:] - mass[..., :-2]) / 24
+    np.clip(below, 1e-12, 1.0, out=below)
+
+    all_below = below.prod(axis=-2)
+    mass /= below
+    return normalised((mass * all_below[..., None, :]).sum(axis=-1))
+
+
+def chance_of_highest_normal(mean: Floats, deviation: Floats) -> Floats:
+    # Measured from the best mean, narrow posteriors keep their digits.
+    mean = mean - mean.max(axis=-1, keepdims=True)
+    deviation = np.maximum(deviation, 1e-6 * deviation.max(axis=-1, keepdims=True))
+    reach = math.sqrt(2 * TAIL_DROP) * deviation
+    log_peak = -np.log(math.sqrt(2 * math.pi) * deviation)
+
+    def log_density(knots: Floats) -> Floats:
+        standard = (knots[..., None, :] - mean[..., None]) / deviation[..., None]
+        return np.asarray(log_peak[..., None] - standard**2 / 2)
+
+    return chance_of_being_highest(log_density, mean - reach, mean + reach)

@@ -1,0 +1,23 @@
+"""Softmax, also called Boltzmann exploration."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from propense_policies.rules.base import ArmStats, CountingPolicy, Floats, annealed, normalised
+
+
+class Softmax(CountingPolicy):
+    """Each arm in proportion to exp(mean / temperature)."""
+
+    type: Literal["softmax"] = "softmax"
+    temperature: float = Field(default=0.05, gt=0)
+    anneal: bool = Field(default=False, description="Divide the temperature by ln(e + pulls).")
+
+    def probabilities(self, stats: ArmStats) -> Floats:
+        temperature = annealed(self.temperature, stats) if self.anneal else self.temperature
+        means = stats.means
+        gaps = means - means.max(axis=-1, keepdims=True)
+        # Gaps are at most 1, so this bound keeps the quotient finite at any temperature.
+        return normalised(np.exp(gaps / np.maximum(temperature, 1e-300)))

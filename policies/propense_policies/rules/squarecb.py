@@ -1,0 +1,30 @@
+"""SquareCB, or inverse gap weighting (Foster and Rakhlin, 2020)."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from propense_policies.rules.base import (
+    ContextualPolicy,
+    Floats,
+    Predictions,
+    over_arms,
+    share_among_best,
+)
+
+
+class SquareCb(ContextualPolicy):
+    """An arm predicted to trail the best by a gap gets 1 / (K + γ·gap); the best gets the rest."""
+
+    type: Literal["squarecb"] = "squarecb"
+    gamma: float = Field(default=20.0, ge=0, le=1e9)
+    exponent: float = Field(default=0.5, ge=0, le=1, description="γ is gamma × pulls ^ exponent.")
+
+    def probabilities(self, predictions: Predictions) -> Floats:
+        mean = predictions.mean
+        gamma = self.gamma * max(predictions.total_pulls, 1.0) ** self.exponent
+        best = share_among_best(mean)
+        gaps = mean.max(axis=-1, keepdims=True) - mean
+        others = np.where(best > 0, 0.0, 1 / (mean.shape[-1] + gamma * gaps))
+        return others + best * (1 - over_arms(others))

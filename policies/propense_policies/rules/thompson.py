@@ -1,0 +1,67 @@
+"""Beta-Bernoulli Thompson sampling (Thompson, 1933; Chapelle and Li, 2011, for sharpening)."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from scipy.special import betaln
+
+from propense_policies.rules.base import ArmStats, CountingPolicy, Floats
+from propense_policies.rules.quadrature import TAIL_DROP, chance_of_being_highest
+
+
+class Thompson(CountingPolicy):
+    """Each arm with the chance that its Beta posterior is the highest."""
+
+    type: Literal["thompson"] = "thompson"
+    alpha: float = Field(default=1.0, ge=0.001, le=1e9, description="Prior wins.")
+    beta: float = Field(default=1.0, ge=0.001, le=1e9, description="Prior losses.")
+    sharpness: float = Field(
+        default=1.0, gt=0, le=1000, description="How many times each observation counts."
+    )
+
+    def posterior(self, stats: ArmStats) -> tuple[Floats, Floats]:
+        losses = stats.pulls - stats.wins
+        return self.alpha + self.sharpness * stats.wins, self.beta + self.sharpness * losses
+
+    def quick_draw(self, stats: ArmStats, random: np.random.Generator) -> NDArray[np.int64] | None:
+        # With a smaller prior, draws round to 0 or 1 and tie.
+        if min(self.alpha, self.beta) < 0.5:
+            return None
+        return np.asarray(random.beta(*self.posterior(stats)).argmax(axis=-1))
+
+    def probabilities(self, stats: ArmStats) -> Floats:
+        a, b = self.posterior(stats)
+        # Past this count, rounding would swamp the log density.
+        shrink = np.minimum(1.0, 1e11 / (a + b))
+        a, b = np.maximum(a * shrink, 0.001), np.maximum(b * shrink, 0.001)
+        # Which arm is highest is the same on any increasing scale. On asinh(logit(x)) every
+        # Beta density is smooth and has short tails, even where it is unbounded in x.
+        coefficients = np.stack([a, b, -betaln(a, b), np.ones_like(a)], axis=-1)
+
+        def log_density(knots: Floats) -> Floats:
+            logit = np.sinh(knots)
+            log_x = -np.logaddexp(0.0, -logit)
+            terms = [log_x, log_x - logit, np.ones_like(knots), np.log(np.cosh(knots))]
+            return np.asarray(coefficients @ np.stack(terms, axis=-2))
+
+        # The lower edge of Beta(a, b) mirrors the upper edge of Beta(b, a).
+        edges = np.arcsinh(_upper_logit(np.stack([b, a]), np.stack([a, b])))
+        return chance_of_being_highest(log_density, -edges[0], edges[1])
+
+
+def _upper_logit(a: Floats, b: Floats) -> Floats:
+    """A logit above the mode at which the log density has fallen by TAIL_DROP or a little more.
+
+    The fall is convex in the distance, so every Newton step lands on the safe side.
+    """
+    total = a + b
+    mode = np.log(a / b)
+    at_mode = total * np.log(total / b) - a * mode
+    logit = mode + np.sqrt(2 * TAIL_DROP * total / (a * b))
+    for _ in range(3):
+        softplus = np.logaddexp(0.0, logit)
+        fall = total * softplus - a * logit - at_mode
+        logit = logit - (fall - TAIL_DROP) / (total * np.exp(logit - softplus) - a)
+    return logit

@@ -1,0 +1,1 @@
+"""What policies learn, and how they forget it."""

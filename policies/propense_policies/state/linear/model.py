@@ -1,0 +1,168 @@
+"""Learning: the sums from which a ridge regression for each arm is solved."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from propense_policies.features.encoder import Encoder, Sparse
+from propense_policies.rules.base import Floats
+from propense_policies.state.linear.predictor import Predictor
+from propense_policies.state.linear.shared import FEATURE_SLOTS, SharedRegression
+from propense_policies.visits import Feedback, in_use, sums_by
+
+CONTEXT_SLOTS = 128
+MAX_ARMS = 1024
+RIDGE = 3.0
+_NOISE_PRIOR = 10
+_LEAST_NOISE = 1e-7
+
+
+@dataclass
+class ArmSums:
+    """With x the encoded context, z the encoded features and r the reward."""
+
+    gram: Floats  # Σ x xᵀ
+    moment: Floats  # Σ r x
+    features: Floats  # Σ z, which starts with the number of pulls
+    squares: float = 0.0  # Σ r²
+    covariance: Floats | None = None  # the inverse of the penalised gram, until the next change
+    saved: bool = False  # whether a store has these sums as they stand
+
+    def mark_changed(self) -> None:
+        self.covariance, self.saved = None, False
+
+    def grow(self, context_count: int, feature_count: int) -> None:
+        if added := context_count - len(self.moment):
+            self.gram, self.moment = np.pad(self.gram, (0, added)), np.pad(self.moment, (0, added))
+            self.covariance = None
+        if added := feature_count - len(self.features):
+            self.features = np.pad(self.features, (0, added))
+
+
+@dataclass
+class LinearModel:
+    """Its size is bounded: past MAX_ARMS, the arm that has gone longest unplayed is dropped."""
+
+    context: Encoder = field(default_factory=lambda: Encoder(CONTEXT_SLOTS))
+    features: Encoder = field(default_factory=lambda: Encoder(FEATURE_SLOTS))
+    shared: SharedRegression = field(default_factory=SharedRegression)
+    # From the least to the most recently played.
+    arms: dict[str, ArmSums] = field(default_factory=dict)
+
+    def learn(self, lessons: Feedback) -> None:
+        used_contexts, context_of = in_use(lessons.context_of, len(lessons.contexts))
+        used_items, item_of = in_use(lessons.item_of, len(lessons.items))
+        items = [lessons.items[place] for place in used_items]
+        contexts = Sparse.of([lessons.contexts[place] for place in used_contexts])
+        features = Sparse.of([item.features for item in items])
+        reassigned = (
+            self.features.observe(features, sums_by(item_of, lessons.pulls)),
+            self.context.observe(contexts, sums_by(context_of, lessons.pulls)),
+        )
+        self.fit_slots()
+        if any(reassigned):
+            self._forget(*reassigned)
+
+        # Rows with the same item and context are learned as one, and come out sorted by item.
+        pairs, pair_of = in_use(
+            item_of * contexts.row_count + context_of, len(items) * contexts.row_count
+        )
+        item_of, context_of = np.divmod(pairs, contexts.row_count)
+        pulls, rewards, squares = (
+            sums_by(pair_of, values) for values in (lessons.pulls, lessons.rewards, lessons.squares)
+        )
+        x = self.context.frozen().encode(contexts)[context_of]
+        z = self.features.frozen().encode(features)
+        if z.shape[1] > 1:
+            self.shared.learn(z[item_of], x, pulls, rewards)
+        ends = np.cumsum(np.bincount(item_of)).tolist()
+        for item, vector, rows in zip(items, z, map(slice, [0, *ends], ends), strict=False):
+            count = pulls[rows].sum()
+            if sums := self._sums_of(item.id, create=count > 0):
+                sums.gram += (x[rows].T * pulls[rows]) @ x[rows]
+                sums.moment += rewards[rows] @ x[rows]
+                sums.features += count * vector
+                sums.squares += float(squares[rows].sum())
+                sums.mark_changed()
+
+    def _sums_of(self, arm: str, create: bool) -> ArmSums | None:
+        sums = self.arms.pop(arm, None)
+        if sums is None and create:
+            sums = self._unplayed()
+            if len(self.arms) == MAX_ARMS:
+                del self.arms[next(iter(self.arms))]
+        if sums:
+            self.arms[arm] = sums
+        return sums
+
+    def _unplayed(self) -> ArmSums:
+        size = len(self.context.keys)
+        return ArmSums(np.zeros((size, size)), np.zeros(size), np.zeros(len(self.features.keys)))
+
+    def fit_slots(self) -> None:
+        """Make room in every sum for the slots that the encoders have now."""
+        self.shared.grow(len(self.features.keys), len(self.context.keys))
+        for sums in self.arms.values():
+            sums.grow(len(self.context.keys), len(self.features.keys))
+
+    def _forget(self, feature_slots: list[int], context_slots: list[int]) -> None:
+        self.shared.forget(feature_slots, context_slots)
+        for sums in self.arms.values():
+            sums.gram[context_slots] = sums.gram[:, context_slots] = 0.0
+            sums.moment[context_slots] = sums.features[feature_slots] = 0.0
+            sums.mark_changed()
+
+    def fade(self, factor: float) -> None:
+        """Make all that was learned so far count for this much. At 0, only the prior is left."""
+        self.shared.gram *= factor
+        self.shared.moment *= factor
+        for sums in self.arms.values():
+            for array in (sums.gram, sums.moment, sums.features):
+                array *= factor
+            sums.squares *= factor
+            sums.mark_changed()
+        self.arms = {arm: sums for arm, sums in self.arms.items() if sums.features[0] > 1e-6}
+
+    def predictor(self, reward_range: tuple[float, float] = (0, 1)) -> Predictor:
+        """A solved copy, which later lessons do not change. It scales that range to [0, 1]."""
+        arms = [*self.arms.values(), self._unplayed()]
+        penalty = RIDGE * np.eye(len(self.context.keys))
+        for sums in arms:
+            if sums.covariance is None:
+                sums.covariance = np.linalg.inv(sums.gram + penalty).astype(np.float64)
+        covariance = np.array([sums.covariance for sums in arms])
+        moments = np.array([sums.moment for sums in arms])
+        feature_sums = np.array([sums.features for sums in arms])
+        total_pulls = float(feature_sums[:, 0].sum())
+        overall = float(moments[:, 0].sum()) / max(total_pulls, 1e-300)
+
+        # The prior mean of an arm's regression is the overall mean reward, plus what the shared
+        # model says of the arm's usual features. Predictions add the shared part back.
+        shared, from_shared = None, np.zeros_like(moments)
+        if len(self.features.keys) > 1:
+            shared = self.shared.solve(RIDGE, overall)
+            from_shared = feature_sums / np.maximum(feature_sums[:, :1], 1e-300) @ shared
+        prior = from_shared.copy()
+        prior[:, 0] += overall
+        fitted = np.matvec(covariance, moments + RIDGE * prior)
+
+        squares = sum(sums.squares for sums in arms)
+        residual = (
+            squares + RIDGE * np.vdot(prior, prior) - np.vdot(fitted, moments + RIDGE * prior)
+        )
+        # Until the residuals mean something, the noise is taken to be the rewards' own variance.
+        variance = max(squares / max(total_pulls, 1e-300) - overall**2, 0.0)
+        noise = (max(residual, 0.0) + _NOISE_PRIOR * variance) / (total_pulls + _NOISE_PRIOR)
+        low, width = reward_range[0], reward_range[1] - reward_range[0]
+        fitted[:, 0] -= low
+        return Predictor(
+            context=self.context.frozen(),
+            features=self.features.frozen(),
+            places={arm: place for place, arm in enumerate(self.arms)},
+            weights=(fitted - from_shared) / width,
+            covariance=covariance,
+            shared=None if shared is None else shared / width,
+            noise=max(math.sqrt(noise) / width, _LEAST_NOISE),
+            total_pulls=total_pulls,
+        )

@@ -1,0 +1,74 @@
+"""Predicting: each candidate's mean reward, and how uncertain that is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from propense_policies.features.encoder import Encoding, Sparse
+from propense_policies.rules.base import Floats, Predictions
+from propense_policies.visits import Ints, VisitBatch, in_use
+
+_VALUES_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Results are (n, K), or (1, K) if all visits are alike. Padding gets arbitrary numbers."""
+
+    context: Encoding
+    features: Encoding
+    # Each arm's place in `weights` and `covariance`. The last place is any unplayed arm's.
+    places: Mapping[str, int]
+    weights: Floats
+    covariance: Floats
+    shared: Floats | None
+    noise: float
+    total_pulls: float
+
+    def means(self, situations: VisitBatch) -> Floats:
+        return self._table(situations, with_variance=False).squeeze(axis=0)
+
+    def predict(self, situations: VisitBatch) -> Predictions:
+        mean, variance = self._table(situations, with_variance=True)
+        return Predictions(
+            mean, self.noise * np.sqrt(np.maximum(variance, 1e-18)), self.total_pulls
+        )
+
+    def _table(self, situations: VisitBatch, with_variance: bool) -> Floats:
+        """Means, stacked on variances if asked for."""
+        used_contexts, context_of = in_use(situations.context_of, len(situations.contexts))
+        x = self.context.encode(Sparse.of([situations.contexts[i] for i in used_contexts.tolist()]))
+        used_items, candidates = in_use(situations.candidates, len(situations.items))
+        items = [situations.items[place] for place in used_items.tolist()]
+        places = np.array([self.places.get(item.id, -1) for item in items], dtype=np.int64)
+        weights = self.weights[places]
+        if self.shared is not None:
+            z = self.features.encode(Sparse.of([item.features for item in items]))
+            weights = weights + z @ self.shared
+
+        if len(candidates) > 1:
+            return self._by_visit(x[context_of], weights, places, candidates, with_variance)
+        tables = [x @ weights[candidates[0]].T]
+        if with_variance:
+            tables.append(self._variances(x, places[candidates[0]]))
+        return np.stack(tables) if len(x) == 1 else np.stack(tables).take(context_of, axis=1)
+
+    def _variances(self, x: Floats, places: Ints) -> Floats:
+        covariance = self.covariance[places]
+        step = max(1, _VALUES_AT_ONCE // (len(places) * x.shape[1]))
+        parts = [x[start : start + step] for start in range(0, len(x), step)]
+        return np.concatenate([np.vecdot(part @ covariance, part).T for part in parts])
+
+    def _by_visit(
+        self, x: Floats, weights: Floats, places: Ints, candidates: Ints, with_variance: bool
+    ) -> Floats:
+        tables = np.empty((1 + with_variance, *candidates.shape))
+        step = max(1, _VALUES_AT_ONCE // (candidates.shape[1] * x.shape[1] ** (1 + with_variance)))
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            tables[0, rows] = np.matvec(weights[candidates[rows]], x[rows])
+            if with_variance:
+                spread = np.matvec(self.covariance[places[candidates[rows]]], x[rows, None])
+                tables[1, rows] = np.matvec(spread, x[rows])
+        return tables

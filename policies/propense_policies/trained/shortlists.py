@@ -1,0 +1,122 @@
+"""The probabilities that a trained model serves, in a size that the catalogue does not affect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from propense_policies.features.vocabulary import Array
+from propense_policies.rules.base import Floats
+from propense_policies.sampler import with_floor
+from propense_policies.trained import networks
+from propense_policies.trained.model import TrainedModel
+from propense_policies.visits import Features, Ints, Item
+
+# In one stage, this many items keep their own probability and the others share what is left.
+LISTED = 256
+SETS = 8
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """A distribution over all eligible items: some by name, and one probability for each other."""
+
+    places: Ints
+    probabilities: Floats
+    other: float
+
+
+class Shelf:
+    """Items with their vectors, which are the same for every visit."""
+
+    def __init__(self, model: TrainedModel, items: Sequence[Item]) -> None:
+        self._model = model
+        encoded = model.encode(items)
+        self._for_generator = networks.item_vectors(model.generator, encoded)
+        self._for_ranker = networks.item_vectors(model.ranker, encoded) if model.ranker else None
+
+    def shortlists(
+        self,
+        contexts: Sequence[Features],
+        excluded: Sequence[Ints],
+        floor: float,
+        random: np.random.Generator,
+        *,
+        stages: int | None = None,
+        sets: int = SETS,
+    ) -> list[Shortlist]:
+        """For each visit, the distribution over the items whose places it does not exclude.
+
+        In two stages it is the ranker's distribution averaged over several candidate sets. The
+        sets are drawn before the arm, so it is the arm's exact distribution given those sets,
+        and the floor keeps every item of the catalogue possible whichever sets come up.
+        """
+        model = self._model
+        bags = model.contexts.bags(contexts)
+        logits = networks.generator_logits(
+            networks.context_vectors(model.generator, bags), *self._for_generator
+        )
+        for row, places in zip(logits, excluded, strict=True):
+            row[places] = -np.inf
+        logits -= logits.max(axis=1, keepdims=True)
+        weights = np.exp(logits, out=logits)
+        counts = [weights.shape[1] - len(places) for places in excluded]
+        if model.ranker is None or stages == 1:
+            listed = [_top(*one) for one in zip(weights, excluded, strict=True)]
+        else:
+            listed = self._ranked(
+                networks.context_vectors(model.ranker, bags), weights, random, sets
+            )
+        return [_floored(*one, count, floor) for one, count in zip(listed, counts, strict=True)]
+
+    def _ranked(
+        self, contexts: Array, weights: Array, random: np.random.Generator, sets: int
+    ) -> list[tuple[Ints, Floats]]:
+        assert self._model.ranker is not None
+        assert self._for_ranker is not None
+        visits, size = len(weights), self._model.set_size
+        edges = weights.cumsum(axis=1, dtype=np.float64)
+        points = random.random((visits, sets * size)) * edges[:, -1:]
+        drawn = np.array(
+            [row.searchsorted(at, "right") for row, at in zip(edges, points, strict=True)]
+        )
+        drawn = np.sort(drawn.reshape(visits, sets, size))
+
+        flat = drawn.reshape(visits, -1)
+        vectors, biases = self._for_ranker
+        logits = networks.ranker_logits(self._model.ranker, contexts, vectors[flat], biases[flat])
+        logits = logits.reshape(drawn.shape).astype(np.float64)
+        shares = np.exp(logits - logits.max(axis=2, keepdims=True))
+        shares[..., 1:] *= drawn[..., 1:] != drawn[..., :-1]  # a set holds an item once
+        shares /= sets * shares.sum(axis=2, keepdims=True)
+
+        listed = []
+        for places, row in zip(flat, shares.reshape(visits, -1), strict=True):
+            distinct, place_of = np.unique(places, return_inverse=True)
+            listed.append((distinct, np.asarray(np.bincount(place_of, row), np.float64)))
+        return listed
+
+
+def _top(weights: Array, excluded: Ints) -> tuple[Ints, Floats]:
+    total = weights.sum(dtype=np.float64)
+    weights[excluded] = -1.0  # below eligible items whose weight has underflowed
+    count = min(LISTED, len(weights) - len(excluded))
+    places = np.sort(np.argpartition(weights, -count)[-count:])
+    return places, weights[places].astype(np.float64) / total
+
+
+def _floored(places: Ints, probabilities: Floats, eligible: int, floor: float) -> Shortlist:
+    if len(places) == eligible:
+        return Shortlist(places, with_floor(probabilities, floor), 0.0)
+    left = 1 - probabilities.sum()
+    other = left / (eligible - len(places)) if left > 1e-12 else 0.0
+    floored = with_floor(np.append(probabilities, other), floor, eligible)
+    return Shortlist(places, floored[:-1], float(floored[-1]))
+
+
+def spread(shortlist: Shortlist, item_count: int, excluded: Ints) -> Floats:
+    """One probability for each item on the shelf."""
+    probabilities = np.full(item_count, shortlist.other)
+    probabilities[shortlist.places] = shortlist.probabilities
+    probabilities[excluded] = 0.0
+    return probabilities

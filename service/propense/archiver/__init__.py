@@ -1,1 +1,0 @@
-"""Moves closed decisions from Redis to the log."""

@@ -1,0 +1,103 @@
+"""Every failure that a user is meant to see. A message names the cause and, if it can, the fix."""
+
+
+class PropenseError(Exception):
+    """The base of all errors that Propense raises on purpose."""
+
+
+class LogError(PropenseError):
+    """A log cannot be read or scored as it stands."""
+
+
+class SpecError(PropenseError):
+    """A policy spec cannot be understood, or what it names misbehaves."""
+
+    def __init__(self, spec: str, problem: str) -> None:
+        super().__init__(f"--policy {spec}: {problem}")
+
+
+class SetupError(PropenseError):
+    """A command cannot start with its options, its files or its Redis."""
+
+
+class ServiceError(PropenseError):
+    """A client's call failed. `status` is None without a reply, and `code` without one of ours."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        code: str | None = None,
+        retry_after_s: int = 0,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code, self.retry_after_s = status, code, retry_after_s
+
+    @property
+    def is_outage(self) -> bool:
+        """The request itself may be fine, and may or may not have taken effect."""
+        return self.status is None or self.status >= 500 or self.status == 429
+
+
+class RequestError(PropenseError):
+    """A request is refused. `status` and `code` are what the HTTP reply carries."""
+
+    status = 422
+    code = "invalid_request"
+
+
+class UnknownExperimentError(RequestError):
+    status = 404
+    code = "unknown_experiment"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"experiment: there is none named {name!r}; GET /experiments lists them")
+
+
+class UnknownDecisionError(RequestError):
+    status = 404
+    code = "unknown_decision"
+
+
+class UnknownModelError(RequestError):
+    status = 404
+    code = "unknown_model"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"there is no model named {name!r}; upload it with PUT /models/{name}")
+
+
+class UnknownVersionError(RequestError):
+    status = 404
+    code = "unknown_version"
+
+
+class ConflictError(RequestError):
+    status = 409
+    code = "conflict"
+
+
+class WindowClosedError(RequestError):
+    status = 410
+    code = "window_closed"
+
+
+class StaleVersionError(RequestError):
+    status = 412
+    code = "stale_version"
+
+
+class TooLargeError(RequestError):
+    status = 413
+    code = "too_large"
+
+
+class UnavailableError(RequestError):
+    status = 503
+    code = "overloaded"
+
+
+class StoreUnavailableError(UnavailableError):
+    """Redis did not confirm in time. A write may or may not have been applied."""
+
+    code = "store_unavailable"

@@ -1,0 +1,177 @@
+"""An experiment's configuration, as users write it over HTTP and in TOML."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, Tag, field_validator, model_validator
+from pydantic_core import to_json
+
+from propense.domain import limits
+from propense.domain.validation import BRANCH, Features, Id, Strict, parse
+from propense_policies.rules.base import ContextualPolicy, Policy
+from propense_policies.rules.model_policy import ModelPolicy
+from propense_policies.rules.registry import AnyPolicy
+from propense_policies.rules.thompson import Thompson
+
+
+class Arm(Strict):
+    """An arm with features that describe it."""
+
+    id: Id
+    features: Features = Field(default_factory=dict)
+
+
+def arm_ids(arms: list[str | Arm]) -> list[str]:
+    return [arm if isinstance(arm, str) else arm.id for arm in arms]
+
+
+def arm_features(arms: list[str | Arm]) -> dict[str, Features]:
+    return {arm.id: arm.features for arm in arms if not isinstance(arm, str) and arm.features}
+
+
+def _each_once(arms: list[str | Arm]) -> list[str | Arm]:
+    ids = arm_ids(arms)
+    if len(set(ids)) < len(ids):
+        raise ValueError(f"{Counter(ids).most_common(1)[0][0]!r} is listed more than once")
+    return arms
+
+
+_ArmList = list[Annotated[Id, Tag(f"{BRANCH}id")] | Annotated[Arm, Tag(f"{BRANCH}object")]]
+Arms = Annotated[
+    _ArmList, Field(max_length=limits.ARMS, fail_fast=True), AfterValidator(_each_once)
+]
+_Catalogue = Annotated[
+    _ArmList, Field(max_length=limits.CATALOGUE, fail_fast=True), AfterValidator(_each_once)
+]
+_Bound = Annotated[float, Field(ge=-limits.REWARD_MAGNITUDE, le=limits.REWARD_MAGNITUDE)]
+
+
+class Challenger(Strict):
+    """A second policy, on trial."""
+
+    policy: AnyPolicy
+    share: float = Field(default=0.1, ge=0, le=1, description="Its weight in the mixture.")
+
+
+def _whole(number: object) -> object:
+    """A count that has been through pandas comes as 5000.0."""
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+class Counts(Strict):
+    """What an arm earned elsewhere."""
+
+    pulls: Annotated[int, Field(ge=0, le=10**12), BeforeValidator(_whole)]
+    reward_sum: float
+    reward_sd: float | None = Field(
+        default=None, ge=0, le=limits.REWARD_MAGNITUDE, description="By default, the widest."
+    )
+
+
+class ExperimentConfig(Strict):
+    """Everything about an experiment that its owner sets."""
+
+    arms: _Catalogue = Field(
+        default=[], description="May be empty if every request brings its own."
+    )
+    policy: AnyPolicy = Thompson()
+    floor: float = Field(
+        default=0.05, ge=0, le=1, description="Each of K eligible arms gets at least floor / K."
+    )
+    reward_window_s: float = Field(
+        default=600.0, ge=1, le=limits.WINDOW_S, description="How long a decision accepts a reward."
+    )
+    reward_range: tuple[_Bound, _Bound] = (0.0, 1.0)
+    default_reward: float = Field(default=0.0, description="Earned when no reward comes.")
+    half_life_s: float | None = Field(
+        default=None, ge=0.001, le=1e10, description="What is learned counts half after this long."
+    )
+    forget_arms_after_s: float = Field(
+        default=30 * 86_400.0,
+        ge=1,
+        le=1e10,
+        description="An arm that is neither configured nor offered for this long is cleared.",
+    )
+    challenger: Challenger | None = None
+    initial_counts: dict[Id, Counts] = Field(
+        default={},
+        max_length=limits.ARMS,
+        fail_fast=True,
+        description="By arm. They count once, however often they are sent.",
+    )
+
+    @field_validator("reward_range")
+    @classmethod
+    def _ascending(cls, bounds: tuple[float, float]) -> tuple[float, float]:
+        if not bounds[1] - bounds[0] >= 1e-9:
+            raise ValueError("give the lowest reward first and then a higher one, such as [0, 1]")
+        return bounds
+
+    @model_validator(mode="after")
+    def _default_within_range(self) -> Self:
+        low, high = self.reward_range
+        if not low <= self.default_reward <= high:
+            raise ValueError(
+                f"default_reward: {self.default_reward:g} lies outside reward_range "
+                f"[{low:g}, {high:g}]"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _counts_within_range(self) -> Self:
+        low, high = self.reward_range
+        for arm, counts in self.initial_counts.items():
+            if not low * counts.pulls <= counts.reward_sum <= high * counts.pulls:
+                raise ValueError(
+                    f"initial_counts: {counts.pulls} pulls of {arm[:64]!r} cannot earn "
+                    f"{counts.reward_sum:g} within reward_range [{low:g}, {high:g}]"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _few_enough_arms(self) -> Self:
+        if len(self.arms) > limits.ARMS and not self.has_only_models:
+            raise ValueError(f"arms: list at most {limits.ARMS}, unless the policy is `model`")
+        return self
+
+    @property
+    def policies(self) -> list[Policy]:
+        """The champion, and then any challenger."""
+        return [self.policy, self.challenger.policy] if self.challenger else [self.policy]
+
+    @property
+    def model_names(self) -> list[str]:
+        return [policy.name for policy in self.policies if isinstance(policy, ModelPolicy)]
+
+    @property
+    def has_only_models(self) -> bool:
+        return len(self.model_names) == len(self.policies)
+
+    @property
+    def catalogue_model(self) -> str | None:
+        """The model whose items are the arms, when none are configured."""
+        return self.policy.name if isinstance(self.policy, ModelPolicy) and not self.arms else None
+
+    @cached_property
+    def is_contextual(self) -> bool:
+        return any(isinstance(policy, ContextualPolicy) for policy in self.policies)
+
+    def with_fields(self, fields: Mapping[str, Any]) -> "ExperimentConfig":
+        """A checked copy, with these fields replaced by JSON values."""
+        return parse(ExperimentConfig, to_json(self.model_dump() | dict(fields)))
+
+    def differences_from(self, other: "ExperimentConfig") -> dict[str, Any]:
+        others = other.model_dump()
+        return {
+            field: value for field, value in self.model_dump().items() if value != others[field]
+        }
+
+    @cached_property
+    def arm_ids(self) -> tuple[str, ...]:
+        return tuple(arm_ids(self.arms))
+
+    @cached_property
+    def arm_features(self) -> dict[str, Features]:
+        return arm_features(self.arms)

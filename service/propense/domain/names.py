@@ -1,0 +1,17 @@
+"""Names of experiments and models, kept plain as they become Redis keys, folders and labels."""
+
+import re
+
+from propense.domain import limits
+from propense.domain.errors import RequestError
+
+NAME_PATTERN = rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{limits.NAME_LENGTH - 1}}}"
+
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise RequestError(
+            f"name: use 1 to {limits.NAME_LENGTH} letters, digits, '_', '.' or '-', "
+            "starting with a letter or a digit"
+        )
+    return name

@@ -1,0 +1,1 @@
+"""Changing experiments and reporting on them, apart from HTTP."""

@@ -1,0 +1,1 @@
+"""The background jobs: the archiver and the learner."""

@@ -1,1 +1,0 @@
-"""Teaches the linear models, samples the charts' history, and clears arms that are long gone."""

@@ -1,0 +1,1 @@
+"""Published comparisons of policies and of losses, run with our own code."""

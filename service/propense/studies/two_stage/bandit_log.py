@@ -1,0 +1,104 @@
+"""Turns a task into a bandit log, in which only the reward of the item shown is known."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from propense.domain.errors import SetupError
+from propense.studies.two_stage.scoring import Scorer
+from propense.studies.two_stage.task import Task, chunks, examples_of, split
+from propense.training.descent import Progress
+from propense.training.examples import Examples
+from propense.training.generator import fit_generator
+from propense.training.settings import Loss, Settings
+from propense_policies.rules.base import Floats
+from propense_policies.sampler import with_floor
+from propense_policies.trained.networks import Weights
+from propense_policies.visits import Ints
+
+_FLOOR = 0.1
+_LOGGING_POLICY_VISITS = 10
+
+Policy = Callable[[Ints], Floats]  # from contexts to probabilities, (contexts, items)
+
+
+def empty_log(task: Task) -> Examples:
+    """The catalogue and the training contexts, encoded once for all logs."""
+    no_places, no_values = np.zeros(0, np.int64), np.zeros(0)
+    return examples_of(
+        task.contexts[: task.training_count],
+        task.items,
+        context_of=no_places,
+        item_of=no_places,
+        reward=no_values,
+        propensity=no_values,
+    )
+
+
+def play(
+    task: Task,
+    empty: Examples,
+    policy: Policy,
+    contexts: Ints,
+    visits: int,
+    random: np.random.Generator,
+) -> Examples:
+    """Draws with replacement, so that each row's propensity is the policy's probability."""
+    items, propensities, rewards = [], [], []
+    for some in chunks(contexts):
+        for odds, labels in zip(policy(some), task.labels(some), strict=True):
+            shown = random.choice(len(odds), visits, p=odds)
+            items.append(shown)
+            propensities.append(odds[shown])
+            rewards.append(labels[shown])
+    log = replace(
+        empty,
+        context_of=np.repeat(contexts, visits),
+        item=np.concatenate(items),
+        propensity=np.concatenate(propensities),
+        reward=np.concatenate(rewards, dtype=np.float64),
+    )
+    # The last rows validate, and should be to the first what the test is: new contexts or not.
+    return log if task.has_test_contexts else log.take(random.permutation(len(log)))
+
+
+def rewarded_split(log: Examples) -> tuple[Examples, Examples]:
+    training, validation = split(log)
+    if not (training.reward.any() and validation.reward.any()):
+        raise SetupError(
+            "too few logged rows earn a reward to train and validate on; use more data, "
+            "or raise --visits"
+        )
+    return training, validation
+
+
+def fit_logging_policy(
+    task: Task,
+    empty: Examples,
+    contexts: Ints,
+    settings: Settings,
+    random: np.random.Generator,
+    progress: Progress,
+) -> Weights:
+    """Learns from the labels of `contexts`, sampled so that about half of the rows are hits."""
+
+    def half_relevant(some: Ints) -> Floats:
+        labels = task.labels(some)
+        weights = labels / np.maximum(labels.sum(axis=1, keepdims=True), 1) + 1 / len(task.items)
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+    sample = play(task, empty, half_relevant, contexts, _LOGGING_POLICY_VISITS, random)
+    supervised = replace(settings, loss=Loss.CE)
+    return fit_generator(*rewarded_split(sample), None, supervised, progress).weights
+
+
+def floored_softmax(weights: Weights, empty: Examples) -> Policy:
+    scorer = Scorer(weights, empty.items)
+
+    def policy(contexts: Ints) -> Floats:
+        odds = softmax(scorer.as_generator(empty.contexts.take(contexts)), axis=1)
+        return np.array([with_floor(row, _FLOOR) for row in odds])
+
+    return policy

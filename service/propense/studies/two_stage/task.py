@@ -1,0 +1,59 @@
+"""Data in which the reward of every item in every context is known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from propense.training.examples import Examples
+from propense_policies.rules.base import Floats
+from propense_policies.visits import Features, Feedback, Ints, Item
+
+_CHUNK_ROWS = 128
+
+
+@dataclass(frozen=True)
+class Task:
+    description: str
+    items: Sequence[Item]
+    contexts: Sequence[Features]
+    relevant: Sequence[Ints]  # for each context, the items that earn 1
+    # The leading contexts may be logged, and the others are the test. If there are no others,
+    # the test is on the logged contexts, with the items that their log does not show.
+    training_count: int
+
+    @property
+    def has_test_contexts(self) -> bool:
+        return self.training_count < len(self.contexts)
+
+    def labels(self, contexts: Ints) -> NDArray[np.bool_]:
+        """(contexts, items), so take a chunk at a time."""
+        labels = np.zeros((len(contexts), len(self.items)), dtype=bool)
+        for row, context in zip(labels, contexts.tolist(), strict=True):
+            row[self.relevant[context]] = True
+        return labels
+
+
+def chunks(rows: Ints) -> list[Ints]:
+    return [rows[start : start + _CHUNK_ROWS] for start in range(0, len(rows), _CHUNK_ROWS)]
+
+
+def examples_of(
+    contexts: Sequence[Features],
+    items: Sequence[Item],
+    *,
+    context_of: Ints,
+    item_of: Ints,
+    reward: Floats,
+    propensity: Floats,
+) -> Examples:
+    pulls = np.ones(len(reward))
+    lessons = Feedback(contexts, context_of, items, item_of, pulls, reward, reward**2)
+    return Examples.of(lessons, propensity)
+
+
+def split(examples: Examples, validation_share: float = 0.15) -> tuple[Examples, Examples]:
+    """The leading rows to train on, and the last ones to pick an epoch on."""
+    held_out = max(1, round(len(examples) * validation_share))
+    return examples.take(slice(-held_out)), examples.take(slice(-held_out, None))

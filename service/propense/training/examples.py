@@ -1,0 +1,116 @@
+"""A log as arrays to train on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from propense.evaluation.block import Block
+from propense_policies.features.vocabulary import Bags, Vocabulary
+from propense_policies.rules.base import Floats
+from propense_policies.trained.networks import Items, Sizes
+from propense_policies.visits import NO_ARM, Feedback, Ints, Item, in_use
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Logged decisions, with rewards in [0, 1] and items by their place in the catalogue."""
+
+    catalogue: Sequence[Item]
+    context_vocabulary: Vocabulary
+    feature_vocabulary: Vocabulary
+    items: Items
+    contexts: Bags  # the distinct ones
+    context_of: Ints
+    item: Ints
+    propensity: Floats
+    reward: Floats
+    # The distinct sets of eligible items, as places or as packed bits. None if all always were.
+    menus: Sequence[NDArray[Any]] | None = None
+    menu_of: Ints | None = None
+
+    @classmethod
+    def of(cls, lessons: Feedback, propensity: Floats) -> Self:
+        """`lessons.items` is the catalogue. A row that stands for several has a `pulls` above 1."""
+        contexts = Vocabulary.fit(lessons.contexts)
+        described = [item.features for item in lessons.items]
+        features = Vocabulary.fit(described)
+        return cls(
+            catalogue=lessons.items,
+            context_vocabulary=contexts,
+            feature_vocabulary=features,
+            items=Items(np.arange(1, len(described) + 1), features.bags(described)),
+            contexts=contexts.bags(lessons.contexts),
+            context_of=lessons.context_of,
+            item=lessons.item_of,
+            propensity=propensity / lessons.pulls,
+            reward=lessons.rewards / lessons.pulls,
+        )
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def take(self, rows: slice | Ints) -> Self:
+        return replace(
+            self,
+            context_of=self.context_of[rows],
+            item=self.item[rows],
+            propensity=self.propensity[rows],
+            reward=self.reward[rows],
+            menu_of=None if self.menu_of is None else self.menu_of[rows],
+        )
+
+    def sizes(self, width: int, hidden: int) -> Sizes:
+        slots = len(self.context_vocabulary.keys), len(self.feature_vocabulary.keys)
+        return Sizes(*slots, len(self.catalogue), width, hidden)
+
+    def eligible(self) -> NDArray[np.bool_] | None:
+        """(rows, catalogue), so take a batch first."""
+        if self.menus is None or self.menu_of is None:
+            return None
+        mask = np.zeros((len(self), len(self.catalogue)), dtype=bool)
+        for row, place in zip(mask, self.menu_of.tolist(), strict=True):
+            menu = self.menus[place]
+            row[np.flatnonzero(np.unpackbits(menu)) if menu.dtype == np.uint8 else menu] = True
+        return mask
+
+
+def read_examples(blocks: Iterable[Block], row_count: int) -> Examples:
+    """The first `row_count` rows. The catalogue is all that they offer, with its last features."""
+    places: dict[str, int] = {}
+    latest: dict[str, Item] = {}
+    menus: dict[tuple[bool, bytes], int] = {}
+    parts, played, menu_of, propensities = [], [], [], []
+    for whole in blocks:
+        block = whole.take(slice(0, row_count))
+        used, candidates = in_use(block.situations.candidates, len(block.situations.items))
+        offered = [block.situations.items[place] for place in used.tolist()]
+        latest |= {item.id: item for item in offered if item.features or item.id not in latest}
+        codes = [places.setdefault(item.id, len(places)) for item in offered]
+        candidates = np.array([*codes, NO_ARM])[candidates]
+        distinct, row_menu = np.unique(candidates, axis=0, return_inverse=True)
+        numbers = np.array([menus.setdefault(_packed(row), len(menus)) for row in distinct])
+        menu_of.append(np.broadcast_to(numbers[row_menu], len(block)))
+        played.append(block.at_logged_arm(candidates))
+        parts.append(replace(block.lessons, items=offered[:1], item_of=np.zeros(len(block), int)))
+        propensities.append(block.propensity)
+        if not (row_count := row_count - len(block)):
+            break
+
+    catalogue = [latest[arm] for arm in places]
+    lessons = replace(Feedback.join(parts), items=catalogue, item_of=np.concatenate(played))
+    examples = Examples.of(lessons, np.concatenate(propensities))
+    if len(menus) == 1:
+        return examples
+    unpacked = [np.frombuffer(menu, np.uint8 if bits else np.int32) for bits, menu in menus]
+    return replace(examples, menus=unpacked, menu_of=np.concatenate(menu_of))
+
+
+def _packed(row: Ints) -> tuple[bool, bytes]:
+    """Whichever is shorter: a bit for each item up to the last, or the places."""
+    members = np.sort(row[row != NO_ARM])
+    if 32 * len(members) < members[-1]:
+        return False, members.astype(np.int32).tobytes()
+    return True, np.packbits(np.bincount(members)).tobytes()

@@ -1,0 +1,75 @@
+"""Trains the ranker to predict the reward of the item that was shown.
+
+That needs no propensities, and learns from the items that earned nothing too.
+"""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from propense.training.descent import (
+    Fitted,
+    Minibatch,
+    Progress,
+    descend,
+    in_batches,
+    initial_weights,
+)
+from propense.training.examples import Examples
+from propense.training.settings import Settings
+from propense_policies.trained import networks
+from propense_policies.trained.networks import Items, Weights
+
+# A few random items count faintly as misses, or the ranker could prefer what was never shown.
+_UNSEEN_ITEMS = 4
+_UNSEEN_WEIGHT = 0.05
+# The logits are log odds, and a softmax of those would only match the odds, not pick the best.
+_SHARPNESS = 4.0
+
+
+def fit_ranker(
+    training: Examples, validation: Examples, settings: Settings, progress: Progress
+) -> Fitted:
+    items = jax.tree.map(jnp.asarray, training.items)
+    base_rate = np.clip(training.reward.mean(), 1e-6, 1 - 1e-6)
+    offset = float(np.log(base_rate / (1 - base_rate)))
+
+    def logits(weights: Weights, batch: Minibatch, places: Array) -> Array:
+        some = Items(items.ids[places], items.features.take(places))
+        contexts = networks.context_vectors(weights, batch.contexts)
+        ranked: Array = networks.ranker_logits(
+            weights, contexts, *networks.item_vectors(weights, some)
+        )
+        return ranked + offset
+
+    def loss(weights: Weights, batch: Minibatch, key: Array) -> Array:
+        unseen = jax.random.randint(key, (len(batch.item), _UNSEEN_ITEMS), 0, len(items.ids))
+        scored = logits(weights, batch, jnp.hstack([batch.item[:, None], unseen]))
+        shown: Array = optax.sigmoid_binary_cross_entropy(scored[:, 0], batch.reward)
+        return shown.mean() + _UNSEEN_WEIGHT * jax.nn.softplus(scored[:, 1:]).mean()
+
+    @jax.jit
+    def misfit(weights: Weights, batch: Minibatch) -> Array:
+        scored = logits(weights, batch, batch.item[:, None])[:, 0]
+        return jnp.mean(optax.sigmoid_binary_cross_entropy(scored, batch.reward))
+
+    training, validation = (replace(part, menus=None) for part in (training, validation))
+    held_out = [Minibatch.of(some) for some in in_batches(validation, min(len(validation), 2048))]
+    sizes = training.sizes(settings.width, settings.hidden)
+    fitted = descend(
+        initial_weights(sizes.ranker_shapes(), settings.seed + 1),
+        loss,
+        training,
+        lambda weights: -float(np.mean([misfit(weights, batch) for batch in held_out])),
+        settings,
+        progress,
+    )
+    # The network has no other biases, so scaling these scales its logits.
+    scaled = {
+        name: _SHARPNESS * fitted.weights[name] for name in ("context_table", "mix_item", "id_bias")
+    }
+    return replace(fitted, weights={**fitted.weights, **scaled})

@@ -1,0 +1,164 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from propense.cli.main import app
+from propense.domain.errors import SetupError
+from propense.studies.two_stage.bandit_log import empty_log, play
+from propense.studies.two_stage.metrics import measure, ranking_metrics
+from propense.studies.two_stage.multilabel import FEATURES_PER_ROW, read_multilabel, read_rows
+from propense.studies.two_stage.ratings import Ratings, read_ratings
+from propense.studies.two_stage.results import Comparison, Interval, Trial
+from propense.studies.two_stage.simulator import simulated_task
+from propense.studies.two_stage.task import Task
+from propense.training.settings import Loss, Settings
+from propense_policies.visits import Item
+
+DAT = {
+    "ratings.dat": "7::20::5::1\n3::20::3::2\n3::10::4::3\n",
+    "users.dat": "3::F::25::4::02139\n7::M::1::10::94110\n",
+    "movies.dat": "10::Café\x85 Nights (1994)::Drama|War\n20::Sea: Part 2, The (2001)::Comedy\n",
+}
+CSV = {
+    "ratings.csv": "userId,movieId,rating,timestamp\n7,20,5.0,1\n3,20,3.0,2\n3,10,4.0,3\n",
+    "movies.csv": 'movieId,title,genres\n10,Café (1994),Drama|War\n20,"Sea, The (2001)",Comedy\n',
+}
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).write_text(text, "latin-1" if name.endswith(".dat") else "utf-8")
+    return folder
+
+
+def test_multilabel_rows_may_lack_labels_or_features(tmp_path):
+    files = {"train.txt": "3 4 3\r\n2,0 1:0.5 3:2\r\n 0:1\r\n\r\n", "test.txt": "1 4 3\n1\n\n"}
+    task = read_multilabel(write(tmp_path, files))
+    assert task.contexts == [{"1": 0.5, "3": 2}, {"0": 1}, {}, {}]
+    assert [labels.tolist() for labels in task.relevant] == [[0, 2], [], [], [1]]
+    assert (task.training_count, len(task.items)) == (3, 3)
+
+
+def test_a_long_row_keeps_its_largest_features(tmp_path):
+    write(tmp_path, {"rows": "1 99 1\n0 " + " ".join(f"{n}:{-n}" for n in range(99))})
+    [features] = read_rows(tmp_path / "rows").features
+    assert sorted(map(int, features)) == list(range(99 - FEATURES_PER_ROW, 99))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("0,1 2:1\n", "line 1: expected `rows features labels`"),
+        ("2 4 3\n0 1:1\n", "line 1: announces 2 rows, but 1"),
+        ("1 4 3\n3 1:1\n", "line 2: label 3 is not among"),
+        ("1 4 3\n0 4:1\n", "line 2: feature 4 is not among"),
+        ("1 4 3\n0 1 2:1\n", "line 2: expected FEATURE:VALUE"),
+        ("1 4 3\n0 1:nan\n", "line 2: expected a number"),
+        ("1 4 3\n0 1:1 1:2\n", "line 2: feature 1 comes twice"),
+    ],
+)
+def test_bad_multilabel_rows_are_named(tmp_path, text, message):
+    with pytest.raises(SetupError, match=f"train.txt, {message}"):
+        read_multilabel(write(tmp_path, {"train.txt": text}))
+
+
+@pytest.mark.parametrize(
+    ("files", "profile"), [(DAT, {"gender": "F", "age": "25", "occupation": "4"}), (CSV, {})]
+)
+def test_both_ratings_layouts(tmp_path, files, profile):
+    ratings = read_ratings(write(tmp_path, files), 10)
+    assert ratings.users[0] == {"user": "3", **profile}
+    assert ratings.movies == [
+        Item("10", {"decade": "1990s", "genre Drama": True, "genre War": True}),
+        Item("20", {"decade": "2000s", "genre Comedy": True}),
+    ]
+    rows = np.column_stack([ratings.user_of, ratings.movie_of, ratings.stars])
+    assert rows.tolist() == [[0, 0, 4], [0, 1, 3], [1, 1, 5]]
+    assert [movie.id for movie in read_ratings(tmp_path, 1).movies] == ["20"]
+
+
+@pytest.mark.parametrize(
+    ("files", "name", "extra", "message"),
+    [
+        (DAT, "ratings.dat", "9::10::4::1", "line 4: user 9 is not in users.dat"),
+        (DAT, "ratings.dat", "7,10,4,1", "line 4: expected 4 fields"),
+        (DAT, "movies.dat", "10::Again::War", "line 3: id 10 comes twice"),
+        (CSV, "ratings.csv", "7,30,4,1", "line 5: movie 30 is not in movies.csv"),
+        (CSV, "ratings.csv", "7,10,8,1", "line 5: expected a number from 0.5 to 5"),
+        (CSV, "ratings.csv", "7,20,4,1", "line 5: user 7 has already rated"),
+        (CSV, "movies.csv", '30,"Open,War', "line 4: not CSV"),
+    ],
+)
+def test_bad_ratings_are_named(tmp_path, files, name, extra, message):
+    with pytest.raises(SetupError, match=f"{name}, {message}"):
+        read_ratings(write(tmp_path, {**files, name: files[name] + extra}), 10)
+
+
+def test_ranking_metrics():
+    hits = np.array([[False, True, True, *[False] * 7, True], [True] * 11])
+    found = ranking_metrics(hits, np.array([3, 20]))
+    assert found["Precision@1"].tolist() == [0, 1]
+    assert found["Precision@10"].tolist() == [0.2, 1]
+    assert found["Recall@10"] == pytest.approx([2 / 3, 0.5])
+    assert found["NDCG@10"] == pytest.approx([1.13093 / 2.13093, 1], abs=1e-5)
+
+
+def one_user_task():
+    items = [Item(str(n), {}) for n in range(5)]
+    return Task("", items, [{"user": "a"}], [np.array([0, 2, 4])], training_count=1)
+
+
+def test_the_ranker_reorders_only_the_unlogged_top_k():
+    class Opposed:
+        def as_generator(self, contexts):
+            return -np.arange(5.0)[None]
+
+        def as_ranker(self, contexts, places):
+            return places.astype(float)
+
+    task = one_user_task()
+    log = replace(empty_log(task), context_of=np.array([0]), item=np.array([0]))
+    found = measure(task, log, Opposed(), Opposed(), set_size=2)
+    assert [stages["Precision@1"] for stages in found.values()] == [0, 1]
+    assert [stages["Recall@10"] for stages in found.values()] == [0.5, 0.5]
+
+
+def test_logged_propensities_are_true():
+    task, odds = one_user_task(), np.array([0.5, 0.2, 0.1, 0.1, 0.1])
+    random = np.random.default_rng(0)
+    log = play(task, empty_log(task), lambda _: odds[None], np.array([0]), 20_000, random)
+    assert np.bincount(log.item) / len(log) == pytest.approx(odds, abs=0.01)
+    assert (log.propensity == odds[log.item]).all()
+    assert (log.reward == (log.item % 2 == 0)).all()
+
+
+def test_intervals_are_students_and_differences_are_paired():
+    assert Interval.of([1, 2, 3, 4, 5]) == pytest.approx((3, 1.03676, 4.96324), abs=1e-5)
+    trials = [
+        Trial(seed, 1, 0, {}, {loss: {"s": {"m": seed + (loss == "ce")}} for loss in Loss})
+        for seed in range(3)
+    ]
+    assert Comparison("", Settings(), trials).differences()["s"]["ce"]["m"] == (1, 1, 1)
+
+
+def test_the_simulator_finds_the_movie_that_is_rated_4():
+    user_of, movie_of = np.divmod(np.arange(300), 10)
+    users, movies = [{"user": str(n)} for n in range(30)], [Item(str(n), {}) for n in range(10)]
+    ratings = Ratings(users, movies, user_of, movie_of, np.where(movie_of == 6, 4, 3.5))
+    task = simulated_task(ratings, Settings(epochs=1), lambda _: None)
+    assert [relevant.tolist() for relevant in task.relevant] == [[6]] * 30
+
+
+def test_multilabel_end_to_end(tmp_path):
+    rows = "200 4 12\n" + "".join(f"{n % 4},{n % 4 + 4} {n % 4}:1\n" for n in range(200))
+    write(tmp_path, {"train.txt": rows, "test.txt": rows})
+    page = tmp_path / "page.html"
+    options = ["--seeds", "2", "--epochs", "1", "--sets", "1", "--json", "--html", str(page)]
+    result = CliRunner().invoke(app, ["two-stage", "multilabel", str(tmp_path), *options])
+    assert result.exit_code == 0, result.output
+    both = json.loads(result.stdout)["means"]["Both stages"]
+    assert all(both[loss]["Precision@1"]["mean"] > 0.9 for loss in Loss)
+    assert "two-stage-ips − ips" in page.read_text("utf-8")
