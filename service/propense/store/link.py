@@ -30,13 +30,17 @@ _SOURCES: dict[Argument, str] = {}
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 
 
-class Script:
-    """A file of store/scripts, with common.lua placed after its first line."""
+def lua(name: str) -> str:
+    """The text of a file of store/scripts."""
+    return (files("propense.store") / "scripts" / f"{name}.lua").read_text("utf-8")
 
-    def __init__(self, name: str) -> None:
-        folder = files("propense.store") / "scripts"
-        shebang, body = (folder / f"{name}.lua").read_text("utf-8").split("\n", 1)
-        source = "\n".join([shebang, (folder / "common.lua").read_text("utf-8"), body])
+
+class Script:
+    """A file of store/scripts. common.lua and any `preludes` are placed after its first line."""
+
+    def __init__(self, name: str, *preludes: str) -> None:
+        shebang, body = lua(name).split("\n", 1)
+        source = "\n".join([shebang, lua("common"), *preludes, body])
         self._sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
         _SOURCES[self._sha] = source
 
