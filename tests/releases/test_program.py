@@ -1,0 +1,27 @@
+"""A program that was written against a release sees the same under today's code."""
+
+from pathlib import Path
+
+from tests.releases.comparison import differences, json_of, under_both
+from tests.support.processes import KEYS
+
+PROGRAM = Path(__file__).with_name("program.py")
+
+
+def test_a_users_program_gives_the_same_output(release, start_service, tmp_path):
+    def output(label, settings):
+        service = start_service(folder=tmp_path / label, **KEYS, **settings)
+        return json_of("python", PROGRAM, service.url, tmp_path / label, **KEYS, **settings)
+
+    before, now = under_both(release, output)
+    assert list(differences(before, now)) == []
+
+
+def test_only_additions_and_rounding_pass_as_the_same():
+    before = {"rows": 3, "lifts": [0.3, 0.5], "by": None}
+    assert not list(differences(before, before | {"lifts": [0.1 + 0.2, 0.5], "new": 1}))
+    assert list(differences(before, {"rows": 3.0, "lifts": [0.3, 0.5001]})) == [
+        "/rows was 3 and is 3.0",
+        "/lifts/1 was 0.5 and is 0.5001",
+        "/by is gone",
+    ]
