@@ -110,10 +110,13 @@ def vowpal_wabbit(redis_url: str) -> ASGIApp:
 
     @app.post("/choose")
     async def choose(body: Choose) -> Choice:
-        odds = model.predict([shared(body.context or {}), *actions])
-        [index] = random.choices(range(len(ARMS)), odds)
+        probabilities = model.predict([shared(body.context or {}), *actions])
+        [index] = random.choices(range(len(ARMS)), probabilities)
         return Choice(
-            decision_id="0", experiment=body.experiment, arm=ARMS[index], propensity=odds[index]
+            decision_id="0",
+            experiment=body.experiment,
+            arm=ARMS[index],
+            propensity=probabilities[index],
         )
 
     return app

@@ -9,7 +9,7 @@ import typer
 
 from loadtest.simulated_logs import SETTINGS
 from propense import evaluate
-from propense_policies.rules.base import Floats
+from propense_policies.arrays import Floats
 
 _LOGS_PER_TASK = 100
 

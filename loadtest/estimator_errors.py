@@ -14,7 +14,7 @@ import typer
 
 from loadtest.simulated_logs import log_table
 from propense import Visits, evaluate
-from propense_policies.rules.base import Floats
+from propense_policies.arrays import Floats
 from propense_policies.sampler import draw_each
 
 ESTIMATORS = ("ips", "snips", "clipped_ips", "dm", "dr")

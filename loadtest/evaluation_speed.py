@@ -48,7 +48,7 @@ def write_log(folder: Path, rows: int, contexts: list[str]) -> None:
         tokens = random.bytes(12 * size).hex()
         constants = {"policy": "thompson", "version": 1, "key": None, "arm_features": "{}"}
         constants |= {"policy_parameters": "{}", "floor": 0.05, "reward_low": 0, "reward_high": 1}
-        constants |= dict.fromkeys(format.SPECIAL_COLUMNS)
+        constants |= dict.fromkeys(format.SCHEMA.names[format.SCHEMA.names.index("model") :])
         table = log_table(
             logged,
             arm,

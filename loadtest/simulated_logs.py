@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from propense import Visits
 from propense_policies import ArmStats
-from propense_policies.rules.base import Floats
+from propense_policies.arrays import Floats
 from propense_policies.rules.thompson import Thompson
 from propense_policies.sampler import draw_each, with_floor
 

@@ -70,5 +70,7 @@ def _against_the_log(
         found["reward that differs from the log"] += abs(arm["reward_sum"] - reward_sum)
     found["decision counts that differ from the log"] = abs(report["decisions"] - rows)
     if report["model"]:
-        found["lessons that differ from the log"] = round(abs(report["model"]["pulls"] - rows))
+        found["learned pulls that differ from the log"] = round(
+            abs(report["model"]["pulls"] - rows)
+        )
     return found

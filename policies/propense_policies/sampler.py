@@ -4,9 +4,8 @@ from bisect import bisect_right
 from itertools import accumulate
 
 import numpy as np
-from numpy.typing import NDArray
 
-from propense_policies.rules.base import Floats
+from propense_policies.arrays import Floats, Ints
 
 
 def with_floor(probabilities: Floats, floor: float, arm_count: int | None = None) -> Floats:
@@ -37,8 +36,8 @@ class Sampler:
         return bisect_right(self._edges, uniform * self._edges[-1])
 
 
-def draw_each(probabilities: Floats, random: np.random.Generator) -> NDArray[np.int64]:
-    """The same rule for many vectors at once, along the last axis."""
+def draw_each(probabilities: Floats, random: np.random.Generator) -> Ints:
+    """A draw from each vector along the last axis, by the same rule as Sampler's."""
     edges = probabilities.cumsum(axis=-1)
     points = random.random((*edges.shape[:-1], 1)) * edges[..., -1:]
     return np.asarray((edges <= points).sum(axis=-1))

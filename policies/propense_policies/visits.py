@@ -1,18 +1,18 @@
-"""Visits with the arms on offer in each, and the lessons that their outcomes teach."""
+"""What an agent is given: visits to choose for, and feedback to learn from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from propense_policies.rules.base import Floats
+from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
 
-Ints = NDArray[np.int64]
 Features = Mapping[str, str | bool | int | float]
 
-NO_ARM = -1
+_SUMS = ("pulls", "rewards", "squares")
+_FIRST = np.zeros(1, np.int64)
 
 
 class Item(NamedTuple):
@@ -24,13 +24,18 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class VisitBatch:
-    """n visits. Contexts and items are listed once and referred to by position."""
+    """n visits, each a context and its eligible arms. Both are listed once, and named by place."""
 
     contexts: Sequence[Features]
     context_of: Ints  # (n,)
     items: Sequence[Item]
     # (n, K) padded with NO_ARM, or (1, K) if every visit has the same.
     candidates: Ints
+
+    @classmethod
+    def among(cls, items: Sequence[Item], contexts: Sequence[Features]) -> Self:
+        """A visit for each context, in which all the items are eligible."""
+        return cls(contexts, np.arange(len(contexts)), items, np.arange(len(items))[None])
 
     def __len__(self) -> int:
         return len(self.context_of)
@@ -39,28 +44,21 @@ class VisitBatch:
         candidates = self.candidates if len(self.candidates) == 1 else self.candidates[rows]
         return replace(self, context_of=self.context_of[rows], candidates=candidates)
 
+    @cached_property
+    def is_padded(self) -> bool:
+        return bool(self.candidates[:, -1].min() == NO_ARM)
 
-def sums_by(groups: Ints, values: Floats, count: int = 0) -> Floats:
-    """The sum of `values` in each group, for at least `count` groups."""
-    return np.asarray(np.bincount(groups, values, count), dtype=np.float64)
-
-
-def in_use(indices: Ints, size: int) -> tuple[Ints, Ints]:
-    """The distinct `indices` in order, and each index's place among them. NO_ARM stays NO_ARM."""
-    if size > 8 * indices.size:
-        used, places = np.unique(indices, return_inverse=True)
-        padded = int(used[0] == NO_ARM)
-        return used[padded:], places.reshape(indices.shape) - padded
-    present = np.zeros(size + 1, dtype=bool)
-    present[indices] = True
-    place = np.cumsum(present) - 1
-    place[NO_ARM] = NO_ARM
-    return np.flatnonzero(present[:size]), place[indices]
+    @cached_property
+    def distinct_candidates(self) -> tuple[Ints, Ints]:
+        """A row for each different set of candidates, and every row's place among those."""
+        if len(self.candidates) == 1:
+            return _FIRST, _FIRST
+        return np.unique(self.candidates, axis=0, return_index=True, return_inverse=True)[1:]
 
 
 @dataclass(frozen=True)
 class Feedback:
-    """Pulls and rewards to add.
+    """Pulls and rewards to learn from, a row for each.
 
     A reward that comes later than its pull is a row with no pull, and the change in each sum.
     """
@@ -72,13 +70,14 @@ class Feedback:
     pulls: Floats
     rewards: Floats
     squares: Floats
+    decided_at_s: Floats | None = None  # needed only to forget
 
     def weighted(self, weights: Floats) -> Self:
-        sums = {name: getattr(self, name) * weights for name in ("pulls", "rewards", "squares")}
-        return replace(self, **sums)
+        return replace(self, **{name: getattr(self, name) * weights for name in _SUMS})
 
     @classmethod
     def join(cls, parts: Sequence["Feedback"]) -> "Feedback":
+        """All their rows, with only the contexts and items that those use."""
         contexts: list[Features] = []
         items: list[Item] = []
         context_of, item_of = [], []
@@ -89,8 +88,9 @@ class Feedback:
             used, places = in_use(part.item_of, len(part.items))
             item_of.append(places + len(items))
             items += [part.items[place] for place in used.tolist()]
-        sums = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("pulls", "rewards", "squares")
-        )
-        return cls(contexts, np.concatenate(context_of), items, np.concatenate(item_of), *sums)
+        columns = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in (*_SUMS, "decided_at_s")
+            if all(getattr(part, name) is not None for part in parts)
+        }
+        return cls(contexts, np.concatenate(context_of), items, np.concatenate(item_of), **columns)

@@ -65,6 +65,31 @@ def test_replay_with_a_tiny_propensity_names_no_winner():
     assert f"kept only {result.rows_kept} of 20,000 rows" in result.reason
 
 
+@pytest.mark.parametrize("replay", [False, True])
+def test_every_estimator_refuses_propensities_that_cannot_be_true(replay):
+    arms = np.where(np.random.default_rng(0).random(20_000) < 0.9, "b", "a")
+    propensity = np.where(arms == "b", 0.1, 0.9)
+    log = pa.table({"arm": arms, "propensity": propensity, "reward": np.arange(20_000) % 2})
+    result = evaluate(log, "always:b", replay=replay)
+    [policy] = result.policies
+    assert (policy.verdict, "weights average well above 1" in policy.reason) == (
+        "not_estimable",
+        True,
+    )
+    assert policy.diagnostics.mean_weight == pytest.approx(10 * np.mean(arms == "b"))
+    assert policy.diagnostics.max_weight == 10
+    assert any("not estimable" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("spec", ["always:1", "always:9", "weights:0=0.995,9=0.005", "uniform"])
+def test_replay_has_the_same_diagnostics_and_warnings(spec):
+    log = fixed_log(np.array([0.98, 0.02]), [0.1, 0.9], 3000, seed=0)
+    weighed, replayed = (evaluate(log, spec, replay=replay) for replay in (False, True))
+    [expected], [found] = weighed.policies, replayed.policies
+    assert vars(found.diagnostics) == pytest.approx(vars(expected.diagnostics))
+    assert (found.weights, replayed.warnings) == (expected.weights, weighed.warnings)
+
+
 def test_a_function_from_the_working_directory(tmp_path, monkeypatch):
     pq.write_table(LOG, tmp_path / "log.parquet")
     (tmp_path / "my_policy.py").write_text(

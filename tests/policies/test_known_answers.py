@@ -74,14 +74,14 @@ def test_thompson_posterior():
 
 
 def test_a_hopeless_arm_keeps_its_floor():
-    odds = Thompson().probabilities(played((5000, 10000), (100, 10000)))
-    assert with_floor(odds, 0.02) == pytest.approx([0.99, 0.01], abs=1e-15)
+    probabilities = Thompson().probabilities(played((5000, 10000), (100, 10000)))
+    assert with_floor(probabilities, 0.02) == pytest.approx([0.99, 0.01], abs=1e-15)
 
 
 def test_thompson_with_a_thousand_arms():
     # Beta(2, 1) is the larger of two uniforms, so it wins 2 times in 1,001.
-    odds = Thompson().probabilities(played((1, 1), *[(0, 0)] * 999))
-    assert odds * 1001 == pytest.approx([2] + [1] * 999, abs=1e-4)
+    probabilities = Thompson().probabilities(played((1, 1), *[(0, 0)] * 999))
+    assert probabilities * 1001 == pytest.approx([2] + [1] * 999, abs=1e-4)
 
 
 @pytest.mark.parametrize("prior", [(1, 1), (0.5, 0.5), (0.1, 10)])
@@ -131,8 +131,10 @@ def test_linucb_adds_its_bonus():
 
 @pytest.mark.parametrize("deviations", [(0.1, 0.1), (1e-5, 0.3)])
 def test_linear_thompson_with_two_arms(deviations):
-    odds = LinTs(scale=1).probabilities(predicted([0.5, 0.4], deviations))
-    assert odds[0] == pytest.approx(stats.norm.cdf(0.1 / math.hypot(*deviations)), abs=1e-5)
+    probabilities = LinTs(scale=1).probabilities(predicted([0.5, 0.4], deviations))
+    assert probabilities[0] == pytest.approx(
+        stats.norm.cdf(0.1 / math.hypot(*deviations)), abs=1e-5
+    )
 
 
 def test_gaussian_thompson_does_not_depend_on_the_stated_range():

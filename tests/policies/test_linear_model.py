@@ -3,10 +3,11 @@ import pytest
 
 from propense.store import linear_format
 from propense_policies import POLICIES, ContextualPolicy
-from propense_policies.learners import contextual_probabilities
+from propense_policies.agent import LearningAgent
+from propense_policies.arrays import NO_ARM
 from propense_policies.state.linear import model as linear
 from propense_policies.state.linear.model import LinearModel
-from propense_policies.visits import NO_ARM, Feedback, Item, VisitBatch
+from propense_policies.visits import Feedback, Item, VisitBatch
 
 pytestmark = pytest.mark.filterwarnings("error")
 CONTEXTUAL = [kind() for kind in POLICIES.values() if issubclass(kind, ContextualPolicy)]
@@ -51,15 +52,15 @@ def test_it_is_ridge_regression_on_standardised_numbers_and_their_squares():
 
 
 @pytest.mark.parametrize("policy", CONTEXTUAL, ids=lambda policy: policy.type)
-@pytest.mark.parametrize("lessons", [0, 1, 30])
+@pytest.mark.parametrize("row_count", [0, 1, 30])
 @pytest.mark.parametrize(
     "context", [{}, {"constant": 0, "x": 0}, {"constant": 1e300, "new": "y"}, {"x": "text"}]
 )
-def test_degenerate_data_gives_a_valid_distribution(policy, lessons, context):
-    model = teach(LinearModel(), [({"constant": 7, "x": 0}, A, 1)] * lessons)
-    [odds] = contextual_probabilities(policy, model.predictor(), visit(context, A, B), 0)
-    assert odds.min() >= 0
-    assert odds.sum() == pytest.approx(1)
+def test_degenerate_data_gives_a_valid_distribution(policy, row_count, context):
+    model = teach(LinearModel(), [({"constant": 7, "x": 0}, A, 1)] * row_count)
+    [probabilities] = LearningAgent(policy, 0, model).probabilities(visit(context, A, B))
+    assert probabilities.min() >= 0
+    assert probabilities.sum() == pytest.approx(1)
 
 
 def test_fading_ends_at_the_prior():
@@ -105,13 +106,14 @@ def test_a_feature_that_changes_from_request_to_request_still_counts():
 
 
 def test_visits_with_different_arms_get_what_they_would_alone():
-    predictor = teach(LinearModel(), rows := reader_rows(100)).predictor()
+    model = teach(LinearModel(), rows := reader_rows(100))
     contexts, items = [{"likes": "arts"}, {}], [row[1] for row in rows[:4]]
     together = VisitBatch(contexts, np.arange(2), items, np.array([[2, 0, NO_ARM], [1, 3, 0]]))
     for policy in CONTEXTUAL:
-        first, second = contextual_probabilities(policy, predictor, together, 0.1)
+        agent = LearningAgent(policy, 0.1, model)
+        first, second = agent.probabilities(together)
         alone = visit(contexts[0], items[2], items[0]), visit({}, items[1], items[3], items[0])
-        expected = [contextual_probabilities(policy, predictor, one, 0.1)[0] for one in alone]
+        expected = [agent.probabilities(one)[0] for one in alone]
         assert first == pytest.approx([*expected[0], 0])
         assert second == pytest.approx(expected[1])
 
@@ -122,9 +124,10 @@ def test_a_stored_model_goes_on_as_if_it_had_not_been():
     arms = {
         arm: linear_format.unpack_arm(linear_format.pack_arm(s)) for arm, s in model.arms.items()
     }
-    restored, as_of = linear_format.unpack_common(linear_format.pack_common(model, 17), arms)
+    model.advance(17)
+    restored = linear_format.unpack_common(linear_format.pack_common(model), arms, LinearModel())
     asked = rows[0][0], rows[0][1], rows[150][1]
-    assert as_of == 17
+    assert restored.now_s == 17
     assert means(teach(restored, rows[100:]), *asked) == pytest.approx(
         means(teach(model, rows[100:]), *asked)
     )

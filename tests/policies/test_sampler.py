@@ -5,7 +5,7 @@ from propense_policies.sampler import Sampler, draw_each, with_floor
 
 
 @pytest.mark.parametrize(
-    ("odds", "floor", "expected"),
+    ("probabilities", "floor", "expected"),
     [
         ([1, 0], 0, [1, 0]),
         ([0.9, 0.1], 0.1, [0.9, 0.1]),
@@ -16,19 +16,21 @@ from propense_policies.sampler import Sampler, draw_each, with_floor
         ([1], 0.05, [1]),
     ],
 )
-def test_the_floor_mixes_in_just_enough(odds, floor, expected):
-    assert with_floor(np.array(odds, dtype=float), floor) == pytest.approx(expected, abs=1e-15)
+def test_the_floor_mixes_in_just_enough(probabilities, floor, expected):
+    assert with_floor(np.array(probabilities, dtype=float), floor) == pytest.approx(
+        expected, abs=1e-15
+    )
 
 
 def test_no_arm_falls_under_the_floor_by_rounding():
-    odds = np.random.default_rng(0).dirichlet([0.05] * 7, 1000)
-    assert with_floor(odds, 0.05).min() >= 0.05 / 7
+    probabilities = np.random.default_rng(0).dirichlet([0.05] * 7, 1000)
+    assert with_floor(probabilities, 0.05).min() >= 0.05 / 7
 
 
 def test_each_arm_takes_exactly_its_share_of_the_unit_interval():
-    sampler = Sampler(odds := with_floor(np.array([0.7, 0.0, 0.29, 0.01]), 0.1))
+    sampler = Sampler(probabilities := with_floor(np.array([0.7, 0.0, 0.29, 0.01]), 0.1))
     draws = [sampler.draw(uniform) for uniform in np.arange(100_000) / 100_000]
-    assert np.bincount(draws) / 100_000 == pytest.approx(odds, abs=1.1e-5)
+    assert np.bincount(draws) / 100_000 == pytest.approx(probabilities, abs=1.1e-5)
 
 
 @pytest.mark.parametrize("uniform", [0.0, 0.5, 1 - 2**-53])
@@ -37,7 +39,9 @@ def test_an_arm_of_probability_zero_is_never_drawn(uniform):
 
 
 def test_drawing_many_at_once_follows_the_same_rule():
-    odds = np.random.default_rng(0).dirichlet([0.3] * 5, 200)
+    probabilities = np.random.default_rng(0).dirichlet([0.3] * 5, 200)
     uniforms = np.random.default_rng(1).random(200)
-    singly = [Sampler(row).draw(uniform) for row, uniform in zip(odds, uniforms, strict=True)]
-    assert draw_each(odds, np.random.default_rng(1)).tolist() == singly
+    singly = [
+        Sampler(row).draw(uniform) for row, uniform in zip(probabilities, uniforms, strict=True)
+    ]
+    assert draw_each(probabilities, np.random.default_rng(1)).tolist() == singly

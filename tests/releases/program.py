@@ -13,6 +13,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import asdict, replace
 from pathlib import Path
 from random import Random
 
@@ -154,7 +155,9 @@ def judge_policies():
     yield [[p.verdict, p.lift.low, p.estimates["ips"].value] for p in result.policies]
     page = re.sub(r"(?s)<(svg|style).*?</\1>", "", evaluation_page(result))
     yield dict.fromkeys(map(str.strip, re.split(r"<[^>]*>", page)), "is on the page")
-    yield evaluate("old.csv", "epsilon_greedy", replay=True, seed=3, **terms).to_dict()
+    [replayed] = evaluate("old.csv", "epsilon_greedy", replay=True, seed=3, **terms).policies
+    # The first release gave every replay weights of 1, which was wrong.
+    yield asdict(replace(replayed, diagnostics=None, weights=[]))
     yield refusal(evaluate, "old.csv", "ucb:c=high", **terms)
     yield refusal(evaluate, "missing.csv", "uniform")
 

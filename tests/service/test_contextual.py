@@ -11,7 +11,7 @@ from propense.domain.messages import ChooseRequest
 from propense.jobs.learner import Learner
 from propense.serving.decider import Decider
 from propense.serving.snapshots import Snapshots
-from propense.store import lessons
+from propense.store import backlog
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
 from propense.store.versions import put_experiment
@@ -88,7 +88,7 @@ def test_a_deleted_experiment_leaves_no_model_to_its_successor(service, name):
     assert service.get(name)["model"]["pulls"] == 1
 
 
-def test_each_lesson_is_learned_once_across_replicas_and_kills(
+def test_each_decision_is_learned_once_across_replicas_and_kills(
     redis_server, start_service, tmp_path
 ):
     replicas = [start_service("--redis-url", redis_server.url, folder=tmp_path / n) for n in "ab"]
@@ -109,7 +109,7 @@ def test_each_lesson_is_learned_once_across_replicas_and_kills(
 
 
 def test_a_learner_paused_past_its_lease_cannot_commit(redis_server, monkeypatch):
-    monkeypatch.setattr(lessons, "LEASE_US", 0)
+    monkeypatch.setattr(backlog, "LEASE_US", 0)
 
     async def scenario():
         async with Link(redis_server.url) as link:
@@ -118,7 +118,7 @@ def test_a_learner_paused_past_its_lease_cannot_commit(redis_server, monkeypatch
             )
             decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
             await decider.choose(ChooseRequest(experiment="e"))
-            [stale] = await lessons.claim_homework(link, ["e"], "paused")
+            [stale] = await backlog.claim_backlogs(link, ["e"], "paused")
             await Learner(link).one_pass()
             await decider.choose(ChooseRequest(experiment="e"))
             assert not await LinearCopy("e").commit(link, stale)

@@ -6,8 +6,8 @@ import time
 import numpy as np
 import pytest
 
-from propense.api.intervals import mean_intervals
-from propense.api.trouble import troubles
+from propense.experiments.intervals import mean_intervals
+from propense.experiments.trouble import troubles
 from propense.store import history
 from propense.store.link import Link
 from tests.support.processes import eventually
@@ -97,5 +97,5 @@ def test_rewards_that_come_late_or_stop_are_flagged(service, name):
     ],
 )
 def test_a_quiet_spell_is_no_trouble(changes, codes):
-    pulse = history.Pulse(30, 100_000, 1000, 0, 0, 200, 0)._replace(**changes)
-    assert [trouble.code for trouble in troubles(pulse, 600)] == codes
+    activity = history.Activity(30, 100_000, 1000, 0, 0, 200, 0)._replace(**changes)
+    assert [trouble.code for trouble in troubles(activity, 600)] == codes

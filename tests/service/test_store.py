@@ -8,8 +8,7 @@ from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.serving.decider import Decider
 from propense.serving.snapshots import Snapshots
-from propense.store import records
-from propense.store.experiments import read_state
+from propense.store.experiments import read_experiment
 from propense.store.link import Link
 from propense.store.versions import put_experiment
 
@@ -28,11 +27,11 @@ def test_a_resent_write_counts_once_and_gets_its_first_answer(redis_server):
             await put_experiment(link, "e", ExperimentConfig(arms=["a"]), "put")
             decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
             for key in (None, "k"):
-                decision = await decider.choose(ChooseRequest(experiment="e", key=key))
-                assert decision.is_new
-                reward = RewardRequest(decision_id=records.decision_id("e", decision.token))
+                decision, is_new = await decider.choose(ChooseRequest(experiment="e", key=key))
+                assert is_new
+                reward = RewardRequest(decision_id=decision.decision_id)
                 assert await decider.reward(reward) == "recorded"
-            return await read_state(link, "e")
+            return await read_experiment(link, "e")
 
     state = asyncio.run(scenario())
     assert (state.decisions, state.arms["a"].pulls, state.arms["a"].reward_sum) == (2, 2, 2)
@@ -45,7 +44,7 @@ def test_waiting_requests_share_a_round_trip(redis_server):
             decider = Decider(link, Snapshots(link), sizes.append, Random(0))
             requests = [ChooseRequest(experiment="e")] * 2000
             await asyncio.gather(*map(decider.choose, requests))
-            return await read_state(link, "e")
+            return await read_experiment(link, "e")
 
     sizes = []
     assert asyncio.run(scenario()).decisions == 2000
@@ -61,6 +60,24 @@ def test_past_the_limit_the_arm_longest_unplayed_is_forgotten(redis_server, monk
             decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
             for arm in "abcad":
                 await decider.choose(ChooseRequest(experiment="e", arms=[arm]))
-            return await read_state(link, "e")
+            return await read_experiment(link, "e")
 
     assert sorted(asyncio.run(scenario()).arms) == ["a", "c", "d"]
+
+
+def test_a_forgotten_arms_initial_counts_are_not_taken_from_it_again(redis_server, monkeypatch):
+    monkeypatch.setattr(limits, "REMEMBERED_ARMS", 1)
+
+    def with_counts(pulls):
+        return ExperimentConfig(initial_counts={"a": {"pulls": pulls, "reward_sum": 0}})
+
+    async def scenario():
+        async with Link(redis_server.url) as link:
+            await put_experiment(link, "e", with_counts(5000), "put")
+            decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
+            for arm in "ba":
+                await decider.choose(ChooseRequest(experiment="e", arms=[arm]))
+            await put_experiment(link, "e", with_counts(500), "put")
+            return await read_experiment(link, "e")
+
+    assert asyncio.run(scenario()).arms["a"].pulls == 501

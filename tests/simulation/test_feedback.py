@@ -3,24 +3,29 @@ import math
 import numpy as np
 import pytest
 
-from propense.simulation.contenders import Contender
-from propense.simulation.feedback import Courier
-from propense.simulation.players import CountingPlayer
-from propense_policies import CountingPolicy
+from propense.simulation.delays import DelayedRewards
+from propense_policies.state.base import Forgetting
+from propense_policies.state.counts import ArmCounts
+from propense_policies.visits import Item, VisitBatch
 
 
 @pytest.mark.parametrize("stride", [1, 4])
 def test_a_pull_counts_at_once_and_its_reward_comes_once_after_the_mean_delay(stride):
     runs, delay, random = 2000, 5, np.random.default_rng(0)
-    courier = Courier(delay, (-2, 6), random)
+    delayed = DelayedRewards(
+        [{}], [Item(str(run), {}) for run in range(runs)], delay, (-2, 6), random
+    )
     earned = np.zeros((200, runs))
     earned[:8] = random.uniform(-2, 6, (8, runs))
     sums, waited = np.zeros((3, 200, runs)), []
     for start in range(0, 200, stride):
         rewards = earned[start : start + stride]
-        for rows in courier.deliver(start, np.zeros(rewards.shape, int), rewards):
-            sums[:, rows.plays, rows.runs] += rows.pulls, rows.rewards, rows.squares
-            waited += (start + stride - 1 - rows.plays[rows.pulls == 0]).tolist()
+        item_of = np.broadcast_to(np.arange(runs), rewards.shape)
+        rows = delayed.feedback(start, 0 * item_of, item_of, rewards)
+        plays = rows.decided_at_s.astype(int)
+        for total, added in zip(sums, (rows.pulls, rows.rewards, rows.squares), strict=True):
+            np.add.at(total, (plays, rows.item_of), added)
+        waited += (start + stride - 1 - plays[rows.pulls == 0]).tolist()
         assert (sums[0, : start + stride] == 1).all()
 
     scaled = (earned + 2) / 8
@@ -34,19 +39,13 @@ def test_a_pull_counts_at_once_and_its_reward_comes_once_after_the_mean_delay(st
 
 
 def test_a_late_reward_is_discounted_as_of_its_decision():
-    seen = []
-
-    class Watcher(CountingPolicy):
-        def probabilities(self, stats):
-            seen.append((stats.pulls[0, 0], stats.wins[0, 0]))
-            return np.array([[1.0, 0.0]])
-
-    policy, random = Watcher(type="watcher"), np.random.default_rng(0)
-    player = CountingPlayer(policy, Contender("", policy, 0, half_life=50), 2, 1, logged=False)
-    courier = Courier(10, (0, 1), random)
+    visit = VisitBatch.among([Item("a", {}), Item("b", {})], [{}])
+    counts, seen = ArmCounts(forgetting=Forgetting(50)), []
+    delayed = DelayedRewards(visit.contexts, visit.items, 10, (0, 1), np.random.default_rng(0))
     for play in range(100):
         arm, reward = np.array([[int(play > 0)]]), np.array([[float(play == 0)]])
-        player.learn(slice(play, play + 1), courier.deliver(play, arm, reward))
-        player.choose(slice(play + 1, play + 2), random)
+        counts.learn(delayed.feedback(play, 0 * arm, arm, reward), play + 1)
+        stats = counts.estimates(visit)
+        seen.append((stats.pulls[0, 0], stats.wins[0, 0]))
     assert seen[0] == pytest.approx((2 ** (-1 / 50), 0))
     assert seen[-1] == pytest.approx((0.25, 0.25))

@@ -39,9 +39,9 @@ def test_a_quick_draw_has_the_odds_of_the_probabilities(name):
     many = ArmStats.of_clicks(np.tile(pulls, (draws, 1)), np.tile(wins, (draws, 1)))
     arms = policy.quick_draw(many, np.random.default_rng(0))
     if arms is not None:
-        odds = policy.probabilities(ArmStats.of_clicks(pulls, wins))
-        errors = np.sqrt(odds * (1 - odds) / draws)
-        assert (abs(np.bincount(arms, minlength=4) / draws - odds) <= 4 * errors).all()
+        probabilities = policy.probabilities(ArmStats.of_clicks(pulls, wins))
+        errors = np.sqrt(probabilities * (1 - probabilities) / draws)
+        assert (abs(np.bincount(arms, minlength=4) / draws - probabilities) <= 4 * errors).all()
 
 
 def test_uniform_has_binomial_rewards_and_tied_arms_are_all_best():

@@ -66,9 +66,11 @@ def wait_for_rows(logs, name, count):
 
 def assert_frequencies_match(rows):
     """Bernstein's bound for martingales, at a false-alarm rate of about one in a billion."""
-    log_odds = math.log(2e9)
+    log_term = math.log(2e9)
     for arm in {arm for row in rows for arm in row["arms"]}:
-        odds = [dict(zip(r["arms"], r["probabilities"], strict=True)).get(arm, 0) for r in rows]
-        variance = sum(p * (1 - p) for p in odds)
-        tolerance = math.sqrt(2 * variance * log_odds) + 2 * log_odds / 3
-        assert abs(sum(row["arm"] == arm for row in rows) - sum(odds)) <= tolerance, arm
+        probabilities = [
+            dict(zip(r["arms"], r["probabilities"], strict=True)).get(arm, 0) for r in rows
+        ]
+        variance = sum(p * (1 - p) for p in probabilities)
+        tolerance = math.sqrt(2 * variance * log_term) + 2 * log_term / 3
+        assert abs(sum(row["arm"] == arm for row in rows) - sum(probabilities)) <= tolerance, arm

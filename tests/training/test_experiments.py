@@ -11,10 +11,10 @@ from propense.studies.two_stage.bandit_log import empty_log, play
 from propense.studies.two_stage.metrics import measure, ranking_metrics
 from propense.studies.two_stage.multilabel import FEATURES_PER_ROW, read_multilabel, read_rows
 from propense.studies.two_stage.ratings import Ratings, read_ratings
-from propense.studies.two_stage.results import Comparison, Interval, Trial
+from propense.studies.two_stage.results import Comparison, MeanInterval, SeedResult
 from propense.studies.two_stage.simulator import simulated_task
 from propense.studies.two_stage.task import Task
-from propense.training.settings import Loss, Settings
+from propense.training.settings import Loss, TrainingSettings
 from propense_policies.visits import Item
 
 DAT = {
@@ -127,28 +127,28 @@ def test_the_ranker_reorders_only_the_unlogged_top_k():
 
 
 def test_logged_propensities_are_true():
-    task, odds = one_user_task(), np.array([0.5, 0.2, 0.1, 0.1, 0.1])
+    task, probabilities = one_user_task(), np.array([0.5, 0.2, 0.1, 0.1, 0.1])
     random = np.random.default_rng(0)
-    log = play(task, empty_log(task), lambda _: odds[None], np.array([0]), 20_000, random)
-    assert np.bincount(log.item) / len(log) == pytest.approx(odds, abs=0.01)
-    assert (log.propensity == odds[log.item]).all()
+    log = play(task, empty_log(task), lambda _: probabilities[None], np.array([0]), 20_000, random)
+    assert np.bincount(log.item) / len(log) == pytest.approx(probabilities, abs=0.01)
+    assert (log.propensity == probabilities[log.item]).all()
     assert (log.reward == (log.item % 2 == 0)).all()
 
 
 def test_intervals_are_students_and_differences_are_paired():
-    assert Interval.of([1, 2, 3, 4, 5]) == pytest.approx((3, 1.03676, 4.96324), abs=1e-5)
+    assert MeanInterval.of([1, 2, 3, 4, 5]) == pytest.approx((3, 1.03676, 4.96324), abs=1e-5)
     trials = [
-        Trial(seed, 1, 0, {}, {loss: {"s": {"m": seed + (loss == "ce")}} for loss in Loss})
+        SeedResult(seed, 1, 0, {}, {loss: {"s": {"m": seed + (loss == "ce")}} for loss in Loss})
         for seed in range(3)
     ]
-    assert Comparison("", Settings(), trials).differences()["s"]["ce"]["m"] == (1, 1, 1)
+    assert Comparison("", TrainingSettings(), trials).differences()["s"]["ce"]["m"] == (1, 1, 1)
 
 
 def test_the_simulator_finds_the_movie_that_is_rated_4():
     user_of, movie_of = np.divmod(np.arange(300), 10)
     users, movies = [{"user": str(n)} for n in range(30)], [Item(str(n), {}) for n in range(10)]
     ratings = Ratings(users, movies, user_of, movie_of, np.where(movie_of == 6, 4, 3.5))
-    task = simulated_task(ratings, Settings(epochs=1), lambda _: None)
+    task = simulated_task(ratings, TrainingSettings(epochs=1), lambda _: None)
     assert [relevant.tolist() for relevant in task.relevant] == [[6]] * 30
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import optax
 import pytest
 
-from propense.training.losses import LOSSES, Logged, draw_sets, first_occurrences
-from propense.training.settings import Loss, Settings
+from propense.training.losses import LOSSES, LoggedRows, draw_sets, first_occurrences
+from propense.training.settings import Loss, TrainingSettings
 from tests.support.logs import PUBLIC_DATA, needs_public_data
 
 
 def loss_and_gradient(logits, logged, **settings):
-    chosen = Settings(**settings)
+    chosen = TrainingSettings(**settings)
 
     def loss(logits):
         return LOSSES[chosen.loss](jax.nn.log_softmax(logits), logged, chosen)
@@ -47,7 +47,9 @@ def test_agrees_with_the_published_code(output, settings):
         sets = jnp.concatenate(
             [jnp.broadcast_to(item[:, None, None], (*drawn.shape[:2], 1)), drawn], 2
         )
-        logged = with_sets(Logged(item, given["propensities"], 1.0), sets, given["ranker_logits"])
+        logged = with_sets(
+            LoggedRows(item, given["propensities"], 1.0), sets, given["ranker_logits"]
+        )
         value, gradient = loss_and_gradient(given["logits"], logged, normalise=True, **settings)
     assert value == pytest.approx(reference["outputs"][output]["loss"], abs=1e-9)
     assert gradient == pytest.approx(
@@ -66,7 +68,7 @@ def test_agrees_with_the_published_code(output, settings):
     ],
 )
 def test_weights_are_constants_under_the_gradient(settings, factor):
-    logged = Logged(jnp.array([0]), jnp.array([0.01]), jnp.array([0.5]))
+    logged = LoggedRows(jnp.array([0]), jnp.array([0.01]), jnp.array([0.5]))
     value, gradient = loss_and_gradient(np.log([[0.2, 0.8]]), logged, **settings)
     assert value == pytest.approx(-factor * 0.5 * np.log(0.2), rel=1e-5)
     assert gradient[0] == pytest.approx(factor * 0.5 * np.array([-0.8, 0.8]), rel=1e-5)
@@ -91,7 +93,7 @@ def test_the_sampled_gradient_follows_the_exact_one(items):
     # One row for each item is a uniform log without noise.
     rows, item = np.tile(logits, (items, 1)), jnp.arange(items)
     drawn = draw_sets(jax.random.key(0), jax.nn.log_softmax(rows), item, sets, size)
-    logged = Logged(item, jnp.full(items, 1 / items), jnp.asarray(rewards))
+    logged = LoggedRows(item, jnp.full(items, 1 / items), jnp.asarray(rewards))
     logged = with_sets(logged, drawn, np.tile(ranker_logits, (items, 1)))
     # The loss takes the logged item as the first of `size` draws, and it could have been any.
     sampled = -size * loss_and_gradient(rows, logged, alpha=1, clip=None)[1].sum(axis=0)
@@ -116,10 +118,10 @@ def test_knowing_the_ranker_beats_ips_which_beats_imitation():
     random = np.random.default_rng(0)
     kind, item = random.integers(2, size=4000), random.choice(5, 4000, p=logging)
     reward = random.random(4000) < rates[kind, item]
-    logged = Logged(*map(jnp.asarray, (item, logging[item], reward * 1.0)))
+    logged = LoggedRows(*map(jnp.asarray, (item, logging[item], reward * 1.0)))
 
     def true_value(loss):
-        settings, optimiser = Settings(loss=loss, alpha=1, clip=None), optax.adam(0.1)
+        settings, optimiser = TrainingSettings(loss=loss, alpha=1, clip=None), optax.adam(0.1)
 
         def step(carry, key):
             def objective(logits):

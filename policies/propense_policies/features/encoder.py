@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Features, Ints, sums_by
+from propense_policies.arrays import Floats, Ints, sums_by
+from propense_policies.visits import Features
 
 # A field with one of its values; with None if it holds numbers; or with SQUARED for their squares.
 Key = tuple[str, str | bool | int | None]

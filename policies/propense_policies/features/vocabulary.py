@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from propense_policies.arrays import Floats, sums_by
 from propense_policies.features.encoder import INTERCEPT, Key, Sparse
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Features, sums_by
+from propense_policies.visits import Features
 
 _MAX_DEVIATIONS = 5.0
 

@@ -1,57 +1,16 @@
-"""What a policy is given, and what it must return."""
+"""What a policy is: a rule, with its parameters, from estimates to probabilities."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-Floats = NDArray[np.float64]
-
-
-@dataclass(frozen=True)
-class ArmStats:
-    """What the eligible arms have earned, with rewards scaled to [0, 1].
-
-    The last axis runs over the arms. Any axes before it are independent problems.
-    """
-
-    pulls: Floats
-    wins: Floats
-    spread: Floats  # the sum of squared deviations from the arm's mean
-
-    @classmethod
-    def from_sums(
-        cls, pulls: Floats, rewards: Floats, squares: Floats, reward_range: tuple[float, float]
-    ) -> "ArmStats":
-        low, high = reward_range
-        spread = np.maximum(squares - rewards**2 / np.maximum(pulls, 1e-300), 0.0)
-        # Sums earned under an earlier, wider range can lie outside the present one.
-        wins = np.clip((rewards - low * pulls) / (high - low), 0.0, pulls)
-        return cls(pulls, wins, spread / (high - low) ** 2)
-
-    @classmethod
-    def of_clicks(cls, pulls: Floats, wins: Floats) -> "ArmStats":
-        return cls.from_sums(pulls, wins, wins, (0, 1))
-
-    @property
-    def means(self) -> Floats:
-        """0 for an unplayed arm, and fading to 0 as an arm's last pull is forgotten."""
-        return self.wins / np.maximum(self.pulls, 1.0)
-
-    @property
-    def total_pulls(self) -> Floats:
-        return over_arms(self.pulls)
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """A model's view of each eligible arm in one visit, shaped like ArmStats."""
-
-    mean: Floats
-    deviation: Floats  # of the estimate of that mean
-    total_pulls: float  # that the model has learned from
+from propense_policies.arrays import Floats, Ints, normalised
+from propense_policies.state.base import PolicyState
+from propense_policies.state.counts import ArmCounts, ArmStats
+from propense_policies.state.linear.model import LinearModel
+from propense_policies.state.linear.predictor import Predictions
 
 
 class Policy(BaseModel):
@@ -62,24 +21,39 @@ class Policy(BaseModel):
     type: str
 
 
-class CountingPolicy(Policy):
-    """Goes by each arm's totals, whatever the context."""
+class LearningPolicy(Policy):
+    """A policy that goes by the estimates of a state, which learns from the traffic."""
+
+    state_type: ClassVar[type[PolicyState]]
 
     @abstractmethod
-    def probabilities(self, stats: ArmStats) -> Floats:
+    def probabilities(self, estimates: Any, /) -> Floats:
         """Each arm's probability before the floor: non-negative, summing to 1 on the last axis."""
 
-    def quick_draw(self, stats: ArmStats, random: np.random.Generator) -> NDArray[np.int64] | None:
-        """Arms with the odds of `probabilities`, if they can be had without computing those."""
+    def quick_draw(self, estimates: Any, random: np.random.Generator, /) -> Ints | None:
+        """Arms drawn by `probabilities`, if that can be done without computing them."""
         return None
 
 
-class ContextualPolicy(Policy):
-    """Goes by the linear model's predictions from context and arm features."""
+class CountingPolicy(LearningPolicy):
+    """A policy that goes by each arm's totals, whatever the context."""
+
+    state_type = ArmCounts
 
     @abstractmethod
-    def probabilities(self, predictions: Predictions) -> Floats:
-        """Each arm's probability before the floor: non-negative, summing to 1 on the last axis."""
+    def probabilities(self, stats: ArmStats) -> Floats: ...
+
+    def quick_draw(self, stats: ArmStats, random: np.random.Generator) -> Ints | None:
+        return None
+
+
+class ContextualPolicy(LearningPolicy):
+    """A policy that goes by a linear model's predictions from context and arm features."""
+
+    state_type = LinearModel
+
+    @abstractmethod
+    def probabilities(self, predictions: Predictions) -> Floats: ...
 
 
 def share_among_best(scores: Floats) -> Floats:
@@ -90,19 +64,6 @@ def share_among_best(scores: Floats) -> Floats:
     return normalised(tied)
 
 
-def over_arms(values: Floats) -> Floats:
-    return np.asarray(values.sum(axis=-1, keepdims=True))
-
-
-def normalised(weights: Floats) -> Floats:
-    return weights / over_arms(weights)
-
-
 def annealed(value: float, stats: ArmStats) -> Floats:
     """`value / ln(e + t)` after t pulls: all of it at first, a seventh after a thousand."""
     return value / np.log(np.e + stats.total_pulls)
-
-
-def fading(elapsed_s: float | Floats, half_life_s: float | None) -> Floats:
-    """How much an observation of this age still counts."""
-    return np.asarray(np.exp2(-elapsed_s / (half_life_s or np.inf)))

@@ -4,13 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from propense_policies.rules.base import (
-    ArmStats,
-    CountingPolicy,
-    Floats,
-    annealed,
-    share_among_best,
-)
+from propense_policies.arrays import Floats
+from propense_policies.rules.base import CountingPolicy, annealed, share_among_best
+from propense_policies.state.counts import ArmStats
 
 
 class EpsilonGreedy(CountingPolicy):

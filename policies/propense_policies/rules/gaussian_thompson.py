@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from propense_policies.rules.base import ArmStats, CountingPolicy, Floats, over_arms
+from propense_policies.arrays import Floats, over_arms
+from propense_policies.rules.base import CountingPolicy
 from propense_policies.rules.quadrature import chance_of_highest_normal
+from propense_policies.state.counts import ArmStats
 
 
 class GaussianThompson(CountingPolicy):

@@ -4,8 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from propense_policies.rules.base import ContextualPolicy, Floats, Predictions
+from propense_policies.arrays import Floats
+from propense_policies.rules.base import ContextualPolicy
 from propense_policies.rules.quadrature import chance_of_highest_normal
+from propense_policies.state.linear.predictor import Predictions
 
 
 class LinTs(ContextualPolicy):

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from propense_policies.rules.base import ContextualPolicy, Floats, Predictions, share_among_best
+from propense_policies.arrays import Floats
+from propense_policies.rules.base import ContextualPolicy, share_among_best
+from propense_policies.state.linear.predictor import Predictions
 
 
 class LinUcb(ContextualPolicy):

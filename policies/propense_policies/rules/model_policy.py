@@ -1,4 +1,4 @@
-"""Serves a model that `propense train` made. The maths is in trained/odds.py."""
+"""The policy that serves a model from `propense train`. Its agent is in trained/agent.py."""
 
 from typing import Literal
 

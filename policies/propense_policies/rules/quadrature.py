@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from propense_policies.rules.base import Floats, normalised
+from propense_policies.arrays import Floats, normalised
 
 # A density counts as zero where its logarithm is this far below its peak.
 TAIL_DROP = 15.0

@@ -1,10 +1,10 @@
-"""A policy listed here is served, simulated, evaluated and covered by the shared policy tests."""
+"""The list of policies. One that is named here is served, simulated, evaluated and tested."""
 
 from typing import Annotated, get_args
 
 from pydantic import Field
 
-from propense_policies.rules.base import ContextualPolicy, CountingPolicy
+from propense_policies.rules.base import LearningPolicy
 from propense_policies.rules.epsilon_greedy import EpsilonGreedy
 from propense_policies.rules.gaussian_thompson import GaussianThompson
 from propense_policies.rules.lints import LinTs
@@ -31,6 +31,6 @@ _Registered = (
 # A trained model is served like the others, but it is a file and learns nothing.
 AnyPolicy = Annotated[_Registered | ModelPolicy, Field(discriminator="type")]
 
-POLICIES: dict[str, type[CountingPolicy | ContextualPolicy]] = {
+POLICIES: dict[str, type[LearningPolicy]] = {
     policy.model_fields["type"].default: policy for policy in get_args(_Registered)
 }

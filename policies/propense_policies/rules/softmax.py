@@ -5,7 +5,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from propense_policies.rules.base import ArmStats, CountingPolicy, Floats, annealed, normalised
+from propense_policies.arrays import Floats, normalised
+from propense_policies.rules.base import CountingPolicy, annealed
+from propense_policies.state.counts import ArmStats
 
 
 class Softmax(CountingPolicy):

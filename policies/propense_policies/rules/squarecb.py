@@ -5,13 +5,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from propense_policies.rules.base import (
-    ContextualPolicy,
-    Floats,
-    Predictions,
-    over_arms,
-    share_among_best,
-)
+from propense_policies.arrays import Floats, over_arms
+from propense_policies.rules.base import ContextualPolicy, share_among_best
+from propense_policies.state.linear.predictor import Predictions
 
 
 class SquareCb(ContextualPolicy):

@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import betaln
 
-from propense_policies.rules.base import ArmStats, CountingPolicy, Floats
+from propense_policies.arrays import Floats
+from propense_policies.rules.base import CountingPolicy
 from propense_policies.rules.quadrature import TAIL_DROP, chance_of_being_highest
+from propense_policies.state.counts import ArmStats
 
 
 class Thompson(CountingPolicy):

@@ -5,7 +5,9 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from propense_policies.rules.base import ArmStats, CountingPolicy, Floats, share_among_best
+from propense_policies.arrays import Floats
+from propense_policies.rules.base import CountingPolicy, share_among_best
+from propense_policies.state.counts import ArmStats
 
 
 class Ucb(CountingPolicy):

@@ -4,7 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from propense_policies.rules.base import ArmStats, CountingPolicy, Floats
+from propense_policies.arrays import Floats
+from propense_policies.rules.base import CountingPolicy
+from propense_policies.state.counts import ArmStats
 
 
 class Uniform(CountingPolicy):

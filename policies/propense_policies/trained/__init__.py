@@ -1,1 +1,1 @@
-"""Models trained from a log: their networks, their file, and the odds that they serve."""
+"""Models trained from a log: their networks, their file, and the probabilities that they serve."""

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from propense_policies.features.vocabulary import Vocabulary
 from propense_policies.trained.model import TrainedModel
-from propense_policies.trained.networks import Sizes, Weights
+from propense_policies.trained.networks import NetworkWeights, Sizes
 from propense_policies.visits import Item
 
 FORMAT_VERSION = 1
@@ -92,7 +92,7 @@ def load_model(file: bytes) -> TrainedModel:
     values = np.frombuffer(packed, "<f4").copy()
     if not np.abs(values).max() <= _MAX_WEIGHT:
         raise ModelFileError("has weights that are huge or not numbers; its training diverged")
-    networks: list[Weights] = []
+    networks: list[NetworkWeights] = []
     for some in shapes:
         weights = {}
         for name, shape in some.items():

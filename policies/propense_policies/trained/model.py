@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from propense_policies.features.vocabulary import Vocabulary
-from propense_policies.trained.networks import Items, Weights
+from propense_policies.trained.networks import Items, NetworkWeights
 from propense_policies.visits import Item
 
 
@@ -16,8 +16,8 @@ class TrainedModel:
     catalogue: Sequence[Item]
     contexts: Vocabulary
     features: Vocabulary
-    generator: Weights
-    ranker: Weights | None  # with one, the model serves in two stages
+    generator: NetworkWeights
+    ranker: NetworkWeights | None  # with one, the model serves in two stages
     set_size: int = 30  # the draws that make a candidate set
     # How it was made, for people to read.
     notes: Mapping[str, str | float] = field(default_factory=dict)

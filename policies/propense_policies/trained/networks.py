@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from propense_policies.features.vocabulary import Array, Bags
 
-Weights = Mapping[str, Array]
+NetworkWeights = Mapping[str, Array]
 
 
 class Items(NamedTuple):
@@ -50,12 +50,12 @@ def _pooled(table: Array, bags: Bags) -> Array:
     return (table[bags.slots] * bags.weights[..., None]).sum(axis=-2)
 
 
-def context_vectors(weights: Weights, contexts: Bags) -> Array:
+def context_vectors(weights: NetworkWeights, contexts: Bags) -> Array:
     pooled = _pooled(weights["context_table"], contexts)
     return pooled + _relu(pooled @ weights["context_in"]) @ weights["context_out"]
 
 
-def item_vectors(weights: Weights, items: Items) -> tuple[Array, Array]:
+def item_vectors(weights: NetworkWeights, items: Items) -> tuple[Array, Array]:
     """Each item's vector and its bias."""
     pooled = weights["id_table"][items.ids] + _pooled(weights["feature_table"], items.features)
     vectors = pooled + _relu(pooled @ weights["item_in"]) @ weights["item_out"]
@@ -67,7 +67,7 @@ def generator_logits(contexts: Array, items: Array, biases: Array) -> Array:
     return contexts @ items.T + biases
 
 
-def ranker_logits(weights: Weights, contexts: Array, items: Array, biases: Array) -> Array:
+def ranker_logits(weights: NetworkWeights, contexts: Array, items: Array, biases: Array) -> Array:
     """(n, width) contexts and (n, k, width) or (k, width) items give (n, k)."""
     product = contexts[:, None, :] * items
     hidden = product @ weights["mix_product"] + items @ weights["mix_item"]

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from propense_policies.arrays import Floats, Ints
 from propense_policies.features.vocabulary import Array
-from propense_policies.rules.base import Floats
 from propense_policies.sampler import with_floor
 from propense_policies.trained import networks
 from propense_policies.trained.model import TrainedModel
-from propense_policies.visits import Features, Ints, Item
+from propense_policies.visits import Features, Item
 
 # In one stage, this many items keep their own probability and the others share what is left.
 LISTED = 256
@@ -25,8 +25,15 @@ class Shortlist:
     probabilities: Floats
     other: float
 
+    def spread(self, item_count: int, excluded: Ints) -> Floats:
+        """One probability for each item."""
+        probabilities = np.full(item_count, self.other)
+        probabilities[self.places] = self.probabilities
+        probabilities[excluded] = 0.0
+        return probabilities
 
-class Shelf:
+
+class ItemVectors:
     """Items with their vectors, which are the same for every visit."""
 
     def __init__(self, model: TrainedModel, items: Sequence[Item]) -> None:
@@ -112,11 +119,3 @@ def _floored(places: Ints, probabilities: Floats, eligible: int, floor: float) -
     other = left / (eligible - len(places)) if left > 1e-12 else 0.0
     floored = with_floor(np.append(probabilities, other), floor, eligible)
     return Shortlist(places, floored[:-1], float(floored[-1]))
-
-
-def spread(shortlist: Shortlist, item_count: int, excluded: Ints) -> Floats:
-    """One probability for each item on the shelf."""
-    probabilities = np.full(item_count, shortlist.other)
-    probabilities[shortlist.places] = shortlist.probabilities
-    probabilities[excluded] = 0.0
-    return probabilities

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from propense.api import console
 from propense.api.hot_path import HANDLERS
-from propense.api.wire import problem
+from propense.api.refusals import problem
 
 _OPEN_PATHS = {"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", *console.PATHS}
 _PREFLIGHT = {

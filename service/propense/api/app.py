@@ -12,27 +12,27 @@ from starlette.types import ASGIApp
 from propense.api import metrics, openapi
 from propense.api.access import Access, with_access
 from propense.api.console import console_routes
-from propense.api.experiments import experiment_routes
+from propense.api.experiments import experiment_routes, rollout_routes
 from propense.api.health import health_routes
 from propense.api.hot_path import HANDLERS, with_hot_path
 from propense.api.models import model_routes
-from propense.api.report import Reports
-from propense.api.rollouts import rollout_routes
-from propense.api.wire import problem, refusal
+from propense.api.refusals import problem, refusal
 from propense.domain.errors import RequestError
+from propense.experiments.service import ExperimentService
+from propense.experiments.status import Reports
 from propense.serving.decider import Decider
 from propense.serving.snapshots import Snapshots
 from propense.store.link import Link
 
 
 def create_app(link: Link, access: Access) -> ASGIApp:
-    """Call inside the event loop that will serve it."""
+    """The whole app. Make it inside the event loop that will serve it."""
     app = FastAPI(title="Propense", version=version("propense"), redoc_url=None)
     snapshots = Snapshots(link)
-    reports = Reports(link, snapshots)
-    app.include_router(experiment_routes(link, reports))
-    app.include_router(rollout_routes(link, reports))
-    app.include_router(model_routes(link))
+    service, reports = ExperimentService(link), Reports(link, snapshots)
+    app.include_router(experiment_routes(service, reports))
+    app.include_router(rollout_routes(service, reports))
+    app.include_router(model_routes(service))
     app.include_router(health_routes(link))
     app.include_router(console_routes())
     app.openapi = lambda: openapi.document(app)  # type: ignore[method-assign]

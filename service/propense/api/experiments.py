@@ -1,20 +1,18 @@
-"""Routes that manage experiments."""
+"""Routes that manage experiments: edits, versions, promotions and rollbacks."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel, RootModel
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field, RootModel
 
-from propense.api.changes import change_live, put_checked
-from propense.api.history import History, Span, history
+from propense.api.hot_path import read_body
 from propense.api.openapi import errors, request_body
 from propense.api.parameters import CheckedName, ExpectedVersion
-from propense.api.report import ExperimentReport, ExperimentSummary, Reports
-from propense.api.wire import read_body
 from propense.domain.experiment import ExperimentConfig
-from propense.domain.validation import parse
-from propense.store import versions
-from propense.store.link import Link
+from propense.domain.validation import Strict, parse
+from propense.experiments.history import History, Span, VersionReport, history, version_reports
+from propense.experiments.service import ExperimentService
+from propense.experiments.status import ExperimentReport, ExperimentSummary, Reports
 
 _Fields = RootModel[dict[str, Any]]
 
@@ -23,13 +21,21 @@ class ExperimentList(BaseModel):
     experiments: list[ExperimentSummary]
 
 
-def tagged(report: ExperimentReport, response: Response) -> ExperimentReport:
+class VersionList(BaseModel):
+    versions: list[VersionReport] = Field(description="Newest first.")
+
+
+class Rollback(Strict):
+    version: int | None = Field(default=None, ge=1, description="By default, the one before.")
+
+
+def _tagged(report: ExperimentReport, response: Response) -> ExperimentReport:
     # The tag is for If-Match. It stands for the configuration alone, so nothing may cache by it.
     response.headers.update({"etag": f'"{report.version}"', "cache-control": "no-store"})
     return report
 
 
-def experiment_routes(link: Link, reports: Reports) -> APIRouter:
+def experiment_routes(service: ExperimentService, reports: Reports) -> APIRouter:
     router = APIRouter(prefix="/experiments", tags=["experiments"], responses=errors(401, 403, 503))
 
     @router.get("")
@@ -39,7 +45,7 @@ def experiment_routes(link: Link, reports: Reports) -> APIRouter:
     @router.get("/{name}", responses=errors(404, 422))
     async def get_experiment(name: CheckedName, response: Response) -> ExperimentReport:
         """The configuration, and what each arm has earned."""
-        return tagged(await reports.of(name), response)
+        return _tagged(await reports.of(name), response)
 
     @router.put(
         "/{name}",
@@ -54,9 +60,9 @@ def experiment_routes(link: Link, reports: Reports) -> APIRouter:
     ) -> ExperimentReport:
         """Create an experiment or replace its configuration. What was learned is kept."""
         config = parse(ExperimentConfig, await read_body(request.receive))
-        if await put_checked(link, name, config, "put", expected):
+        if await service.put(name, config, expected):
             response.status_code = 201
-        return tagged(await reports.of(name), response)
+        return _tagged(await reports.of(name), response)
 
     @router.patch(
         "/{name}",
@@ -67,22 +73,54 @@ def experiment_routes(link: Link, reports: Reports) -> APIRouter:
         name: CheckedName, expected: ExpectedVersion, request: Request, response: Response
     ) -> ExperimentReport:
         """Replace only the fields that are given, each as a whole."""
-        fields = parse(_Fields, await read_body(request.receive)).root
-
-        async def patch(live: versions.Version) -> tuple[ExperimentConfig, str]:
-            return live.config.with_fields(fields), "patch"
-
-        await change_live(link, name, expected, patch)
-        return tagged(await reports.of(name), response)
+        await service.patch(name, parse(_Fields, await read_body(request.receive)).root, expected)
+        return _tagged(await reports.of(name), response)
 
     @router.delete("/{name}", status_code=204, responses=errors(404, 422))
     async def delete_experiment(name: CheckedName) -> None:
         """Stop an experiment, and drop its versions and what it learned. Its log stays."""
-        await versions.delete_experiment(link, name)
+        await service.delete(name)
 
     @router.get("/{name}/history", responses=errors(404, 422))
     async def get_history(name: CheckedName, span: Span = "minutes") -> History:
         """Decisions and rewards over time."""
-        return await history(link, name, span)
+        return await history(service.link, name, span)
+
+    return router
+
+
+def rollout_routes(service: ExperimentService, reports: Reports) -> APIRouter:
+    router = APIRouter(
+        prefix="/experiments/{name}", tags=["rollouts"], responses=errors(401, 403, 404, 422, 503)
+    )
+
+    @router.get("/versions")
+    async def list_versions(
+        name: CheckedName,
+        before: Annotated[int | None, Query(ge=1, description="Only older than this.")] = None,
+        limit: Annotated[int, Query(ge=1, le=100)] = 20,
+    ) -> VersionList:
+        return VersionList(versions=await version_reports(service.link, name, before, limit))
+
+    @router.post("/promote", responses=errors(409, 412))
+    async def promote(
+        name: CheckedName, expected: ExpectedVersion, response: Response
+    ) -> ExperimentReport:
+        """Give the challenger all the traffic."""
+        await service.promote(name, expected)
+        return _tagged(await reports.of(name), response)
+
+    @router.post(
+        "/rollback",
+        responses=errors(409, 412, 413),
+        openapi_extra=request_body(Rollback, required=False),
+    )
+    async def roll_back(
+        name: CheckedName, expected: ExpectedVersion, request: Request, response: Response
+    ) -> ExperimentReport:
+        """Make an earlier configuration the newest version. What was learned is kept."""
+        rollback = parse(Rollback, await read_body(request.receive) or b"{}")
+        await service.roll_back(name, rollback.version, expected)
+        return _tagged(await reports.of(name), response)
 
     return router

@@ -1,16 +1,18 @@
 """/choose and /reward as plain ASGI handlers, in front of FastAPI and its per-request costs."""
 
-from functools import lru_cache
+import asyncio
+from functools import cache
 from time import perf_counter
 
 from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from propense.api import metrics
-from propense.api.wire import read_body, refusal
+from propense.api.refusals import refusal
 from propense.domain import limits
 from propense.domain.errors import (
     RequestError,
+    TooLargeError,
     UnavailableError,
     UnknownDecisionError,
     WindowClosedError,
@@ -18,27 +20,36 @@ from propense.domain.errors import (
 from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.domain.validation import parse
 from propense.serving.decider import Decider
-from propense.store.records import Head, decision_id
 
 _JSON = (b"content-type", b"application/json")
 
+_decisions_of = cache(metrics.DECISIONS.labels)
+_uncounted: dict[str, int] = {}
+
 
 async def choose(decider: Decider, body: bytes) -> bytes:
-    request = parse(ChooseRequest, body)
-    decision = await decider.choose(request)
-    if decision.is_new:
-        metrics.count_decision(request.experiment)
-    # A name and an id need no escaping, and formatting is several times quicker than encoding.
-    return b'{"decision_id":"%b","experiment":"%b",%b' % (
-        decision_id(request.experiment, decision.token).encode(),
-        request.experiment.encode(),
-        _end_of_reply(decision.head),
+    decision, is_new = await decider.choose(parse(ChooseRequest, body))
+    name = decision.experiment
+    if is_new:
+        # A batch's decisions are counted together, once their replies have been written.
+        if not _uncounted:
+            asyncio.get_running_loop().call_soon(_count_decisions)
+        _uncounted[name] = _uncounted.get(name, 0) + 1
+    return to_json(
+        {
+            "decision_id": decision.decision_id,
+            "experiment": name,
+            "arm": decision.arm,
+            "propensity": decision.propensity,
+            "version": decision.version,
+        }
     )
 
 
-@lru_cache(maxsize=1024)
-def _end_of_reply(head: Head) -> bytes:
-    return to_json({"arm": head.arm, "propensity": head.propensity, "version": head.version})[1:]
+def _count_decisions() -> None:
+    while _uncounted:
+        name, count = _uncounted.popitem()
+        _decisions_of(name).inc(count)
 
 
 async def reward(decider: Decider, body: bytes) -> bytes:
@@ -57,7 +68,24 @@ async def reward(decider: Decider, body: bytes) -> bytes:
 HANDLERS = {"/choose": choose, "/reward": reward}
 
 
+async def read_body(receive: Receive, limit: int = limits.BODY_BYTES) -> bytes:
+    """The body, whatever its content type. Reading stops as soon as it passes the limit."""
+    chunks: list[bytes] = []
+    size = 0
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise RequestError("body: the connection closed before it was complete")
+        chunks.append(message["body"])
+        size += len(chunks[-1])
+        if size > limit:
+            raise TooLargeError(f"body: it is larger than the limit of {limit} bytes")
+        if not message["more_body"]:
+            return b"".join(chunks)
+
+
 def with_hot_path(decider: Decider, other_routes: ASGIApp) -> ASGIApp:
+    """An app that answers the two routes, within the limits, and passes the others on."""
     in_flight = in_flight_bytes = 0
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:

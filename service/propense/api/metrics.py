@@ -4,9 +4,7 @@ PROMETHEUS_MULTIPROC_DIR must be set before this module is imported. No label ta
 from a request unless Redis has confirmed it, so the number of series is bounded.
 """
 
-import asyncio
 from collections.abc import Iterable
-from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -15,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from propense.store.checks import StoreHealth
 
-_DECISIONS = Counter("propense_decisions", "Decisions stored.", ["experiment"])
+DECISIONS = Counter("propense_decisions", "Decisions stored.", ["experiment"])
 _REWARDS = Counter("propense_rewards", "Rewards received, by outcome.", ["outcome"])
 _LATENCY = Histogram(
     "propense_request_seconds",
@@ -35,23 +33,6 @@ BATCH_SIZE = Histogram(
 )
 STORE_ERRORS = Counter("propense_store_errors", "Requests answered 503 because of the store.")
 SHED = Counter("propense_shed", "Requests answered 503 because of overload.")
-
-
-_decisions_of = cache(_DECISIONS.labels)
-_uncounted: dict[str, int] = {}
-
-
-def count_decision(experiment: str) -> None:
-    """A batch's decisions are added together, once their replies have been written."""
-    if not _uncounted:
-        asyncio.get_running_loop().call_soon(_add_uncounted)
-    _uncounted[experiment] = _uncounted.get(experiment, 0) + 1
-
-
-def _add_uncounted() -> None:
-    while _uncounted:
-        experiment, count = _uncounted.popitem()
-        _decisions_of(experiment).inc(count)
 
 
 class _StoreGauges(Collector):

@@ -7,7 +7,7 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from propense.api.wire import ErrorReply
+from propense.api.refusals import ErrorReply
 from propense.domain.messages import ChooseReply, ChooseRequest, RewardReply, RewardRequest
 
 _REFERENCE = "#/components/schemas/{model}"

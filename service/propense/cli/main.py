@@ -8,7 +8,7 @@ import typer
 from propense.cli import experiments, models
 from propense.cli.demo import demo
 from propense.cli.evaluate import evaluate_logs
-from propense.cli.service import archive, serve
+from propense.cli.service import archive, serve, upgrade
 from propense.cli.simulate import simulate, study
 from propense.cli.terminal import new_app
 from propense.cli.train import train
@@ -17,6 +17,7 @@ from propense.cli.two_stage import app as two_stage_app
 app = new_app()
 app.command()(serve)
 app.command()(archive)
+app.command()(upgrade)
 app.command()(demo)
 app.command()(evaluate_logs)
 app.command()(train)

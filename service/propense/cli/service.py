@@ -1,4 +1,4 @@
-"""`propense serve` and `propense archive`. Each option can also come from PROPENSE_<OPTION>."""
+"""`propense serve`, `archive` and `upgrade`. Each option can also come from PROPENSE_<OPTION>."""
 
 import asyncio
 from pathlib import Path
@@ -106,3 +106,19 @@ def archive(
     configure_logging()
     with plain_errors():
         asyncio.run(archive(redis_url, logs, archive_interval))
+
+
+def upgrade(redis_url: Annotated[str, Option(envvar="PROPENSE_REDIS_URL")]) -> None:
+    """Move Redis to this release's format. Run it once no earlier release uses that Redis."""
+    from propense.store import state_format
+    from propense.store.checks import check_server
+    from propense.store.link import Link
+
+    async def run() -> None:
+        async with Link(redis_url) as link:
+            found = await check_server(link)
+            await state_format.upgrade(link)
+        print(f"Redis was in state format {found}, and is in format {state_format.STATE_FORMAT}.")
+
+    with plain_errors():
+        asyncio.run(run())

@@ -18,7 +18,7 @@ from propense.cli.terminal import (
 from propense.domain.errors import SetupError
 
 if TYPE_CHECKING:
-    from propense.simulation.results import PolicyResult, Simulation
+    from propense.simulation.results import SimulatedPolicy, Simulation
 
 Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same results.")]
 
@@ -123,7 +123,9 @@ def study(
             write_output("--html", html, study_page(found).encode())
 
 
-def _print_tables(simulation: "Simulation", comparisons: dict[str, list["PolicyResult"]]) -> None:
+def _print_tables(
+    simulation: "Simulation", comparisons: dict[str, list["SimulatedPolicy"]]
+) -> None:
     from propense.report.simulation_table import HEADINGS, LEGEND, cells, setting
 
     out = console()

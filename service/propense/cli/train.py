@@ -10,9 +10,9 @@ from typer import Option
 from propense.cli import options
 from propense.cli.terminal import plain_errors, print_json, progress, warn
 from propense.domain.errors import SetupError
-from propense.training.settings import Loss, Settings
+from propense.training.settings import Loss, TrainingSettings
 
-_DEFAULT = Settings()
+_DEFAULT = TrainingSettings()
 
 
 def require_learn_extra() -> None:
@@ -60,7 +60,7 @@ def train(
             raise SetupError(f"--clip {clip}: expected 0 ≤ LOW < HIGH, or none")
         if loss == Loss.TWO_STAGE_IPS and stages == 1:
             raise SetupError("--stages 1: two-stage-ips trains the generator for a ranker")
-        settings = Settings(
+        settings = TrainingSettings(
             loss=loss,
             seed=seed,
             epochs=epochs,

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from propense.cli.options import AsJson, Html, check_output, write_output
 from propense.cli.terminal import console, new_app, new_table, plain_errors, print_json, progress
 from propense.cli.train import require_learn_extra
-from propense.training.settings import Settings
+from propense.training.settings import TrainingSettings
 
 if TYPE_CHECKING:
     from propense.studies.two_stage.task import Task
@@ -48,7 +48,7 @@ def multilabel(
         check_output("--html", html)
         from propense.studies.two_stage.multilabel import read_multilabel
 
-        settings = Settings(epochs=epochs, patience=epochs, sets=sets)
+        settings = TrainingSettings(epochs=epochs, patience=epochs, sets=sets)
         _compare(read_multilabel(folder), settings, seeds, visits, as_json, html)
 
 
@@ -70,14 +70,19 @@ def ratings(
         from propense.studies.two_stage.ratings import read_ratings
         from propense.studies.two_stage.simulator import simulated_task
 
-        settings = Settings(epochs=epochs, patience=epochs, sets=sets)
+        settings = TrainingSettings(epochs=epochs, patience=epochs, sets=sets)
         with progress("Fitting the simulator") as show:
             task = simulated_task(read_ratings(folder, movies), settings, show)
         _compare(task, settings, seeds, visits, as_json, html)
 
 
 def _compare(
-    task: "Task", settings: Settings, seeds: int, visits: int, as_json: bool, html: Path | None
+    task: "Task",
+    settings: TrainingSettings,
+    seeds: int,
+    visits: int,
+    as_json: bool,
+    html: Path | None,
 ) -> None:
     from propense.report.two_stage import LEGEND, cells, metric_names, two_stage_page
     from propense.studies.two_stage.compare import compare_losses

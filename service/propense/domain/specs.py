@@ -7,30 +7,30 @@ from pydantic import Field, ValidationError
 
 from propense.domain.errors import SpecError
 from propense.domain.validation import Strict, describe
-from propense_policies import POLICIES, ContextualPolicy, CountingPolicy
-from propense_policies.rules.base import Policy
+from propense_policies import POLICIES
+from propense_policies.rules.base import LearningPolicy, Policy
 from propense_policies.rules.model_policy import ModelPolicy
 
 Kind = TypeVar("Kind", bound=Policy)
 
 
-class Settings(Strict):
+class SpecSettings(Strict):
     """The settings of an experiment that a spec can give beside the policy's own parameters."""
 
     floor: float | None = Field(default=None, ge=0, le=1)
     half_life_s: float | None = Field(default=None, ge=0.001)
 
 
-def parse_policy(spec: str) -> tuple[CountingPolicy | ContextualPolicy, Settings]:
-    """One that can learn from a log or a simulation."""
+def parse_policy(spec: str) -> tuple[LearningPolicy, SpecSettings]:
+    """A policy that can learn from a log or a simulation, with its settings."""
     return _parse(spec, POLICIES)
 
 
-def parse_served_policy(spec: str) -> tuple[Policy, Settings]:
+def parse_served_policy(spec: str) -> tuple[Policy, SpecSettings]:
     return _parse(spec, {**POLICIES, "model": ModelPolicy})
 
 
-def _parse(spec: str, kinds: Mapping[str, type[Kind]]) -> tuple[Kind, Settings]:
+def _parse(spec: str, kinds: Mapping[str, type[Kind]]) -> tuple[Kind, SpecSettings]:
     kind, _, listed = spec.partition(":")
     if kind not in kinds:
         raise SpecError(spec, f"expected one of {', '.join(kinds)}")
@@ -40,12 +40,14 @@ def _parse(spec: str, kinds: Mapping[str, type[Kind]]) -> tuple[Kind, Settings]:
         if not value or name in parameters:
             raise SpecError(spec, f"at {pair!r}, expected NAME=VALUE with each name once")
         parameters[name] = value
-    settings = {name: parameters.pop(name) for name in Settings.model_fields if name in parameters}
+    settings = {
+        name: parameters.pop(name) for name in SpecSettings.model_fields if name in parameters
+    }
     try:
         return (
             kinds[kind].model_validate(parameters, strict=False),
-            Settings.model_validate(settings, strict=False),
+            SpecSettings.model_validate(settings, strict=False),
         )
     except ValidationError as error:
-        known = [*kinds[kind].model_fields, *Settings.model_fields][1:]
+        known = [*kinds[kind].model_fields, *SpecSettings.model_fields][1:]
         raise SpecError(spec, f"{describe(error)} ({kind} takes {', '.join(known)})") from None

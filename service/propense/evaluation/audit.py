@@ -9,7 +9,7 @@ import numpy as np
 from propense.evaluation.block import Block
 from propense.evaluation.results import ArmFrequency, Audit, PolicyResult
 from propense.evaluation.stream import Log
-from propense.evaluation.verdicts import MAX_UNSUPPORTED
+from propense.evaluation.weights import MAX_UNSUPPORTED
 
 _FALSE_ALARM = 1e-4
 # Probabilities that were printed to a few decimals are off by about this much.
@@ -58,8 +58,8 @@ class LogChecks:
     def audit(self, log: Log) -> Audit:
         played, expected, variance = self._sums
         # Bernstein's bound for martingales, shared among the arms.
-        log_odds = math.log(2 * len(played) / _FALSE_ALARM)
-        tolerance = np.sqrt(2 * variance * log_odds) + 2 * log_odds / 3 + _ROUNDING * expected
+        log_term = math.log(2 * len(played) / _FALSE_ALARM)
+        tolerance = np.sqrt(2 * variance * log_term) + 2 * log_term / 3 + _ROUNDING * expected
         agrees = np.abs(played - expected) <= tolerance
         arms = [
             ArmFrequency(
@@ -134,8 +134,6 @@ def candidate_warnings(result: PolicyResult, rows: int) -> list[str]:
             f"{result.policy} puts {mass:.2%} of its probability on arms that the log could not "
             "play. Its interval allows for any reward there; its point estimates do not."
         )
-    if result.rows_kept is not None:
-        return warnings
     if diagnostics.ess < min(_LOW_ESS, rows / 2) or diagnostics.ess < rows / 1000:
         warnings.append(
             f"{result.policy} has an effective sample size of {diagnostics.ess:,.0f} in {rows:,} "

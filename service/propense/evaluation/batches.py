@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from propense.domain.errors import LogError
 from propense.evaluation.block import ArmCodes, Block
 from propense.log.reading import Batch, Documents
-from propense_policies.rules.base import Floats
-from propense_policies.visits import NO_ARM, Ints, Item, VisitBatch, in_use
+from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
+from propense_policies.visits import Item, VisitBatch
 
 _MAX_CELLS = 2_000_000
 
@@ -70,7 +70,7 @@ def _catalogue_blocks(
 
 
 def _spelled_out(batch: Batch, catalogue: "pa.Array[Any]") -> tuple[Ints, Ints, Floats]:
-    """Each row's eligible places in the catalogue, its arm's position there, and the odds."""
+    """Each row's eligible places in the catalogue, its arm's position, and the probabilities."""
     assert batch.arms is not None
     assert batch.probabilities is not None
     assert batch.other_probability is not None
@@ -108,7 +108,7 @@ def _block(
     return Block(
         codes=codes,
         arms=arms,
-        situations=VisitBatch(contexts.values, contexts.index, items, candidates),
+        visits=VisitBatch(contexts.values, contexts.index, items, candidates),
         position=position,
         logged=logged,
         propensity=batch.propensity,

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from propense_policies.rules.base import Floats
+from propense_policies.arrays import Floats
 
 _STAKES = 0.85 * 2.0 ** (-np.arange(64) / 2)
 # Nearly flat down to the stakes that suit some hundreds of millions of rows.

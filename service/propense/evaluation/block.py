@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Feedback, Ints, Item, VisitBatch
+from propense_policies.arrays import Floats, Ints
+from propense_policies.visits import Feedback, Item, VisitBatch
 
 
 class ArmCodes:
@@ -39,7 +39,7 @@ class ArmCodes:
 class Block:
     codes: ArmCodes
     arms: Ints  # (1 or n, K), padded with NO_ARM
-    situations: VisitBatch  # with candidates in the order of `arms`
+    visits: VisitBatch  # with candidates in the order of `arms`
     position: Ints  # of the logged arm in its row of `arms`
     logged: Floats | None  # (n, K), where the log has each arm's probability
     propensity: Floats
@@ -56,7 +56,7 @@ class Block:
         return replace(
             self,
             arms=self.arms if len(self.arms) == 1 else self.arms[rows],
-            situations=self.situations.take(rows),
+            visits=self.visits.take(rows),
             position=self.position[rows],
             logged=None if self.logged is None else self.logged[rows],
             propensity=self.propensity[rows],
@@ -88,9 +88,9 @@ class Block:
         return np.asarray(np.vstack([folded.reshape(64, width), self.logged[whole:]]).min(axis=0))
 
     @cached_property
-    def lessons(self) -> Feedback:
+    def feedback(self) -> Feedback:
         pulls = np.ones(len(self)) if self.row_weight is None else self.row_weight
-        visits = self.situations
+        visits = self.visits
         played = self.at_logged_arm(visits.candidates)
         earned = pulls * self.reward
         return Feedback(
@@ -101,4 +101,5 @@ class Block:
             pulls,
             earned,
             earned * self.reward,
+            None if self.timestamp is None else self.timestamp / 1e6,
         )

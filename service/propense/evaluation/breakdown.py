@@ -8,7 +8,7 @@ import numpy as np
 
 from propense.domain.errors import LogError
 from propense.evaluation.block import Block
-from propense_policies.visits import Ints, in_use
+from propense_policies.arrays import Ints, in_use
 
 MAX_SEGMENTS = 20
 _MAX_COUNTED = 100_000
@@ -36,8 +36,8 @@ class Breakdown:
         self.segment_count = min(len(counts), MAX_SEGMENTS + 1)
 
     def _values(self, block: Block) -> tuple[list[str], Ints]:
-        contexts = block.situations.contexts
-        used, value_of = in_use(block.situations.context_of, len(contexts))
+        contexts = block.visits.contexts
+        used, value_of = in_use(block.visits.context_of, len(contexts))
         values = [contexts[place].get(self._field, _MISSING) for place in used.tolist()]
         return [_as_text(value) for value in values], value_of
 

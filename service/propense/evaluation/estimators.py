@@ -7,8 +7,8 @@ import numpy as np
 
 from propense.evaluation.block import Block
 from propense.evaluation.scores import row_dot
-from propense.evaluation.targets.base import Choice
-from propense_policies.rules.base import Floats
+from propense.evaluation.targets.base import TargetChoice
+from propense_policies.arrays import Floats
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Sums:
     logging_noise: float = 0.0  # Σ (q − q averaged over the log's arms), which has mean 0
     has_distribution: bool = True
 
-    def add(self, block: Block, choice: Choice, weights: Floats, predicted: Floats) -> None:
+    def add(self, block: Block, choice: TargetChoice, weights: Floats, predicted: Floats) -> None:
         self.rows += block.total(1.0)
         self.reward += block.total(block.raw_reward)
         self.weight += block.total(weights)

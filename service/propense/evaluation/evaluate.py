@@ -11,9 +11,9 @@ from propense.evaluation.block import Block
 from propense.evaluation.breakdown import Breakdown
 from propense.evaluation.replay import Replay, largest_weight
 from propense.evaluation.results import Evaluation
+from propense.evaluation.reward_model import RewardModel
 from propense.evaluation.stream import Log, Progress, in_periods, query_for
 from propense.evaluation.tally import Candidate
-from propense.evaluation.targets.agent import RewardModel
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.function import PolicyFunction
 from propense.evaluation.targets.specs import CONTESTANTS, TargetSpec, parse_target

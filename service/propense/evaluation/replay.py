@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from propense.evaluation.block import Block
-from propense.evaluation.results import Checkpoint, Diagnostics, Estimate, PolicyResult
-from propense.evaluation.scores import Interval, Score
+from propense.evaluation.results import Checkpoint, Estimate, PolicyResult
+from propense.evaluation.scores import ConfidenceSequence, Score
 from propense.evaluation.targets.base import Target
-from propense.evaluation.verdicts import Terms, lack_of_support, reason_for, verdict_of
-from propense.evaluation.weights import unsupported_mass
-from propense_policies.rules.base import Floats
+from propense.evaluation.verdicts import Terms, reason_for, verdict_of
+from propense.evaluation.weights import ImportanceWeights
+from propense_policies.arrays import Floats
 
 _LEAST_KEPT = 30
 _ALWAYS_ENOUGH = 1000
@@ -23,7 +23,7 @@ _CHECKPOINT_GROWTH = 1.1
 
 
 def largest_weight(target: Target, blocks: Iterable[Block]) -> float:
-    """Of a target that does not learn: over all playable arms, where the log lists them."""
+    """The largest weight of a target that does not learn, over all playable arms if listed."""
     largest = 1.0
     for block in blocks:
         choice = target.choose(block)
@@ -35,8 +35,10 @@ def largest_weight(target: Target, blocks: Iterable[Block]) -> float:
 
 
 class _Mean:
+    """The mean reward of some rows, with its confidence sequence."""
+
     def __init__(self) -> None:
-        self.interval = Interval()
+        self.interval = ConfidenceSequence()
         self.rows = 0
         self._sum = self._weight = 0.0
 
@@ -56,6 +58,8 @@ class _Mean:
 
 
 class Replay:
+    """One target's run through the log. Its weights are those of all the rows, kept or not."""
+
     def __init__(self, target: Target, weight_bound: float, terms: Terms, seed: int) -> None:
         self._target = target
         self._weight_bound = weight_bound
@@ -65,7 +69,7 @@ class Replay:
         self._random = np.random.default_rng([seed, *b"replay"])
         self._kept, self._logged = _Mean(), _Mean()
         self._until_refit = 1
-        self._unsupported = 0.0
+        self._weights = ImportanceWeights()
         self._history: list[Checkpoint] = []
 
     def add(self, block: Block) -> None:
@@ -80,13 +84,14 @@ class Replay:
             start += self._play(block.take(rows), thresholds[rows])
 
     def _play(self, block: Block, thresholds: Floats) -> int:
-        """Returns the number of rows used: all, or those up to the next refit."""
+        """Plays the rows up to the next refit, and returns how many that was."""
         choice = self._target.choose(block)
         kept, used = np.flatnonzero(choice.chosen > thresholds), len(block)
         if self._target.learns and len(kept) >= self._until_refit:
             kept = kept[: self._until_refit]
             used = int(kept[-1]) + 1
-        self._unsupported += float(unsupported_mass(block, choice)[:used].mean()) * used
+        seen, choice = block.take(slice(used)), choice.take(slice(used))
+        self._weights.add(seen, choice, choice.chosen / seen.propensity)
         if len(kept):
             self._kept.add(played := block.take(kept))
             self._target.observe(played)
@@ -109,8 +114,7 @@ class Replay:
 
     def result(self, policy: str, log_obstacle: str | None) -> PolicyResult:
         kept, rows, lift = self._kept.rows, self._logged.rows, self._lift()
-        diagnostics = Diagnostics(kept, 1.0, 1.0, self._unsupported / rows)
-        obstacle = log_obstacle or lack_of_support(diagnostics)
+        obstacle = log_obstacle or self._weights.obstacle()
         if not obstacle and kept < min(max(_LEAST_KEPT, rows / 100), _ALWAYS_ENOUGH):
             obstacle = (
                 f"Replay kept only {kept:,} of {rows:,} rows, too few to name a winner: it keeps "
@@ -138,8 +142,9 @@ class Replay:
             lift=lift,
             estimates={"replay": value},
             omitted={},
-            diagnostics=diagnostics,
+            diagnostics=self._weights.diagnostics(),
             more_rows_needed=more_rows,
             rows_kept=kept,
             history=[*earlier, Checkpoint(rows, lift)],
+            weights=self._weights.histogram(),
         )

@@ -13,8 +13,8 @@ import numpy as np
 
 from propense.evaluation.betting import Bets, lower_bound
 from propense.evaluation.block import Block
-from propense.evaluation.targets.base import Choice
-from propense_policies.rules.base import Floats
+from propense.evaluation.targets.base import TargetChoice
+from propense_policies.arrays import Floats
 
 
 class Score(NamedTuple):
@@ -40,7 +40,12 @@ def row_dot(a: Floats, b: Floats) -> Floats:
 
 
 def score_side(
-    block: Block, choice: Choice, weights: Floats, reward: Floats, predicted: Floats, cap: float
+    block: Block,
+    choice: TargetChoice,
+    weights: Floats,
+    reward: Floats,
+    predicted: Floats,
+    cap: float,
 ) -> Scores:
     weighted = weights * reward
     plain_value, plain_lift = Score(weighted, 0.0), Score(weighted - reward, -1.0)
@@ -79,7 +84,7 @@ def _capped(block: Block, target: Floats, predicted: Floats, cap: float) -> tupl
         return baseline, float(np.where(baseline > 0, excess * baseline, 0.0).max())
 
 
-class Interval:
+class ConfidenceSequence:
     """A confidence sequence from one or more ways of scoring each side."""
 
     def __init__(self, ways: int = 1) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from propense.domain.errors import LogError
 from propense.log.reading import Batch, Trial
-from propense_policies.visits import Ints
+from propense_policies.arrays import Ints
 
 FIELDS = frozenset({"timestamp", "reward_low", "reward_high", "floor"})
 

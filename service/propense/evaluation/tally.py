@@ -9,33 +9,34 @@ from propense.evaluation.betting import projected_margin
 from propense.evaluation.block import Block
 from propense.evaluation.estimators import Sums
 from propense.evaluation.results import Checkpoint, Estimate, PolicyResult, Segment
-from propense.evaluation.scores import Interval, score_side
-from propense.evaluation.targets.base import Choice
-from propense.evaluation.verdicts import Terms, lack_of_support, reason_for, verdict_of
-from propense.evaluation.weights import Weights
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Ints
+from propense.evaluation.scores import ConfidenceSequence, score_side
+from propense.evaluation.targets.base import TargetChoice
+from propense.evaluation.verdicts import Terms, reason_for, verdict_of
+from propense.evaluation.weights import ImportanceWeights
+from propense_policies.arrays import Floats, Ints
 
 _CHECKPOINT_GROWTH = 1.1
 _MAX_GROWTH = 1e6
 _NO_DISTRIBUTION = "it needs the target's probability of every arm, and only one is known"
-_WRONG_PROPENSITIES = (
-    "Its weights average well above 1, which true probabilities cannot cause. Check that the "
-    "propensity is the logged arm's own probability, and that no rows were filtered by outcome."
-)
 
 
 class Tally:
+    """The sums, weights and intervals of one candidate, on all the rows or on one segment."""
+
     def __init__(self, terms: Terms, clip: float | None = None) -> None:
         self._terms = terms
         self._rows = 0
         self._cap = 2.0
         self._sums = Sums(terms.reward_range, clip)
-        self._weights = Weights()
-        self._plain_value, self._robust_value, self._lift = Interval(), Interval(), Interval(2)
+        self._weights = ImportanceWeights()
+        self._plain_value, self._robust_value, self._lift = (
+            ConfidenceSequence(),
+            ConfidenceSequence(),
+            ConfidenceSequence(2),
+        )
         self._history: list[Checkpoint] = []
 
-    def add(self, block: Block, choice: Choice, predicted: Floats) -> None:
+    def add(self, block: Block, choice: TargetChoice, predicted: Floats) -> None:
         weights = choice.chosen / block.propensity
         self._sums.add(block, choice, weights, predicted)
         self._weights.add(block, choice, weights)
@@ -61,14 +62,9 @@ class Tally:
     def _lift_estimate(self) -> Estimate:
         return self._terms.lift(estimators.lift(self._sums), self._lift.of_lift(self._terms.alpha))
 
-    def _obstacle(self) -> str | None:
-        diagnostics = self._weights.diagnostics(self._sums.has_distribution)
-        wrong = _WRONG_PROPENSITIES if self._weights.impossibly_large() else None
-        return lack_of_support(diagnostics) or wrong
-
     def segment(self, value: str, obstacle: str | None) -> Segment:
         lift = self._lift_estimate()
-        verdict = verdict_of(lift, obstacle or self._obstacle())
+        verdict = verdict_of(lift, obstacle or self._weights.obstacle())
         return Segment(value, self._rows, self._sums.logged_value, lift, verdict)
 
     def result(self, policy: str, log_obstacle: str | None) -> PolicyResult:
@@ -88,7 +84,7 @@ class Tally:
                 omitted[estimator.__name__] = _NO_DISTRIBUTION
 
         lift = self._lift_estimate()
-        obstacle = log_obstacle or self._obstacle()
+        obstacle = log_obstacle or self._weights.obstacle()
         verdict = verdict_of(lift, obstacle)
         more_rows = self._more_rows_needed(lift) if verdict == "undecided" else None
         point = None if lift.value is None else sums.logged_value + lift.value
@@ -101,7 +97,7 @@ class Tally:
             lift=lift,
             estimates=estimates,
             omitted=omitted,
-            diagnostics=self._weights.diagnostics(sums.has_distribution),
+            diagnostics=self._weights.diagnostics(),
             more_rows_needed=more_rows,
             history=[*earlier, Checkpoint(self._rows, lift)],
             weights=self._weights.histogram(),
@@ -129,7 +125,7 @@ class Candidate:
         self._segments: dict[str, Tally] = {}
 
     def add(
-        self, block: Block, choice: Choice, predicted: Floats, segments: Mapping[str, Ints]
+        self, block: Block, choice: TargetChoice, predicted: Floats, segments: Mapping[str, Ints]
     ) -> None:
         self._whole.add(block, choice, predicted)
         for value, rows in segments.items():

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-from propense.evaluation.results import Diagnostics, Estimate, IntervalKind, Verdict
-
-# Below this, unplayable arms only widen the interval, which allows for any reward from them.
-MAX_UNSUPPORTED = 0.01
+from propense.evaluation.results import Estimate, IntervalKind, Verdict
 
 
 @dataclass(frozen=True)
@@ -38,18 +35,6 @@ def verdict_of(lift: Estimate, obstacle: str | None) -> Verdict:
     if lift.low > 0:
         return "better"
     return "worse" if lift.high < 0 else "undecided"
-
-
-def lack_of_support(diagnostics: Diagnostics) -> str | None:
-    mass = diagnostics.unsupported_mass or 0.0
-    if mass > MAX_UNSUPPORTED:
-        return (
-            f"It puts {mass:.1%} of its probability on arms that the log could not play. Check "
-            "the arms' names, or log traffic in which those arms have a chance (a floor above 0)."
-        )
-    if diagnostics.max_weight == 0:
-        return "No row of the log shows an arm that it would have played. Collect more traffic."
-    return None
 
 
 def reason_for(verdict: Verdict, lift: Estimate, more_rows: int | None) -> str:

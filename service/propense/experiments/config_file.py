@@ -3,7 +3,6 @@
 import json
 import logging
 import tomllib
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +10,15 @@ from propense.domain.errors import (
     RequestError,
     SetupError,
     StaleVersionError,
+    UnavailableError,
     UnknownExperimentError,
     UnknownModelError,
 )
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.names import check_name
 from propense.domain.validation import parse
+from propense.experiments.service import ExperimentService
 from propense.store import versions
-from propense.store.link import Link
-from propense.store.models import model_field
 
 logger = logging.getLogger(__name__)
 
@@ -45,28 +44,38 @@ def read_config_file(path: Path) -> dict[str, ExperimentConfig]:
     return configs
 
 
-async def apply_from_file(link: Link, name: str, in_file: ExperimentConfig) -> None:
+async def apply_from_file(service: ExperimentService, name: str, in_file: ExperimentConfig) -> None:
+    """Applies the fields that differ from what the file said when it was last applied."""
     while True:
         # Someone may be editing, or another replica starting.
-        with suppress(StaleVersionError):
-            await _apply(link, name, in_file)
-            break
+        try:
+            await _apply(service, name, in_file)
+        except StaleVersionError:
+            continue
+        except UnavailableError:
+            raise
+        except RequestError as error:
+            raise SetupError(f"the config file's [experiments.{name}] {error}") from None
+        break
     for model in in_file.model_names:
         try:
-            await model_field(link, model, "digest")
+            await service.model(model)
         except UnknownModelError:
             logger.warning("%s cannot use the model %s until it is uploaded", name, model)
 
 
-async def _apply(link: Link, name: str, in_file: ExperimentConfig) -> None:
-    earlier = await versions.last_from_file(link, name)
+async def _apply(service: ExperimentService, name: str, in_file: ExperimentConfig) -> None:
+    async def put(config: ExperimentConfig, expected: int) -> None:
+        await service.put(name, config, expected, _SOURCE, models_may_follow=True)
+
+    earlier = await versions.last_from_file(service.link, name)
     try:
-        live = await versions.live_version(link, name)
+        live = await versions.live_version(service.link, name)
     except UnknownExperimentError:
         if earlier and not in_file.differences_from(earlier):
             logger.warning("%s is in the config file, but was deleted and stays so", name)
             return
-        await versions.put_experiment(link, name, in_file, _SOURCE, versions.ABSENT)
+        await put(in_file, versions.ABSENT)
         if earlier:
             logger.warning("%s was deleted, and is made again from the edited config file", name)
     else:
@@ -79,7 +88,8 @@ async def _apply(link: Link, name: str, in_file: ExperimentConfig) -> None:
                 f"the config file's edits to {name} do not fit its live version {live.number}: "
                 f"{error}"
             ) from None
-        await versions.put_experiment(link, name, merged, _SOURCE, live.number)
+        if merged != live.config:
+            await put(merged, live.number)
         changed_elsewhere = live.config.differences_from(earlier).keys()
         if lost := merged.differences_from(live.config).keys() & changed_elsewhere:
             message = "%s: the edited config file replaces %s of version %d"
@@ -87,4 +97,4 @@ async def _apply(link: Link, name: str, in_file: ExperimentConfig) -> None:
         if kept := merged.differences_from(in_file):
             message = "%s: keeping the live %s, which the config file does not have yet"
             logger.warning(message, name, ", ".join(kept))
-    await versions.note_from_file(link, name, in_file)
+    await versions.note_from_file(service.link, name, in_file)

@@ -1,4 +1,8 @@
-"""Claim, read, write, publish, release. A crash between any two loses and repeats nothing."""
+"""The archiver, which moves closed decisions from Redis to the log.
+
+It claims, reads, writes, publishes and releases. A crash between any two of these steps loses and
+repeats nothing.
+"""
 
 import asyncio
 import logging
@@ -7,7 +11,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from propense.domain.errors import LogError, StoreUnavailableError
-from propense.jobs.rows import to_table
+from propense.log.rows import to_table
 from propense.log.storage import Location
 from propense.log.writer import LogWriter
 from propense.store.closed import Claim, archive_lags
@@ -19,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 async def archive_step(link: Link, logs: Location, name: str) -> bool:
-    """Archive up to a file's worth of one experiment, and say whether more is waiting."""
+    """Archives up to a file's worth of one experiment, and says whether more is waiting."""
     claim = await Claim.take(link, name)
     if claim is None:
         return False
@@ -29,7 +33,7 @@ async def archive_step(link: Link, logs: Location, name: str) -> bool:
         writer.discard_staged()
         closed = await claim.read()
         if closed.decisions:
-            table = to_table(name, closed)
+            table = to_table(closed.decisions, closed.outcomes, closed.offers)
             digests = map(str, table["catalogue"].drop_null().unique())
             catalogues = await read_catalogues(link, name, digests)
             if not await claim.renew():
@@ -61,7 +65,7 @@ async def archive_pass(link: Link, logs: Location) -> bool:
 
 
 async def archive_until(stop: asyncio.Event, link: Link, logs: Location, interval_s: float) -> None:
-    """Makes a last pass after `stop` is set."""
+    """Makes a pass in each interval, and a last one after `stop` is set."""
     while not stop.is_set():
         if not await archive_pass(link, logs):
             # The other half of the interval is for the pass itself.

@@ -1,6 +1,22 @@
-"""Format 1 of the decision log. docs/log-format.md describes it for users."""
+"""The format of the decision log, whose columns are the fields of domain/decision.py.
+
+docs/log-format.md describes it for users. Readers pass over columns that they do not know, so the
+version must rise only for a change that an earlier release would misread.
+"""
+
+from collections.abc import Sequence
 
 import pyarrow as pa
+
+from propense.domain.decision import (
+    Decision,
+    Doubles,
+    JsonText,
+    Offer,
+    Outcome,
+    Timestamp,
+    field_types,
+)
 
 FORMAT_VERSION = 1
 
@@ -12,35 +28,23 @@ CATALOGUE_PREFIX = b"propense.catalogue."  # then a digest
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 
-# The experiment is a folder name and not a column: Arrow refuses a dataset that has it as both.
-_COLUMNS: dict[str, pa.DataType] = {
-    "decision_id": pa.string(),
-    "timestamp": TIMESTAMP,
-    "policy": pa.string(),
-    "version": pa.int64(),
-    "key": pa.string(),
-    "context": pa.string(),
-    "arms": pa.list_(pa.string()),
-    "probabilities": pa.list_(pa.float64()),
-    "arm": pa.string(),
-    "propensity": pa.float64(),
-    "reward": pa.float64(),
-    "rewarded": pa.bool_(),
-    "arm_features": pa.string(),
-    "policy_parameters": pa.string(),
-    "floor": pa.float64(),
-    "reward_low": pa.float64(),
-    "reward_high": pa.float64(),
-    "closed_at": TIMESTAMP,
-    "model": pa.string(),
-    "catalogue": pa.string(),
-    "other_probability": pa.float64(),
-    "challenger": pa.string(),
-    "challenger_model": pa.string(),
-    "challenger_share": pa.float64(),
-    "champion_propensity": pa.float64(),
-    "challenger_propensity": pa.float64(),
+_ARROW_TYPES: dict[object, pa.DataType] = {
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    JsonText: pa.string(),
+    Timestamp: TIMESTAMP,
+    Sequence[str]: pa.list_(pa.string()),
+    Doubles: pa.list_(pa.float64()),
 }
-SCHEMA = pa.schema(_COLUMNS)
-# Null unless a trained model or a challenger took part in the decision.
-SPECIAL_COLUMNS = SCHEMA.names[SCHEMA.names.index("model") :]
+# The columns of format 1 keep their places, and any others follow. The experiment is a folder
+# name and not a column: Arrow refuses a dataset that has it as both.
+_FIRST = """decision_id timestamp policy version key context arms probabilities arm propensity
+    reward rewarded arm_features policy_parameters floor reward_low reward_high closed_at model
+    catalogue other_probability challenger challenger_model challenger_share champion_propensity
+    challenger_propensity"""
+
+COLUMNS = {kind: field_types(kind, logged_only=True) for kind in (Decision, Offer, Outcome)}
+_TYPES = {name: _ARROW_TYPES[hint] for some in COLUMNS.values() for name, hint in some.items()}
+SCHEMA = pa.schema({name: _TYPES[name] for name in (*_FIRST.split(), *_TYPES)})

@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import json
+import logging
 import re
 import shlex
 import socket
@@ -18,14 +19,22 @@ from pathlib import Path
 from propense.domain.errors import SetupError
 from propense.domain.experiment import ExperimentConfig
 from propense.experiments.config_file import apply_from_file, read_config_file
+from propense.experiments.service import ExperimentService
 from propense.processes.child import spawn
 from propense.processes.json_logging import configure_logging
 from propense.processes.supervisor import Supervisor
 from propense.store.checks import check_server
 from propense.store.link import Link
 from propense.store.private_server import PrivateServer, private_server
+from propense.store.state_format import STATE_FORMAT, upgrade
+
+logger = logging.getLogger(__name__)
 
 _LEAST_KEY_LENGTH = 16
+_NOT_UPGRADED = (
+    "Redis is in state format %d; once no earlier release of Propense uses it, run `propense "
+    "upgrade`"
+)
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ def serve(options: ServeOptions) -> None:
 
         if server and not _start_redis(supervisor, server):
             return
-        asyncio.run(_prepare(redis_url, experiments))
+        asyncio.run(_prepare(redis_url, experiments, private=server is not None))
         logs = options.data_dir / "logs" if server else None
         if logs:
             archiver = {
@@ -135,11 +144,17 @@ def _start_redis(supervisor: Supervisor, server: PrivateServer) -> bool:
     return not supervisor.stopping
 
 
-async def _prepare(redis_url: str, experiments: Mapping[str, ExperimentConfig]) -> None:
+async def _prepare(
+    redis_url: str, experiments: Mapping[str, ExperimentConfig], private: bool
+) -> None:
     async with Link(redis_url) as link:
-        await check_server(link)
+        if (found := await check_server(link)) < STATE_FORMAT:
+            if private:  # No other release can be using it.
+                await upgrade(link)
+            else:
+                logger.warning(_NOT_UPGRADED, found)
         for name, config in experiments.items():
-            await apply_from_file(link, name, config)
+            await apply_from_file(ExperimentService(link), name, config)
 
 
 def _welcome(

@@ -11,7 +11,7 @@ from propense.report.figures import BLUE, GREEN, INK, RED, figure_svg
 from propense.report.formats import compact, percent
 from propense.report.html import Html, element, join, note, page, section, table
 from propense.report.simulation_table import HEADINGS, LEGEND, cells, setting
-from propense.simulation.results import Curve, PolicyResult, Simulation
+from propense.simulation.results import Curve, SimulatedPolicy, Simulation
 from propense.studies.ten_arms import Study
 
 _COLOURS = (BLUE, RED, GREEN, "#e69f00", "#b5559b", INK, "#56b4e9", "#8c8c8c")
@@ -37,7 +37,7 @@ def study_page(study: Study) -> str:
     return _page("The ten-armed study", study.simulation, study.comparisons)
 
 
-def _page(title: str, simulation: Simulation, comparisons: dict[str, list[PolicyResult]]) -> str:
+def _page(title: str, simulation: Simulation, comparisons: dict[str, list[SimulatedPolicy]]) -> str:
     sections = (
         _comparison(f"comparison-{position}", heading, results)
         for position, (heading, results) in enumerate(comparisons.items(), 1)
@@ -45,7 +45,7 @@ def _page(title: str, simulation: Simulation, comparisons: dict[str, list[Policy
     return page(title, element("p", setting(simulation)), note(_BANDS, " ", LEGEND), sections)
 
 
-def _comparison(anchor: str, heading: str, results: Sequence[PolicyResult]) -> Html:
+def _comparison(anchor: str, heading: str, results: Sequence[SimulatedPolicy]) -> Html:
     panels = (
         element(
             "figure",
@@ -70,15 +70,15 @@ def _line_style(place: int) -> tuple[str, str]:
     return _COLOURS[colour], _DASHES[lap % len(_DASHES)]
 
 
-def _key(place: int, result: PolicyResult) -> Html:
+def _key(place: int, result: SimulatedPolicy) -> Html:
     colour, dashes = _line_style(place)
     style = f"display:inline-block;width:22px;margin:0 8px 3px 0;border-top:3px {dashes} {colour}"
     return join(element("span", style=style), element("span", result.policy, class_="name"))
 
 
 def _draw(
-    results: Sequence[PolicyResult],
-    curve_of: Callable[[PolicyResult], Curve],
+    results: Sequence[SimulatedPolicy],
+    curve_of: Callable[[SimulatedPolicy], Curve],
     axes: Axes,
     *,
     is_share: bool,

@@ -1,7 +1,7 @@
 """A simulation's figures in words, the same on a page and in a terminal."""
 
 from propense.report.formats import counted, number
-from propense.simulation.results import PolicyResult, Simulation, Spread
+from propense.simulation.results import SimulatedPolicy, Simulation, Spread
 
 HEADINGS = ("Total reward", "Per play", "Regret", "Regret, p95", "Best arm", "Floor", "Runs")
 LEGEND = (
@@ -16,7 +16,7 @@ def setting(simulation: Simulation) -> str:
     return f"{simulation.description}. {plays} a run, seed {simulation.seed}."
 
 
-def cells(result: PolicyResult) -> list[str]:
+def cells(result: SimulatedPolicy) -> list[str]:
     return [
         _with_spread(result.total_reward),
         number(result.mean_reward.mean),

@@ -1,12 +1,20 @@
-"""Choose and reward. Each returns only once Redis holds its write."""
+"""Choosing and rewarding. Each returns only once Redis holds its write."""
 
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from random import Random
 from typing import Literal
 
 from pydantic_core import to_json
 
+from propense.domain.decision import (
+    RANDOM_BYTES,
+    TOKEN_BYTES,
+    Decision,
+    Outcome,
+    make_token,
+    split_decision_id,
+)
 from propense.domain.errors import (
     RequestError,
     StoreUnavailableError,
@@ -14,62 +22,75 @@ from propense.domain.errors import (
     WindowClosedError,
 )
 from propense.domain.messages import ChooseRequest, RewardRequest
-from propense.serving.snapshots import Snapshots
-from propense.store import records, writes
-from propense.store.group_commit import GroupCommit
+from propense.serving.distribution import Distribution
+from propense.serving.snapshots import Snapshot, Snapshots
+from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, decision_from_head
 from propense.store.link import Link
 
 _MAX_DRAWS = 5
 
 
-@dataclass(slots=True)
-class Decision:
-    token: bytes
-    head: records.Head
-    is_new: bool
-
-
 class Decider:
+    """What /choose and /reward do, for one worker."""
+
     def __init__(
         self, link: Link, snapshots: Snapshots, on_batch: Callable[[int], None], random: Random
     ) -> None:
         self._snapshots = snapshots
-        self._commits = GroupCommit(link, on_batch)
+        self._store = DecisionStore(link, on_batch)
         self._uniform = random.random
 
-    async def choose(self, request: ChooseRequest) -> Decision:
-        name = request.experiment
-        key = request.key.encode() if request.key else b""
-        context = to_json(request.context) if request.context else b""
+    async def choose(self, request: ChooseRequest) -> tuple[Decision, bool]:
+        """The decision, and whether it is new rather than the open one of the request's key."""
+        name, replaces = request.experiment, b""
         snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
-        replaces = b""
         # A draw is discarded only for reasons that do not depend on the arm it gave,
-        # so the one that is kept still has its stated odds.
+        # so the one that is kept still has its stated propensity.
         for _ in range(_MAX_DRAWS):
-            odds = snapshot.without_context(request) or await snapshot.with_context(request)
-            menu, index = odds.menu, odds.sampler.draw(self._uniform())
-            head, packed_head, vector = snapshot.packed(odds, index)
-            features = to_json(menu.items[index].features) if snapshot.teaches else b""
-            token = records.new_token(snapshot.closes_at_us())
-            record = records.pack_record(packed_head, menu.slate, key, context, features, vector)
-            reply = await self._commits.submit(
-                writes.StoreDecision(name, token, record, menu.slate, request.key, replaces)
+            distribution = snapshot.without_context(request) or await snapshot.with_context(request)
+            decision, arm_set = self._draw(request, snapshot, distribution), distribution.arm_set
+            reply = await self._store.add(
+                decision, arm_set.offer, replaces, snapshot.stored.state_format
             )
-            if reply == writes.STORED:
-                return Decision(token, head, True)
-            if reply == writes.DRAW_AGAIN:
+            if reply == STORED:
+                return decision, True
+            if reply == DRAW_AGAIN:
                 snapshot = await self._snapshots.refresh(name)
                 continue
-            held_token, held = writes.split_sticky(reply)
-            if menu.offers(held.arm):
-                return Decision(held_token, held, False)
-            replaces = held_token
+            held = decision_from_head(name, reply)
+            if arm_set.includes(held.arm):
+                return held, False
+            replaces = held.token
         raise StoreUnavailableError("the experiment or the key kept changing during the request")
+
+    def _draw(
+        self, request: ChooseRequest, snapshot: Snapshot, distribution: Distribution
+    ) -> Decision:
+        config, arm_set = snapshot.stored.config, distribution.arm_set
+        place = distribution.sampler.draw(self._uniform())
+        arm, contested = arm_set.arms[place], distribution.contested
+        return Decision(
+            experiment=request.experiment,
+            token=make_token(snapshot.closes_at_us(), os.urandom(RANDOM_BYTES)),
+            version=snapshot.stored.version,
+            propensity=distribution.probabilities.item(place),
+            reward_low=config.reward_range[0],
+            reward_high=config.reward_range[1],
+            default_reward=config.default_reward,
+            window_us=snapshot.window_us,
+            arm=arm,
+            offer=arm_set.offer.digest,
+            probabilities=distribution.packed,
+            context=to_json(request.context) if request.context else b"{}",
+            key=request.key,
+            features=to_json(arm_set.features.get(arm, {})) if snapshot.teaches else None,
+            champion_propensity=contested and contested[0].item(place),
+            challenger_propensity=contested and contested[1].item(place),
+        )
 
     async def reward(self, request: RewardRequest) -> Literal["recorded", "duplicate"]:
         name, token = await self._find(request)
-        packed = records.pack_reward(request.reward)
-        match await self._commits.submit(writes.StoreReward(name, token, packed)):
+        match await self._store.add_outcome(name, token, Outcome(request.reward)):
             case b"recorded":
                 return "recorded"
             case b"duplicate":
@@ -79,25 +100,25 @@ class Decider:
                     "decision_id: its reward window has closed; if rewards often take this long, "
                     "raise the experiment's reward_window_s"
                 )
-            case [packed_head]:
-                head, _ = records.unpack_head(packed_head)
+            case [held]:
+                decision = decision_from_head(name, held)
                 raise RequestError(
                     f"reward: {request.reward!r} lies outside this decision's reward_range "
-                    f"[{head.reward_low:g}, {head.reward_high:g}]"
+                    f"[{decision.reward_low:g}, {decision.reward_high:g}]"
                 )
             case _:
                 raise UnknownDecisionError("decision_id: there is no such decision")
 
     async def _find(self, request: RewardRequest) -> tuple[str, bytes]:
         if request.experiment and request.key:
-            held = await self._commits.submit(writes.FindByKey(request.experiment, request.key))
+            held = await self._store.find(request.experiment, request.key)
             if held is None:
                 raise UnknownDecisionError(
                     f"key: it has no open decision in {request.experiment!r}; either none was "
                     "made, or its reward window has closed"
                 )
-            return request.experiment, writes.split_sticky(held)[0]
-        found = records.split_decision_id(request.decision_id or "")
+            return request.experiment, held[:TOKEN_BYTES]
+        found = split_decision_id(request.decision_id or "")
         if found is None or request.experiment not in (None, found[0]):
             raise UnknownDecisionError("decision_id: there is no such decision")
         return found

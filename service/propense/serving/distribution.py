@@ -1,17 +1,16 @@
-"""What a decision is drawn from: one policy's odds, or the mixture of two."""
+"""What a decision is drawn from: one policy's probabilities, or the mixture of two."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from propense.serving.menus import Menu
-from propense.store.records import Head
-from propense_policies.rules.base import Floats
+from propense.serving.arm_sets import ArmSet
+from propense_policies.arrays import Floats
 from propense_policies.sampler import Sampler
 
 
 def mixture(parts: Sequence[Floats], share: float) -> Floats:
-    """Of the champion's odds and any challenger's. Equal odds stay exactly as they are."""
+    """The champion's probabilities mixed with any challenger's. Equal ones stay exactly so."""
     if len(parts) == 1:
         return parts[0]
     return np.clip(
@@ -20,23 +19,23 @@ def mixture(parts: Sequence[Floats], share: float) -> Floats:
 
 
 class Distribution:
-    """A menu's odds, with the bytes that the decisions drawn from them share."""
+    """The probabilities of a set of arms, ready to draw from and to store.
 
-    __slots__ = ("menu", "packed", "parts", "probabilities", "sampler")
+    `parts` are the champion's and any challenger's. `stands_for` is how many equally likely arms
+    each one is drawn on behalf of.
+    """
+
+    __slots__ = ("arm_set", "contested", "packed", "probabilities", "sampler")
 
     def __init__(
-        self, menu: Menu, parts: Sequence[Floats], share: float, stands_for: Floats | None = None
+        self,
+        arm_set: ArmSet,
+        parts: Sequence[Floats],
+        share: float,
+        stands_for: Floats | None = None,
     ) -> None:
-        """`stands_for` is how many equally likely arms each one is drawn on behalf of."""
-        self.menu = menu
-        self.parts = parts
-        self.probabilities = odds = mixture(parts, share)
-        self.sampler = Sampler(odds if stands_for is None else odds * stands_for)
-        self.packed: dict[int, tuple[Head, bytes, bytes]] = {}
-
-    def vector(self, drawn: int) -> bytes:
-        """For records.Record.probabilities."""
-        odds = self.probabilities
-        if len(self.parts) > 1:
-            odds = np.append(odds, [part[drawn] for part in self.parts])
-        return odds.astype("<f8", copy=False).tobytes()
+        self.arm_set = arm_set
+        self.contested = (parts[0], parts[1]) if len(parts) > 1 else None
+        self.probabilities = mixed = mixture(parts, share)
+        self.packed = mixed.astype("<f8", copy=False).tobytes()
+        self.sampler = Sampler(mixed if stands_for is None else mixed * stands_for)

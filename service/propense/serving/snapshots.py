@@ -1,18 +1,21 @@
-"""Keeps a worker's snapshots fresh."""
+"""A worker's recent copy of each experiment, from which it decides without asking Redis first."""
 
 import asyncio
 import time
 
 from propense.domain.errors import UnknownExperimentError
-from propense.serving.lineup import Lineup
-from propense.serving.menus import MAX_CACHED_ARMS
-from propense.serving.snapshot import Snapshot
+from propense.domain.messages import ChooseRequest
+from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets
+from propense.serving.distribution import Distribution
+from propense.serving.policies import ServedPolicies
+from propense.serving.scorers import CachedScorer
 from propense.store.absent import mark_offered
-from propense.store.experiments import State, read_state
+from propense.store.experiments import StoredExperiment, read_experiment
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
 from propense.store.models import keep_catalogue, model_field
-from propense_policies.state.linear.predictor import Predictor
+from propense_policies.state.base import PolicyState
+from propense_policies.state.linear.model import LinearModel
 
 _MAX_AGE_S = 0.1
 # With many experiments busy at once, refreshes of counting policies are spaced out instead, so
@@ -23,69 +26,60 @@ _MAX_SPACED_AGE_S = 3.0
 _MAX_MODEL_AGE_S = 0.35
 
 
-async def _load_lineup(link: Link, state: State) -> Lineup:
-    files = {name: await model_field(link, name, "file") for name in state.config.model_names}
-    if not files:
-        return Lineup(state.config, files)
-    return await asyncio.to_thread(Lineup, state.config, files)
+class Snapshot:
+    """An experiment as it was last read, and the distributions that follow from that."""
 
+    def __init__(
+        self,
+        stored: StoredExperiment,
+        policies: ServedPolicies,
+        arm_sets: ArmSets,
+        states: list[PolicyState],
+    ) -> None:
+        self.stored = stored
+        self.teaches = stored.config.is_contextual
+        self.window_us = round(stored.config.reward_window_s * 1e6)
+        self.expires_at = 0.0
+        self._policies = policies
+        self._arm_sets = arm_sets
+        self._scorers = policies.scorers(states)
+        self._counting = [one for one in self._scorers if isinstance(one, CachedScorer)]
+        self.only_counts = len(self._counting) == len(self._scorers)
+        # Measured from the reply, this clock trails Redis's and never leads it.
+        self._closing_offset_us = stored.read_at_us + self.window_us - stored.received_at_us
+        self._cached: dict[bytes, Distribution] = {}
+        self._cached_arms = 0
 
-class _Configured:
-    """What outlasts a snapshot, for as long as the configuration and its models stand."""
+    def closes_at_us(self) -> int:
+        """When the window of a decision made now closes, by Redis's clock."""
+        return time.monotonic_ns() // 1000 + self._closing_offset_us
 
-    def __init__(self, link: Link, state: State, lineup: Lineup) -> None:
-        self._link = link
-        self._changed_at_us = state.changed_at_us
-        self.lineup = lineup
-        self._menus, self._menus_since = lineup.new_menus(), time.monotonic()
-        self._linear = LinearCopy(state.name) if state.config.is_contextual else None
-        self._predictor: Predictor | None = None
-        self._predictor_revision = -1
-        self._predictor_current_at = 0.0
-        self._solving: asyncio.Task[Predictor] | None = None
+    def without_context(self, request: ChooseRequest) -> Distribution | None:
+        """The request's distribution, or None if a policy has to look at the context."""
+        if not self.only_counts:
+            return None
+        own_arms = request.arms is not None or request.exclude
+        arm_set = self._arm_sets.of(request) if own_arms else self._arm_sets.usual
+        if cached := self._cached.get(arm_set.offer.digest):
+            return cached
+        parts = [scorer.probabilities(arm_set) for scorer in self._counting]
+        distribution = Distribution(arm_set, parts, self._policies.share)
+        self._cached_arms += len(arm_set.arms)
+        if self._cached_arms <= MAX_CACHED_ARMS:
+            self._cached[arm_set.offer.digest] = distribution
+        return distribution
 
-    async def stands(self, state: State) -> bool:
-        if state.changed_at_us != self._changed_at_us:
-            return False
-        for name, digest in self.lineup.digests.items():
-            if await model_field(self._link, name, "digest") != digest.encode():
-                return False
-        return True
-
-    async def snapshot(self, state: State) -> Snapshot:
-        # Now and then, tell Redis which arms are still on offer, so that they are not cleared.
-        due = time.monotonic() > self._menus_since + state.config.forget_arms_after_s / 8
-        if due or len(self._menus.offered) > MAX_CACHED_ARMS:
-            await mark_offered(self._link, state, self._menus.offered)
-            self._menus, self._menus_since = self.lineup.new_menus(), time.monotonic()
-        if self.lineup.listing:
-            await keep_catalogue(self._link, state, self.lineup.listing.catalogue)
-        predictor = await self._current_predictor(state, self._linear) if self._linear else None
-        return Snapshot(state, self.lineup, self._menus, predictor)
-
-    async def _current_predictor(self, state: State, linear: LinearCopy) -> Predictor:
-        if self._predictor and self._predictor_revision >= state.model_revision:
-            self._predictor_current_at = time.monotonic()
-            return self._predictor
-        if self._solving is None or self._solving.done():
-            self._solving = asyncio.create_task(self._solve(state, linear))
-            # If nobody waits for it, its failure shows in the request that tries next.
-            self._solving.add_done_callback(lambda task: task.cancelled() or task.exception())
-        if self._predictor and time.monotonic() < self._predictor_current_at + _MAX_MODEL_AGE_S:
-            return self._predictor
-        return await self._solving
-
-    async def _solve(self, state: State, linear: LinearCopy) -> Predictor:
-        asked_at = time.monotonic()
-        await linear.update(self._link)
-        predictor = await asyncio.to_thread(linear.model.predictor, state.config.reward_range)
-        self._predictor, self._predictor_revision = predictor, linear.revision
-        self._predictor_current_at = asked_at
-        return predictor
+    async def with_context(self, request: ChooseRequest) -> Distribution:
+        if self._policies.catalogue and request.arms is None:
+            return await self._policies.catalogue.distribution(request)
+        arm_set, context = self._arm_sets.of(request), request.context or {}
+        scoring = [scorer.score(arm_set, context) for scorer in self._scorers]
+        parts = [await scoring[0]] if len(scoring) == 1 else await asyncio.gather(*scoring)
+        return Distribution(arm_set, parts, self._policies.share)
 
 
 class Snapshots:
-    """Refreshes on demand, once for all the requests that are waiting."""
+    """Each experiment's snapshot, refreshed on demand, once for all the requests that wait."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -103,14 +97,18 @@ class Snapshots:
             self._refreshing[name] = asyncio.create_task(self._refresh(name))
         return await self._refreshing[name]
 
-    async def lineup(self, state: State) -> Lineup:
-        return (await self._configured_for(state)).lineup
+    async def policies(self, stored: StoredExperiment) -> ServedPolicies:
+        return (await self._configured_for(stored)).policies
 
-    async def _configured_for(self, state: State) -> _Configured:
-        configured = self._configured.get(state.name)
-        if configured is None or not await configured.stands(state):
-            lineup = await _load_lineup(self._link, state)
-            configured = self._configured[state.name] = _Configured(self._link, state, lineup)
+    async def _configured_for(self, stored: StoredExperiment) -> "_Configured":
+        configured = self._configured.get(stored.name)
+        if configured is None or not await configured.stands(stored):
+            files = {n: await model_field(self._link, n, "file") for n in stored.config.model_names}
+            if files:
+                policies = await asyncio.to_thread(ServedPolicies, stored.config, files)
+            else:
+                policies = ServedPolicies(stored.config, files)
+            configured = self._configured[stored.name] = _Configured(self._link, stored, policies)
         return configured
 
     async def _refresh(self, name: str) -> Snapshot:
@@ -126,11 +124,70 @@ class Snapshots:
 
     async def _read(self, name: str) -> Snapshot:
         earlier, asked_at = self._latest.get(name), time.monotonic()
-        state = await read_state(self._link, name, earlier.state if earlier else None)
-        snapshot = await (await self._configured_for(state)).snapshot(state)
+        stored = await read_experiment(self._link, name, earlier.stored if earlier else None)
+        snapshot = await (await self._configured_for(stored)).snapshot(stored)
         snapshot.expires_at = asked_at + _MAX_AGE_S
         if snapshot.only_counts:
             turn = max(self._next_turn, asked_at) + _REFRESH_SPACING_S
             self._next_turn = min(turn, asked_at + _MAX_SPACED_AGE_S)
             snapshot.expires_at = max(snapshot.expires_at, self._next_turn)
         return snapshot
+
+
+class _Configured:
+    """What outlasts a snapshot, for as long as the configuration and its models stand."""
+
+    def __init__(self, link: Link, stored: StoredExperiment, policies: ServedPolicies) -> None:
+        self._link = link
+        self._changed_at_us = stored.changed_at_us
+        self.policies = policies
+        self._renew_arm_sets()
+        self._linear = None
+        if stored.config.is_contextual:
+            self._linear = LinearCopy(stored.name, stored.config.reward_range)
+        self._model: LinearModel | None = None
+        self._model_revision = -1
+        self._model_current_at = 0.0
+        self._solving: asyncio.Task[LinearModel] | None = None
+
+    def _renew_arm_sets(self) -> None:
+        self._arm_sets = ArmSets(self.policies.usual, self.policies.offer)
+        self._arm_sets_since = time.monotonic()
+
+    async def stands(self, stored: StoredExperiment) -> bool:
+        if stored.changed_at_us != self._changed_at_us:
+            return False
+        for name, digest in self.policies.digests.items():
+            if await model_field(self._link, name, "digest") != digest.encode():
+                return False
+        return True
+
+    async def snapshot(self, stored: StoredExperiment) -> Snapshot:
+        due = time.monotonic() > self._arm_sets_since + stored.config.forget_arms_after_s / 8
+        if due or len(self._arm_sets.offered) > MAX_CACHED_ARMS:
+            await mark_offered(self._link, stored, self._arm_sets.offered)
+            self._renew_arm_sets()
+        if self.policies.catalogue:
+            await keep_catalogue(self._link, stored, self.policies.catalogue.packed)
+        states: list[PolicyState] = [stored.counts]
+        if self._linear:
+            states.append(await self._current_model(self._linear, stored.model_revision))
+        return Snapshot(stored, self.policies, self._arm_sets, states)
+
+    async def _current_model(self, linear: LinearCopy, revision: int) -> LinearModel:
+        if self._model and self._model_revision >= revision:
+            self._model_current_at = time.monotonic()
+            return self._model
+        if self._solving is None or self._solving.done():
+            self._solving = asyncio.create_task(self._solve(linear))
+            # If nobody waits for it, its failure shows in the request that tries next.
+            self._solving.add_done_callback(lambda task: task.cancelled() or task.exception())
+        if self._model and time.monotonic() < self._model_current_at + _MAX_MODEL_AGE_S:
+            return self._model
+        return await self._solving
+
+    async def _solve(self, linear: LinearCopy) -> LinearModel:
+        asked_at = time.monotonic()
+        self._model = await linear.solved(self._link)
+        self._model_revision, self._model_current_at = linear.revision, asked_at
+        return self._model

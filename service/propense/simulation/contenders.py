@@ -8,12 +8,13 @@ import numpy as np
 from propense.domain.errors import SpecError
 from propense.domain.specs import parse_policy
 from propense.log.reading.query import listing
-from propense_policies import POLICIES, ArmStats, ContextualPolicy, CountingPolicy
-from propense_policies.rules.base import Floats
+from propense_policies import POLICIES, ArmStats, CountingPolicy
+from propense_policies.arrays import Floats
+from propense_policies.rules.base import LearningPolicy
 
 
 class Always(CountingPolicy):
-    """A baseline that the service does not offer."""
+    """One arm, always: a baseline that the service does not offer."""
 
     type: str = "always"
     position: int
@@ -27,13 +28,17 @@ class Always(CountingPolicy):
 @dataclass(frozen=True)
 class Contender:
     spec: str
-    policy: CountingPolicy | ContextualPolicy
+    policy: LearningPolicy
     floor: float
     half_life: float | None = None  # in plays
 
+    @property
+    def uses_context(self) -> bool:
+        return self.policy.state_type.uses_context
+
 
 def parse_contender(spec: str, arms: Sequence[str], floor: float) -> Contender:
-    """A floor in the spec outranks `floor`."""
+    """The contender that a spec names. A floor in the spec outranks `floor`."""
     kind, _, arm = spec.partition(":")
     if kind == "always":
         if arm not in arms:

@@ -1,7 +1,7 @@
 """Plays each policy through an environment, a batch of runs at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,18 +9,23 @@ import numpy as np
 
 from propense.simulation import limits
 from propense.simulation.contenders import Contender, parse_contender
+from propense.simulation.delays import DelayedRewards
 from propense.simulation.environments import Dataset, Environment
-from propense.simulation.feedback import Courier
 from propense.simulation.limits import require_within
-from propense.simulation.players import ContextualPlayer, CountingPlayer, Player
-from propense.simulation.results import PolicyResult, Simulation, window_edges
+from propense.simulation.results import SimulatedPolicy, Simulation, window_edges
 from propense.simulation.run_log import RunLog, open_logs
 from propense.simulation.seeds import Stream, generator
-from propense_policies.rules.base import ContextualPolicy, Floats
+from propense_policies.agent import ARMS_AT_ONCE, LearningAgent
+from propense_policies.arrays import Floats
+from propense_policies.sampler import draw_each
+from propense_policies.visits import Item, VisitBatch
 
-# These bound a batch's memory: a quadrature over its arms, and its shuffles and waiting rewards.
-_ARMS_AT_ONCE = 8_192
+# Bounds the memory of a batch's shuffles and waiting rewards.
 _ROWS_AT_ONCE = 2_000_000
+# A model is refitted when its data has grown by one part in this many.
+_GROWTH_PER_REFIT = 400
+_REFITS_PER_HALF_LIFE = 20
+_MOST_PLAYS_PER_REFIT = 1_000
 
 
 def simulate(
@@ -34,7 +39,7 @@ def simulate(
     logs: Path | None = None,
     progress: Callable[[float], None] = lambda done: None,
 ) -> Simulation:
-    """A policy's result does not depend on which others are listed."""
+    """Plays each policy many times. Its result does not depend on which others are listed."""
     require_within("--horizon", environment.horizon, 1, limits.HORIZON)
     require_within("--floor", floor, 0, 1)
     require_within("--delay", delay, 0, limits.HORIZON)
@@ -48,16 +53,16 @@ def simulate(
     run_logs = open_logs(logs, contenders, environment) if logs else [None] * len(contenders)
 
     edges = window_edges(environment.horizon)
-    results: list[PolicyResult] = []
+    results: list[SimulatedPolicy] = []
     for contender, count, log in zip(contenders, run_counts, run_logs, strict=True):
-        trial = _Trial(environment, contender, seed, delay, log)
+        player = _Runs(environment, contender, seed, delay, log)
         sums = np.zeros((3, len(edges) - 1, count))
-        for batch in trial.batches(count):
-            for window, window_sums in enumerate(trial.play(batch, edges.tolist())):
+        for batch in player.batches(count):
+            for window, window_sums in enumerate(player.play(batch, edges.tolist())):
                 sums[:, window, batch.start : batch.stop] = window_sums
                 runs_done = batch.start + len(batch) * (window + 1) / (len(edges) - 1)
                 progress((len(results) + runs_done / count) / len(contenders))
-        results.append(PolicyResult.of(contender.spec, contender.floor, edges, sums))
+        results.append(SimulatedPolicy.of(contender.spec, contender.floor, edges, sums))
     delayed = f"; rewards come {delay:,g} plays late on average" if delay else ""
     description = environment.description + delayed
     return Simulation(description, environment.horizon, seed, environment.reward_range, results)
@@ -66,11 +71,13 @@ def simulate(
 def _default_runs(environment: Environment, contender: Contender) -> int:
     if isinstance(environment, Dataset):
         return 3
-    return 10 if isinstance(contender.policy, ContextualPolicy) else 200
+    return 10 if contender.uses_context else 200
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Runs:
+    """The runs of one policy."""
+
     environment: Environment
     contender: Contender
     seed: int
@@ -79,8 +86,8 @@ class _Trial:
 
     def batches(self, runs: int) -> list[range]:
         rows = len(self.environment.contexts) + int(min(self.delay, self.environment.horizon))
-        size = max(1, min(_ARMS_AT_ONCE // len(self.environment.arms), _ROWS_AT_ONCE // rows))
-        if isinstance(self.contender.policy, ContextualPolicy):
+        size = max(1, min(ARMS_AT_ONCE // len(self.environment.arms), _ROWS_AT_ONCE // rows))
+        if self.contender.uses_context:
             size = 1
         # A logged run goes alone, so that the others need not compute their probabilities.
         starts = [0, *range(1 if self.log else size, runs, size)]
@@ -95,27 +102,43 @@ class _Trial:
             for stream in (Stream.CHOICES, Stream.REWARDS, Stream.DELAYS)
         )
         visitors = environment.visitors(self.seed, runs)
-        courier = Courier(self.delay, environment.reward_range, delaying)
-        player: Player
-        if isinstance(contender.policy, ContextualPolicy):
-            player = ContextualPlayer(contender, environment, visitors)
-        else:
-            shape = len(environment.arms), len(runs)
-            player = CountingPlayer(contender.policy, contender, *shape, logged=log is not None)
+        agent = LearningAgent.new(contender.policy, contender.floor, contender.half_life)
+        # Each run has arms of its own, so one agent can play many runs without mixing them.
+        items = [Item(f"{arm} {run}", {}) for arm in environment.arms for run in runs]
+        candidates, each_run = np.arange(len(items)).reshape(-1, len(runs)).T, np.arange(len(runs))
+        visits = VisitBatch(environment.contexts, visitors[0], items, candidates)
+        delays = DelayedRewards(
+            environment.contexts, items, self.delay, environment.reward_range, delaying
+        )
         # Means that drift to a tie can differ in their last bits.
         tie = 1e-14 * (environment.reward_range[1] - environment.reward_range[0])
 
         for now, end in pairwise(edges):
             sums = np.zeros((3, len(runs)))
             while now < end:
-                plays = slice(now, min(now + player.stride(now), end))
-                arms, probabilities = player.choose(plays, choosing)
+                plays = slice(now, min(now + self._stride(now), end))
+                if contender.uses_context:
+                    visits = replace(visits, context_of=visitors[plays, 0])
+                if log:
+                    shape = len(visits), len(items)
+                    probabilities = np.broadcast_to(agent.probabilities(visits), shape)
+                    arms = draw_each(probabilities, choosing)[:, None]
+                else:
+                    arms = agent.draw(visits, choosing).reshape(-1, len(runs))
                 rewards, regrets = environment.pay(plays, visitors[plays], arms, paying)
-                player.learn(plays, courier.deliver(now, arms, rewards))
+                played = arms * len(runs) + each_run
+                agent.learn(delays.feedback(now, visitors[plays], played, rewards), plays.stop)
                 sums += np.array([rewards, regrets, regrets <= tie]).sum(axis=1)
-                if log and probabilities is not None:
-                    log.add(visitors[plays, 0], probabilities[:, 0], arms[:, 0], rewards[:, 0])
+                if log:
+                    log.add(visitors[plays, 0], probabilities, arms[:, 0], rewards[:, 0])
                 now = plays.stop
             yield sums
         if log:
             log.flush()
+
+    def _stride(self, play: int) -> int:
+        """The plays until the agent learns again: one, or for a model more as its data grows."""
+        if not self.contender.uses_context:
+            return 1
+        remembered = (self.contender.half_life or np.inf) / _REFITS_PER_HALF_LIFE
+        return 1 + int(min(play / _GROWTH_PER_REFIT, remembered, _MOST_PLAYS_PER_REFIT - 1))

@@ -10,8 +10,8 @@ from propense.domain.errors import SetupError
 from propense.log.reading.labelled import read_labelled
 from propense.simulation.limits import ARMS, MAGNITUDE, require_within
 from propense.simulation.seeds import Stream, generator
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Features, Ints
+from propense_policies.arrays import Floats, Ints
+from propense_policies.visits import Features
 
 # Clipping noise at this many deviations moves a mean by less than 1e-5 of one.
 _NOISE_REACH = 4

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Ints
+from propense_policies.arrays import Floats, Ints
 
 _WINDOWS = 200
 
@@ -49,7 +48,7 @@ class Spread(NamedTuple):
 
 
 @dataclass(frozen=True)
-class PolicyResult:
+class SimulatedPolicy:
     policy: str
     floor: float
     runs: int
@@ -64,7 +63,7 @@ class PolicyResult:
     regret_curve: Curve
 
     @classmethod
-    def of(cls, policy: str, floor: float, edges: Ints, sums: Floats) -> "PolicyResult":
+    def of(cls, policy: str, floor: float, edges: Ints, sums: Floats) -> "SimulatedPolicy":
         """`sums` holds reward, regret and plays of a best arm, each by window and run."""
         rewards, regrets, best_plays = sums
         horizon, totals = int(edges[-1]), rewards.sum(axis=0)
@@ -104,7 +103,7 @@ class Simulation:
     horizon: int
     seed: int
     reward_range: tuple[float, float]
-    policies: list[PolicyResult]
+    policies: list[SimulatedPolicy]
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -1,24 +1,23 @@
 """One run's decisions, written as the service would log them."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic_core import to_json
 
+from propense.domain.decision import Decision, Offer, Outcome, make_token
 from propense.domain.errors import SetupError
 from propense.domain.limits import NAME_LENGTH
-from propense.log.format import SCHEMA, SPECIAL_COLUMNS
+from propense.log.rows import to_table
 from propense.log.storage import LocalLocation
 from propense.log.writer import LogWriter
 from propense.simulation.contenders import Contender
 from propense.simulation.environments import Environment
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Ints
+from propense_policies.arrays import Floats, Ints
 
 # 2020-01-01, so that a seed always gives the same log.
 _START_US = 1_577_836_800_000_000
@@ -28,6 +27,8 @@ _VALUES_AT_ONCE = 1_000_000
 
 
 class RunLog:
+    """Collects a run's plays, and writes them to the log a part at a time."""
+
     def __init__(
         self, logs: Path, experiment: str, contender: Contender, environment: Environment
     ) -> None:
@@ -59,34 +60,28 @@ class RunLog:
 
     def _table(self, visitors: Ints, vectors: Floats, arms: Ints, rewards: Floats) -> pa.Table:
         environment, policy = self._environment, self._contender.policy
-        rows, width = vectors.shape
-        plays = np.arange(self._written, self._added)
-        names = pa.array(environment.arms)
-        offsets = pa.array(np.arange(rows + 1) * width, pa.int32())
-        constants = {
-            "policy": policy.type,
-            "version": 1,
-            **dict.fromkeys(("key", *SPECIAL_COLUMNS)),
-            "arm_features": "{}",
-            "policy_parameters": policy.model_dump_json(exclude={"type"}),
-            "floor": self._contender.floor,
-            "reward_low": environment.reward_range[0],
-            "reward_high": environment.reward_range[1],
-        }
-        columns: dict[str, Any] = {
-            **{name: [value] * rows for name, value in constants.items()},
-            "decision_id": [f"{self._experiment}.{play}" for play in plays.tolist()],
-            "timestamp": _START_US + plays * _PLAY_US,
-            "context": [json.dumps(environment.contexts[visitor]) for visitor in visitors.tolist()],
-            "arms": pa.ListArray.from_arrays(offsets, names.take(np.tile(np.arange(width), rows))),
-            "probabilities": pa.ListArray.from_arrays(offsets, pa.array(vectors.ravel())),
-            "arm": names.take(arms),
-            "propensity": vectors[np.arange(rows), arms],
-            "reward": rewards,
-            "rewarded": rewards != 0,
-            "closed_at": _START_US + (plays + 1) * _PLAY_US,
-        }
-        return pa.table(columns, schema=SCHEMA)
+        parameters = to_json(policy, exclude={"type"})
+        offer = Offer(environment.arms, b"{}", policy.type, parameters, self._contender.floor)
+        plays = range(self._written, self._added)
+        decisions = [
+            Decision(
+                experiment=self._experiment,
+                token=make_token(_START_US + (play + 1) * _PLAY_US, b""),
+                version=1,
+                propensity=vector[arm],
+                reward_low=environment.reward_range[0],
+                reward_high=environment.reward_range[1],
+                default_reward=0.0,
+                window_us=_PLAY_US,
+                arm=environment.arms[arm],
+                probabilities=vector.astype("<f8").tobytes(),
+                context=to_json(environment.contexts[visitor]),
+            )
+            for play, visitor, vector, arm in zip(plays, visitors, vectors, arms, strict=True)
+        ]
+        outcomes = [Outcome(reward, rewarded=reward != 0) for reward in rewards.tolist()]
+        table = to_table(decisions, outcomes, {b"": offer}).drop_columns("decision_id")
+        return table.add_column(0, "decision_id", [[f"{self._experiment}.{n}" for n in plays]])
 
 
 def open_logs(

@@ -9,10 +9,9 @@ from propense.store import keys
 from propense.store.closed import archive_lags
 from propense.store.experiments import all_names
 from propense.store.link import Link, Script
+from propense.store.state_format import STATE_FORMAT, read_format
 
 logger = logging.getLogger(__name__)
-
-STATE_FORMAT = 1
 
 _PROBE = Script("probe")
 
@@ -28,8 +27,8 @@ async def check_writable(link: Link) -> None:
         raise replies[0]
 
 
-async def check_server(link: Link) -> None:
-    """Refuse, at start-up, a server that is too old, may evict, or holds another format."""
+async def check_server(link: Link) -> int:
+    """Refuses a server that is too old, may evict, or holds a newer format. Returns its format."""
     try:
         found = await link.one(("GET", keys.FORMAT))
         # Managed services disable CONFIG, but INFO has the same facts.
@@ -37,13 +36,9 @@ async def check_server(link: Link) -> None:
             _check_settings(info)
         if found is None:
             await link.one(("SETNX", keys.FORMAT, STATE_FORMAT))
+        return await read_format(link)
     except StoreUnavailableError as error:
         raise SetupError(f"{error}; check --redis-url, and that the server is running") from None
-    if found not in (None, b"%d" % STATE_FORMAT):
-        raise SetupError(
-            f"this Redis holds Propense state in format {found.decode(errors='replace')}, and "
-            f"this version reads format {STATE_FORMAT}; upgrade Propense"
-        )
 
 
 def _check_settings(info: dict[str, str]) -> None:
@@ -74,7 +69,7 @@ class StoreHealth:
 async def read_health(link: Link) -> StoreHealth:
     lags = await archive_lags(link, await all_names(link))
     contextual = await all_names(link, keys.CONTEXTUAL)
-    backlogs = await link.all([("LLEN", keys.lessons(name)) for name in contextual])
+    backlogs = await link.all([("LLEN", keys.backlog(name)) for name in contextual])
     infos = await _infos(link)
     used, most = (
         {server or "local": float(info.get(field, 0)) for server, info in infos.items()}

@@ -3,9 +3,10 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import lru_cache
 
-from propense.store import keys, records
+from propense.domain.decision import TOKEN_BYTES, Decision, Offer, Outcome, closing_time_us
+from propense.store import decisions, format1, keys
 from propense.store.link import Link, Script
 
 LEASE_US = 10_000_000
@@ -18,20 +19,15 @@ _RENEW = Script("archive_renew")
 _RELEASE = Script("archive_release")
 
 
-class ClosedDecision(NamedTuple):
-    token: bytes
-    record: records.Record
-    reward: float | None
-
-
 @dataclass
 class Closed:
     """Every decision that closed after the last release and by `through_us`."""
 
     through_us: int
     more: bool = False
-    decisions: list[ClosedDecision] = field(default_factory=list)
-    slates: dict[bytes, bytes] = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    offers: dict[bytes, Offer] = field(default_factory=dict)
 
 
 async def archive_lags(link: Link, names: Sequence[str]) -> dict[str, float]:
@@ -81,7 +77,7 @@ class Claim:
         return closed
 
     async def _read_bucket(self, second: int) -> dict[bytes, bytes]:
-        """In pieces, so that Redis can serve others in between."""
+        """A bucket's fields, fetched in pieces so that Redis can serve others in between."""
         key, cursor = keys.bucket(self.name, second), b"0"
         flat: list[bytes] = []
         pieces = 0
@@ -97,27 +93,38 @@ class Claim:
         return bucket
 
     def _collect(self, bucket: dict[bytes, bytes], closed: Closed) -> None:
-        for token, packed in bucket.items():
-            if token.startswith(records.SLATE_PREFIX):
-                closed.slates[token] = packed
-            elif (
-                len(token) == records.TOKEN_BYTES
-                and self.archived_us < records.closes_at_us(token) <= self.sealed_us
-            ):
-                stored = bucket.get(records.REWARD_PREFIX + token)
-                reward = records.unpack_reward(stored) if stored else None
-                closed.decisions.append(
-                    ClosedDecision(token, records.unpack_record(packed), reward)
+        for digest, record in bucket.items():
+            if digest.startswith(decisions.OFFER_PREFIX) and digest not in closed.offers:
+                closed.offers[digest] = decisions.unpack_offer(record)
+        for token, record in bucket.items():
+            if len(token) != TOKEN_BYTES:
+                continue
+            if self.archived_us < closing_time_us(token) <= self.sealed_us:
+                decision = decisions.unpack_decision(self.name, token, record)
+                is_format_1 = not record.startswith(decisions.TAG)
+                if is_format_1 and closed.offers[decision.offer].challenger:
+                    decision = format1.split_contested(decision)
+                outcome = bucket.get(decisions.OUTCOME_PREFIX + token)
+                closed.decisions.append(decision)
+                closed.outcomes.append(
+                    decisions.unpack_outcome(outcome)
+                    if outcome
+                    else _unrewarded(decision.default_reward)
                 )
 
     async def renew(self) -> bool:
-        """True only if nobody else has claimed the experiment since this claim was taken."""
+        """Extends the lease. Returns False if another has claimed the experiment since."""
         return bool(await self.link.one(_RENEW([keys.meta(self.name)], self.holder, LEASE_US)))
 
     async def release(self, through_us: int) -> None:
-        """Declare that all that closed by `through_us` is in the log, and free its memory."""
+        """Declares that all that closed by `through_us` is in the log, and frees its memory."""
         done = [second for second in self.seconds if (second + 1) * 1_000_000 - 1 <= through_us]
         used = [keys.meta(self.name), keys.closing(self.name)]
         used += [keys.catalogues(self.name), keys.catalogue_ends(self.name)]
         used += [keys.bucket(self.name, second) for second in done]
         await self.link.one(_RELEASE(used, self.holder, through_us, *done))
+
+
+@lru_cache(maxsize=16)
+def _unrewarded(default_reward: float) -> Outcome:
+    return Outcome(default_reward, rewarded=False)

@@ -1,20 +1,28 @@
-"""Experiments in Redis: their configurations and what they have learned."""
+"""Reads experiments from Redis: their configurations, and what their arms have earned."""
 
 import struct
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
+
+import numpy as np
 
 from propense.domain.errors import UnknownExperimentError
 from propense.domain.experiment import ExperimentConfig
 from propense.store import keys
 from propense.store.link import Link, Script
+from propense_policies.arrays import Floats
+from propense_policies.state.base import Forgetting
+from propense_policies.state.counts import ArmCounts
 
 _SNAPSHOT = Script("snapshot")
-_STATS = struct.Struct("<dddddd")
+_ENDED_HALF_LIFE = struct.Struct("<dd")  # when it ended and how long it was, in microseconds
 
 
 class Totals(NamedTuple):
+    """An arm's entry in Redis, which scripts/counts.lua keeps."""
+
     pulls: float = 0.0
     reward_sum: float = 0.0
     # The sums that policies go by. With a half-life they are discounted, as of `as_of_us`.
@@ -25,8 +33,8 @@ class Totals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class State:
-    """An experiment at one instant of Redis's clock. `arms` has only those that were played."""
+class StoredExperiment:
+    """An experiment at one instant of Redis's clock."""
 
     name: str
     version: int
@@ -34,12 +42,20 @@ class State:
     config: ExperimentConfig
     decisions: int
     model_revision: int
-    arms: dict[str, Totals]
+    state_format: int
+    counts: ArmCounts
     read_at_us: int
     received_at_us: int  # by this process's monotonic clock
+    _fetched: tuple[list[str], Floats]
+
+    @cached_property
+    def arms(self) -> dict[str, Totals]:
+        """The arms that this read fetched, from the least to the most recently played."""
+        arms, totals = self._fetched
+        return dict(zip(arms, map(Totals._make, totals.tolist()), strict=True))
 
 
-class Listed(NamedTuple):
+class ListedExperiment(NamedTuple):
     name: str
     version: int
     config: ExperimentConfig
@@ -47,17 +63,17 @@ class Listed(NamedTuple):
 
 
 async def all_names(link: Link, listing: str = keys.EXPERIMENTS) -> list[str]:
-    """Deleted experiments included."""
+    """The names in a listing, those of deleted experiments included."""
     return sorted(name.decode() for name in await link.one(("SMEMBERS", listing)))
 
 
-async def list_experiments(link: Link) -> list[Listed]:
+async def list_experiments(link: Link) -> list[ListedExperiment]:
     names = await all_names(link)
     rows = await link.all(
         [("HMGET", keys.meta(name), "version", "config", "decisions") for name in names]
     )
     return [
-        Listed(
+        ListedExperiment(
             name, int(version), ExperimentConfig.model_validate_json(config), int(decisions or 0)
         )
         for name, (version, config, decisions) in zip(names, rows, strict=True)
@@ -65,41 +81,44 @@ async def list_experiments(link: Link) -> list[Listed]:
     ]
 
 
-async def read_state(link: Link, name: str, earlier: State | None = None) -> State:
-    """Given an `earlier` state, fetch only the arms that changed, and update its `arms`."""
+async def read_experiment(
+    link: Link, name: str, earlier: StoredExperiment | None = None
+) -> StoredExperiment:
+    """The experiment now. After an `earlier` read, only arms that have changed are fetched."""
     known = (earlier.changed_at_us, earlier.read_at_us) if earlier else (0, 0)
     reply = await link.one(_SNAPSHOT(keys.statistics(name), *known))
     if reply is None:
         raise UnknownExperimentError(name)
     received_at_us = time.monotonic_ns() // 1000
-    (
-        now_us,
-        version,
-        changed_at,
-        decisions,
-        revision,
-        changed_config,
-        arm_count,
-        changed_arms,
-        packed,
-    ) = reply
-    if earlier and changed_config is None:
-        config, arms = earlier.config, earlier.arms
+    now_us, numbers, changed, arm_count, fetched, packed = reply
+    version, changed_at_us, decisions, revision, state_format = map(int, numbers)
+    if earlier and changed is None:
+        config, counts = earlier.config, earlier.counts
     else:
-        config, arms = ExperimentConfig.model_validate_json(changed_config), {}
-    for arm, totals in zip(changed_arms, _STATS.iter_unpack(packed), strict=True):
-        arms[arm.decode()] = Totals(*totals)
+        config = ExperimentConfig.model_validate_json(changed[0])
+        forgetting = unpack_forgetting(*changed[1:])
+        counts = ArmCounts(forgetting=forgetting, reward_range=config.reward_range)
+    arms = [arm.decode() for arm in fetched]
+    totals = np.frombuffer(packed, "<f8").reshape(-1, len(Totals._fields))
+    counts.restore(arms, totals.T[2:5], totals.T[5] / 1e6, now_us / 1e6)
     # Forgotten arms are not reported; start afresh before they pile up in the copy.
-    if len(arms) > 1.25 * arm_count:
-        return await read_state(link, name)
-    return State(
+    if len(counts.columns) > 1.25 * arm_count:
+        return await read_experiment(link, name)
+    return StoredExperiment(
         name=name,
-        version=int(version),
-        changed_at_us=int(changed_at),
+        version=version,
+        changed_at_us=changed_at_us,
         config=config,
-        decisions=int(decisions),
-        model_revision=int(revision),
-        arms=arms,
+        decisions=decisions,
+        model_revision=revision,
+        state_format=state_format,
+        counts=counts,
         read_at_us=now_us,
         received_at_us=received_at_us,
+        _fetched=(arms, totals),
     )
+
+
+def unpack_forgetting(half_life_us: bytes | None, ended: bytes | None) -> Forgetting:
+    earlier = [(end / 1e6, us / 1e6) for end, us in _ENDED_HALF_LIFE.iter_unpack(ended or b"")]
+    return Forgetting(float(half_life_us) / 1e6 if half_life_us else None, tuple(earlier))

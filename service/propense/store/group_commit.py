@@ -5,29 +5,32 @@ The queue is bounded by the number of requests that a worker holds (limits.IN_FL
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 from propense.domain.errors import StoreUnavailableError
-from propense.store.link import DEADLINE_S, Link
-from propense.store.writes import Operation
+from propense.store.link import DEADLINE_S, Command, Link
 
 # Redis serves nobody else while a script runs.
 _MAX_PER_COMMAND = 512
 
-_Waiting = list[tuple[Operation, "asyncio.Future[Any]"]]
+# A function, an experiment, and any further arguments. Called with those and a list of writes,
+# the function gives one command, whose reply is a list with an entry for each write.
+Group = tuple[Callable[..., Command], str, *tuple[Any, ...]]
+
+_Waiting = dict[Group, list[tuple[object, "asyncio.Future[Any]"]]]
 
 
 class GroupCommit:
-    """There is no timer, so a lone request waits for nothing. Each shard has a queue of its own."""
+    """A queue of writes for each shard. There is no timer, so a lone request waits for nothing."""
 
     def __init__(self, link: Link, on_batch: Callable[[int], None]) -> None:
         self._link = link
         self._lanes: dict[str, _Lane] = defaultdict(lambda: _Lane(link, on_batch))
 
-    def submit(self, operation: Operation) -> "asyncio.Future[Any]":
-        """The future has the operation's reply, or StoreUnavailableError, within DEADLINE_S."""
-        return self._lanes[self._link.lane_of(operation.experiment)].submit(operation)
+    def submit(self, group: Group, write: object) -> "asyncio.Future[Any]":
+        """A future that has the write's reply, or StoreUnavailableError, within DEADLINE_S."""
+        return self._lanes[self._link.lane_of(group[1])].submit(group, write)
 
 
 class _Lane:
@@ -35,15 +38,15 @@ class _Lane:
         self._link = link
         self._on_batch = on_batch
         self._loop = asyncio.get_running_loop()
-        self._waiting: _Waiting = []
+        self._waiting: _Waiting = defaultdict(list)
         self._deadline = 0.0
         self._writer: asyncio.Task[None] | None = None
 
-    def submit(self, operation: Operation) -> "asyncio.Future[Any]":
+    def submit(self, group: Group, write: object) -> "asyncio.Future[Any]":
         if not self._waiting:
             self._deadline = self._loop.time() + DEADLINE_S
         future = self._loop.create_future()
-        self._waiting.append((operation, future))
+        self._waiting[group].append((write, future))
         if self._writer is None:
             self._writer = self._loop.create_task(self._write_until_idle())
         return future
@@ -51,25 +54,22 @@ class _Lane:
     async def _write_until_idle(self) -> None:
         try:
             while self._waiting:
-                batch, self._waiting = self._waiting, []
-                self._on_batch(len(batch))
+                batch, self._waiting = self._waiting, defaultdict(list)
+                self._on_batch(sum(map(len, batch.values())))
                 await self._write(batch, self._deadline)
         finally:
             self._writer = None
 
     async def _write(self, batch: _Waiting, deadline: float) -> None:
-        groups: dict[Hashable, _Waiting] = defaultdict(list)
-        for entry in batch:
-            groups[entry[0].group].append(entry)
-        chunks = [
-            group[start : start + _MAX_PER_COMMAND]
-            for group in groups.values()
-            for start in range(0, len(group), _MAX_PER_COMMAND)
-        ]
-        commands = [chunk[0][0].command([operation for operation, _ in chunk]) for chunk in chunks]
+        commands, waiting = [], []
+        for (make_command, *arguments), entries in batch.items():
+            for start in range(0, len(entries), _MAX_PER_COMMAND):
+                writes, futures = zip(*entries[start : start + _MAX_PER_COMMAND], strict=True)
+                commands.append(make_command(*arguments, writes))
+                waiting.append(futures)
         answers = await self._link.each(commands, deadline - self._loop.time(), durable=True)
-        for chunk, replies in zip(chunks, answers, strict=True):
-            for position, (_, future) in enumerate(chunk):
+        for futures, replies in zip(waiting, answers, strict=True):
+            for position, future in enumerate(futures):
                 if future.cancelled():
                     continue
                 if isinstance(replies, StoreUnavailableError):

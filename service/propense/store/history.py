@@ -13,7 +13,7 @@ STEPS = {5: 120, 900: 96, 21_600: 120}
 ARMS_SAMPLED = 32
 
 _RECORD = Script("record_history")
-_PULSE = Script("pulse")
+_ACTIVITY = Script("activity")
 _TOTALS = struct.Struct("<ddddd")
 _ARM = struct.Struct("<12sd")
 
@@ -62,7 +62,9 @@ async def read_history(link: Link, name: str, step_s: int) -> list[Sample]:
     return sorted(map(Sample.unpack, {*packed, *newest}), key=lambda sample: sample.at_us)
 
 
-class Pulse(NamedTuple):
+class Activity(NamedTuple):
+    """The counts and times that tell whether an experiment is in trouble."""
+
     archive_lag_s: float
     decisions: int
     rewards: int
@@ -74,14 +76,14 @@ class Pulse(NamedTuple):
     recent_late: int
 
 
-async def read_pulses(link: Link, names: Sequence[str]) -> list[Pulse]:
+async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
     used = ([keys.meta(name), keys.closing(name), keys.history(name, min(STEPS))] for name in names)
-    pulses = []
-    for now_us, lag_us, totals, oldest in await link.all([_PULSE(some) for some in used]):
+    found = []
+    for now_us, lag_us, totals, oldest in await link.all([_ACTIVITY(some) for some in used]):
         decisions, rewards, late, decisions_then, rewarded_at = (int(n or 0) for n in totals)
         then = Sample.unpack(oldest or bytes(_TOTALS.size))
-        pulses.append(
-            Pulse(
+        found.append(
+            Activity(
                 archive_lag_s=lag_us / 1e6,
                 decisions=decisions,
                 rewards=rewards,
@@ -91,4 +93,4 @@ async def read_pulses(link: Link, names: Sequence[str]) -> list[Pulse]:
                 recent_late=late - int(then.late),
             )
         )
-    return pulses
+    return found

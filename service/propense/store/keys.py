@@ -46,7 +46,7 @@ def closing(name: str) -> str:
 
 
 def bucket(name: str, second: int) -> str:
-    """Hash: the decisions whose window closes in this second, their rewards and their slates."""
+    """Hash: the decisions whose window closes in this second, their outcomes and their offers."""
     return f"propense:{{{name}}}:open:{second}"
 
 
@@ -55,8 +55,8 @@ def sticky(name: str, key: str) -> str:
     return f"propense:{{{name}}}:key:{key}"
 
 
-def lessons(name: str) -> str:
-    """List: decisions and rewards that the linear model has yet to learn."""
+def backlog(name: str) -> str:
+    """List: decisions and rewards that the linear model has yet to learn from."""
     return f"propense:{{{name}}}:lessons"
 
 
@@ -88,4 +88,4 @@ def model(model_name: str) -> str:
 @lru_cache(maxsize=16_384)
 def statistics(name: str) -> tuple[str, ...]:
     """The keys with which the scripts that touch statistics begin."""
-    return meta(name), stats(name), touched(name), lessons(name)
+    return meta(name), stats(name), touched(name), backlog(name), seeds(name)

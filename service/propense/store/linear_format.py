@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from propense_policies.arrays import Floats
 from propense_policies.features.encoder import Encoder
-from propense_policies.rules.base import Floats
 from propense_policies.state.linear.model import ArmSums, LinearModel
 
 
@@ -49,12 +49,12 @@ def unpack_arm(packed: bytes) -> ArmSums:
     return ArmSums(_symmetric(triangle, len(moment)), moment, features, squares, saved=True)
 
 
-def pack_common(model: LinearModel, as_of_us: int) -> bytes:
-    """Values that are still waiting for a slot are left out; they only have to wait again."""
+def pack_common(model: LinearModel) -> bytes:
+    """All but the arms' sums. Values that wait for a slot are left out, and wait again."""
     encoders, shared = (model.context, model.features), model.shared
     used = np.flatnonzero(shared.gram.diagonal())
     header = {
-        "as_of_us": as_of_us,
+        "as_of_us": round(model.now_s * 1e6),
         "arms": list(model.arms),
         "encoders": [[encoder.keys, encoder.rows_since_halving] for encoder in encoders],
         "shared": used.tolist(),
@@ -68,10 +68,10 @@ def pack_common(model: LinearModel, as_of_us: int) -> bytes:
     )
 
 
-def unpack_common(packed: bytes, arms: Mapping[str, ArmSums]) -> tuple[LinearModel, int]:
-    """The model, with those of `arms` that it lists, and the time as of which it is discounted."""
+def unpack_common(packed: bytes, arms: Mapping[str, ArmSums], model: LinearModel) -> LinearModel:
+    """Fills an empty model from the common part, and with those of `arms` that the part lists."""
     header, (*moments, serials, triangle, moment) = _unpack(packed)
-    model = LinearModel(arms={arm: arms[arm] for arm in header["arms"]})
+    model.arms, model.now_s = {arm: arms[arm] for arm in header["arms"]}, header["as_of_us"] / 1e6
     model.context, model.features = (
         Encoder(empty.capacity, [tuple(key) for key in keys], values.reshape(4, -1), {}, rows)
         for empty, (keys, rows), values in zip(
@@ -84,4 +84,4 @@ def unpack_common(packed: bytes, arms: Mapping[str, ArmSums]) -> tuple[LinearMod
     model.shared.gram[np.ix_(used, used)] = _symmetric(triangle, len(used))
     model.shared.moment[used] = moment
     model.fit_slots()
-    return model, header["as_of_us"]
+    return model

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from propense.domain.errors import UnknownModelError
 from propense.store import keys
-from propense.store.experiments import State, all_names
+from propense.store.experiments import StoredExperiment, all_names
 from propense.store.link import Link, Script
 from propense_policies.visits import Item
 
@@ -46,22 +46,22 @@ async def model_summaries(link: Link) -> list[bytes]:
     return [summary for summary in summaries if summary is not None]
 
 
-class Catalogue(NamedTuple):
+class PackedCatalogue(NamedTuple):
     """Items and their features as compressed JSON. Decisions name it by its digest."""
 
     digest: str
     packed: bytes
 
     @classmethod
-    def of(cls, items: Sequence[Item]) -> "Catalogue":
+    def of(cls, items: Sequence[Item]) -> "PackedCatalogue":
         document = to_json(dict(items))
         return cls(hashlib.blake2b(document, digest_size=8).hexdigest(), zlib.compress(document))
 
 
-async def keep_catalogue(link: Link, state: State, catalogue: Catalogue) -> None:
+async def keep_catalogue(link: Link, stored: StoredExperiment, catalogue: PackedCatalogue) -> None:
     """Have Redis hold it until the decisions made from this state have been archived."""
-    used = [keys.meta(state.name), keys.catalogues(state.name), keys.catalogue_ends(state.name)]
-    until_us = state.read_at_us + round(state.config.reward_window_s * 1e6) + _CATALOGUE_SLACK_US
+    used = [keys.meta(stored.name), keys.catalogues(stored.name), keys.catalogue_ends(stored.name)]
+    until_us = stored.read_at_us + round(stored.config.reward_window_s * 1e6) + _CATALOGUE_SLACK_US
     if not await link.one(_KEEP(used, catalogue.digest, until_us)):
         await link.one(_KEEP(used, catalogue.digest, until_us, catalogue.packed))
 

@@ -1,4 +1,4 @@
-"""Changes to an experiment's configuration, each of which is kept as a version."""
+"""An experiment's configurations in Redis, each of which is kept as a version."""
 
 import struct
 from typing import NamedTuple
@@ -8,11 +8,12 @@ from propense.domain.errors import StaleVersionError, UnknownExperimentError, Un
 from propense.domain.experiment import Counts, ExperimentConfig
 from propense.store import keys
 from propense.store.history import history_keys
-from propense.store.link import Argument, Link, Script
+from propense.store.link import Argument, Link, Script, lua
+from propense.store.state_format import read_format
 
 ABSENT = 0  # the version of an experiment that does not exist
 
-_PUT = Script("put_experiment")
+_PUT = Script("put_experiment", lua("counts"))
 _DELETE = Script("delete_experiment")
 _COUNTS = struct.Struct("<ddd")
 
@@ -27,7 +28,10 @@ class Version(NamedTuple):
 async def put_experiment(
     link: Link, name: str, config: ExperimentConfig, source: str, replaces: int | None = None
 ) -> bool:
-    """Says whether the experiment is new. With `replaces`, the live version must be that one."""
+    """Stores a configuration, and says whether the experiment is new.
+
+    With `replaces`, the live version must be that one.
+    """
     # Listed first, so that no decision can exist where the archiver would not look.
     await link.one(("SADD", keys.EXPERIMENTS, name), durable=True)
     if config.is_contextual:
@@ -38,10 +42,11 @@ async def put_experiment(
         "" if replaces is None else replaces,
         source,
         limits.VERSIONS,
+        await read_format(link),
     ]
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
-    used = [*keys.statistics(name), keys.versions(name), keys.seeds(name)]
+    used = [*keys.statistics(name), keys.versions(name)]
     outcome, live = await link.one(_PUT(used, *arguments), durable=True)
     if outcome == b"stale":
         raise stale(name, int(live), replaces)
@@ -92,7 +97,7 @@ async def read_versions(link: Link, name: str, numbers: range) -> list[Version]:
 
 
 async def delete_experiment(link: Link, name: str) -> None:
-    learned = [keys.linear(name), keys.linear_changes(name), keys.seeds(name)]
+    learned = [keys.linear(name), keys.linear_changes(name)]
     used = [*keys.statistics(name), *learned, keys.versions(name), *history_keys(name)]
     if not await link.one(_DELETE(used), durable=True):
         raise UnknownExperimentError(name)

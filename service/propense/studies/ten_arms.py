@@ -6,7 +6,7 @@ from typing import Any
 
 from propense.simulation.engine import simulate
 from propense.simulation.environments import Arms
-from propense.simulation.results import PolicyResult, Simulation
+from propense.simulation.results import SimulatedPolicy, Simulation
 
 MEANS = (0.1, 0.1, 0.2, 0.2, 0.3, 0.3, 0.4, 0.4, 0.5, 0.6)
 HORIZON = 10_000
@@ -24,7 +24,7 @@ _VARIANTS = [
 @dataclass(frozen=True)
 class Study:
     simulation: Simulation
-    comparisons: dict[str, list[PolicyResult]]  # by title
+    comparisons: dict[str, list[SimulatedPolicy]]  # by title
 
     def to_dict(self) -> dict[str, Any]:
         comparisons = [

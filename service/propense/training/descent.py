@@ -11,9 +11,9 @@ import optax
 from jax import Array
 
 from propense.training.examples import Examples
-from propense.training.settings import Settings
+from propense.training.settings import TrainingSettings
 from propense_policies.features.vocabulary import Bags
-from propense_policies.trained.networks import Weights
+from propense_policies.trained.networks import NetworkWeights
 
 # An epoch is one pass, within these bounds, so that it means something for any size of log.
 _STEPS_PER_EPOCH = (40, 2000)
@@ -37,12 +37,12 @@ class Minibatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Fitted:
-    weights: Weights
+    weights: NetworkWeights
     epoch: int  # 0 if no epoch beat the untrained network
     score: float
 
 
-def initial_weights(shapes: Mapping[str, tuple[int, ...]], seed: int) -> Weights:
+def initial_weights(shapes: Mapping[str, tuple[int, ...]], seed: int) -> NetworkWeights:
     """Near uniform. An item that the model does not know keeps its id's zeros for good."""
     random = np.random.default_rng(seed)
     weights = {
@@ -53,11 +53,11 @@ def initial_weights(shapes: Mapping[str, tuple[int, ...]], seed: int) -> Weights
 
 
 def descend(
-    weights: Weights,
-    loss: Callable[[Weights, Minibatch, Array], Array],
+    weights: NetworkWeights,
+    loss: Callable[[NetworkWeights, Minibatch, Array], Array],
     examples: Examples,
-    score: Callable[[Weights], float],
-    settings: Settings,
+    score: Callable[[NetworkWeights], float],
+    settings: TrainingSettings,
     progress: Progress,
 ) -> Fitted:
     """`score` is higher for better weights, and must not see `examples`."""

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense.evaluation.block import Block
+from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
 from propense_policies.features.vocabulary import Bags, Vocabulary
-from propense_policies.rules.base import Floats
 from propense_policies.trained.networks import Items, Sizes
-from propense_policies.visits import NO_ARM, Feedback, Ints, Item, in_use
+from propense_policies.visits import Feedback, Item
 
 
 @dataclass(frozen=True)
@@ -28,25 +28,25 @@ class Examples:
     propensity: Floats
     reward: Floats
     # The distinct sets of eligible items, as places or as packed bits. None if all always were.
-    menus: Sequence[NDArray[Any]] | None = None
-    menu_of: Ints | None = None
+    arm_sets: Sequence[NDArray[Any]] | None = None
+    arm_set_of: Ints | None = None
 
     @classmethod
-    def of(cls, lessons: Feedback, propensity: Floats) -> Self:
-        """`lessons.items` is the catalogue. A row that stands for several has a `pulls` above 1."""
-        contexts = Vocabulary.fit(lessons.contexts)
-        described = [item.features for item in lessons.items]
+    def of(cls, feedback: Feedback, propensity: Floats) -> Self:
+        """`feedback.items` is the catalogue. A row that stands for several has more pulls."""
+        contexts = Vocabulary.fit(feedback.contexts)
+        described = [item.features for item in feedback.items]
         features = Vocabulary.fit(described)
         return cls(
-            catalogue=lessons.items,
+            catalogue=feedback.items,
             context_vocabulary=contexts,
             feature_vocabulary=features,
             items=Items(np.arange(1, len(described) + 1), features.bags(described)),
-            contexts=contexts.bags(lessons.contexts),
-            context_of=lessons.context_of,
-            item=lessons.item_of,
-            propensity=propensity / lessons.pulls,
-            reward=lessons.rewards / lessons.pulls,
+            contexts=contexts.bags(feedback.contexts),
+            context_of=feedback.context_of,
+            item=feedback.item_of,
+            propensity=propensity / feedback.pulls,
+            reward=feedback.rewards / feedback.pulls,
         )
 
     def __len__(self) -> int:
@@ -59,7 +59,7 @@ class Examples:
             item=self.item[rows],
             propensity=self.propensity[rows],
             reward=self.reward[rows],
-            menu_of=None if self.menu_of is None else self.menu_of[rows],
+            arm_set_of=None if self.arm_set_of is None else self.arm_set_of[rows],
         )
 
     def sizes(self, width: int, hidden: int) -> Sizes:
@@ -68,12 +68,14 @@ class Examples:
 
     def eligible(self) -> NDArray[np.bool_] | None:
         """(rows, catalogue), so take a batch first."""
-        if self.menus is None or self.menu_of is None:
+        if self.arm_sets is None or self.arm_set_of is None:
             return None
         mask = np.zeros((len(self), len(self.catalogue)), dtype=bool)
-        for row, place in zip(mask, self.menu_of.tolist(), strict=True):
-            menu = self.menus[place]
-            row[np.flatnonzero(np.unpackbits(menu)) if menu.dtype == np.uint8 else menu] = True
+        for row, place in zip(mask, self.arm_set_of.tolist(), strict=True):
+            arm_set = self.arm_sets[place]
+            row[
+                np.flatnonzero(np.unpackbits(arm_set)) if arm_set.dtype == np.uint8 else arm_set
+            ] = True
         return mask
 
 
@@ -81,31 +83,33 @@ def read_examples(blocks: Iterable[Block], row_count: int) -> Examples:
     """The first `row_count` rows. The catalogue is all that they offer, with its last features."""
     places: dict[str, int] = {}
     latest: dict[str, Item] = {}
-    menus: dict[tuple[bool, bytes], int] = {}
-    parts, played, menu_of, propensities = [], [], [], []
+    arm_sets: dict[tuple[bool, bytes], int] = {}
+    parts, played, arm_set_of, propensities = [], [], [], []
     for whole in blocks:
         block = whole.take(slice(0, row_count))
-        used, candidates = in_use(block.situations.candidates, len(block.situations.items))
-        offered = [block.situations.items[place] for place in used.tolist()]
+        used, candidates = in_use(block.visits.candidates, len(block.visits.items))
+        offered = [block.visits.items[place] for place in used.tolist()]
         latest |= {item.id: item for item in offered if item.features or item.id not in latest}
         codes = [places.setdefault(item.id, len(places)) for item in offered]
         candidates = np.array([*codes, NO_ARM])[candidates]
-        distinct, row_menu = np.unique(candidates, axis=0, return_inverse=True)
-        numbers = np.array([menus.setdefault(_packed(row), len(menus)) for row in distinct])
-        menu_of.append(np.broadcast_to(numbers[row_menu], len(block)))
+        distinct, row_set = np.unique(candidates, axis=0, return_inverse=True)
+        numbers = np.array([arm_sets.setdefault(_packed(row), len(arm_sets)) for row in distinct])
+        arm_set_of.append(np.broadcast_to(numbers[row_set], len(block)))
         played.append(block.at_logged_arm(candidates))
-        parts.append(replace(block.lessons, items=offered[:1], item_of=np.zeros(len(block), int)))
+        parts.append(replace(block.feedback, items=offered[:1], item_of=np.zeros(len(block), int)))
         propensities.append(block.propensity)
         if not (row_count := row_count - len(block)):
             break
 
     catalogue = [latest[arm] for arm in places]
-    lessons = replace(Feedback.join(parts), items=catalogue, item_of=np.concatenate(played))
-    examples = Examples.of(lessons, np.concatenate(propensities))
-    if len(menus) == 1:
+    feedback = replace(Feedback.join(parts), items=catalogue, item_of=np.concatenate(played))
+    examples = Examples.of(feedback, np.concatenate(propensities))
+    if len(arm_sets) == 1:
         return examples
-    unpacked = [np.frombuffer(menu, np.uint8 if bits else np.int32) for bits, menu in menus]
-    return replace(examples, menus=unpacked, menu_of=np.concatenate(menu_of))
+    unpacked = [
+        np.frombuffer(arm_set, np.uint8 if bits else np.int32) for bits, arm_set in arm_sets
+    ]
+    return replace(examples, arm_sets=unpacked, arm_set_of=np.concatenate(arm_set_of))
 
 
 def _packed(row: Ints) -> tuple[bool, bytes]:

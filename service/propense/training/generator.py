@@ -14,10 +14,10 @@ from propense.training.descent import (
     initial_weights,
 )
 from propense.training.examples import Examples
-from propense.training.losses import LOSSES, Logged, draw_sets, first_occurrences
-from propense.training.settings import Loss, Settings
+from propense.training.losses import LOSSES, LoggedRows, draw_sets, first_occurrences
+from propense.training.settings import Loss, TrainingSettings
 from propense_policies.trained import networks
-from propense_policies.trained.networks import Weights
+from propense_policies.trained.networks import NetworkWeights
 
 _VALIDATION_SETS = 2
 _INELIGIBLE = -1e9
@@ -26,8 +26,8 @@ _INELIGIBLE = -1e9
 def fit_generator(
     training: Examples,
     validation: Examples,
-    ranker: Weights | None,
-    settings: Settings,
+    ranker: NetworkWeights | None,
+    settings: TrainingSettings,
     progress: Progress,
 ) -> Fitted:
     """Picks the epoch by the estimated value of what would be served: both stages, if two."""
@@ -35,7 +35,7 @@ def fit_generator(
     frozen = jax.tree.map(jnp.asarray, ranker)
     ranker_items = networks.item_vectors(frozen, items) if ranker else None
 
-    def log_probabilities(weights: Weights, batch: Minibatch) -> Array:
+    def log_probabilities(weights: NetworkWeights, batch: Minibatch) -> Array:
         contexts = networks.context_vectors(weights, batch.contexts)
         logits = networks.generator_logits(contexts, *networks.item_vectors(weights, items))
         if batch.eligible is not None:
@@ -53,16 +53,16 @@ def fit_generator(
         members = networks.ranker_logits(frozen, contexts, vectors[flat], biases[flat])
         return jnp.reshape(members, sets.shape)
 
-    def loss(weights: Weights, batch: Minibatch, key: Array) -> Array:
+    def loss(weights: NetworkWeights, batch: Minibatch, key: Array) -> Array:
         log_p = log_probabilities(weights, batch)
-        logged = Logged(batch.item, batch.propensity, batch.reward)
+        logged = LoggedRows(batch.item, batch.propensity, batch.reward)
         if settings.loss == Loss.TWO_STAGE_IPS:
             sets = draw_sets(key, log_p, batch.item, settings.sets, settings.set_size)
             logged = logged._replace(sets=sets, ranker_logits=ranked(batch, sets))
         return LOSSES[settings.loss](log_p, logged, settings)
 
     @jax.jit
-    def importance_weights(weights: Weights, batch: Minibatch, number: int) -> Array:
+    def importance_weights(weights: NetworkWeights, batch: Minibatch, number: int) -> Array:
         log_p = log_probabilities(weights, batch)
         served = jnp.exp(jnp.take_along_axis(log_p, batch.item[:, None], axis=1)[:, 0])
         if ranker is not None:
@@ -74,7 +74,7 @@ def fit_generator(
             served *= settings.set_size * (shares / draws).mean(axis=1)
         return jnp.asarray(served / batch.propensity)
 
-    def score(weights: Weights) -> float:
+    def score(weights: NetworkWeights) -> float:
         """SNIPS less its standard error, so that a few lucky rows cannot win."""
         batches = enumerate(in_batches(validation, min(len(validation), 512)))
         each = [importance_weights(weights, Minibatch.of(some), number) for number, some in batches]

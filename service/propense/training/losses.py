@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from propense.training.settings import Loss, Settings
+from propense.training.settings import Loss, TrainingSettings
 
 
-class Logged(NamedTuple):
+class LoggedRows(NamedTuple):
     item: Array
     propensity: Array
     reward: Array
@@ -20,11 +20,11 @@ class Logged(NamedTuple):
     ranker_logits: Array | None = None
 
 
-def _at_logged(log_p: Array, logged: Logged) -> Array:
+def _at_logged(log_p: Array, logged: LoggedRows) -> Array:
     return jnp.take_along_axis(log_p, logged.item[:, None], axis=1)[:, 0]
 
 
-def _weights(log_p: Array, logged: Logged, settings: Settings) -> Array:
+def _weights(log_p: Array, logged: LoggedRows, settings: TrainingSettings) -> Array:
     """w = p / β, held constant under the gradient."""
     weights = jnp.exp(jax.lax.stop_gradient(_at_logged(log_p, logged))) / logged.propensity
     if settings.clip:
@@ -32,22 +32,22 @@ def _weights(log_p: Array, logged: Logged, settings: Settings) -> Array:
     return weights / jnp.maximum(weights.mean(), 1e-30) if settings.normalise else weights
 
 
-def cross_entropy(log_p: Array, logged: Logged, settings: Settings) -> Array:
+def cross_entropy(log_p: Array, logged: LoggedRows, settings: TrainingSettings) -> Array:
     return -(logged.reward * _at_logged(log_p, logged)).mean()
 
 
-def ips(log_p: Array, logged: Logged, settings: Settings) -> Array:
+def ips(log_p: Array, logged: LoggedRows, settings: TrainingSettings) -> Array:
     return -(_weights(log_p, logged, settings) * logged.reward * _at_logged(log_p, logged)).mean()
 
 
-def topk_ips(log_p: Array, logged: Logged, settings: Settings) -> Array:
+def topk_ips(log_p: Array, logged: LoggedRows, settings: TrainingSettings) -> Array:
     """Chen et al., "Top-K Off-Policy Correction for a REINFORCE Recommender System", 2019."""
     chosen, k = _at_logged(log_p, logged), settings.set_size
     multiplier = k * (1 - jnp.exp(jax.lax.stop_gradient(chosen))) ** (k - 1)
     return -(_weights(log_p, logged, settings) * multiplier * logged.reward * chosen).mean()
 
 
-def two_stage_ips(log_p: Array, logged: Logged, settings: Settings) -> Array:
+def two_stage_ips(log_p: Array, logged: LoggedRows, settings: TrainingSettings) -> Array:
     """Ma et al., "Off-policy Learning in Two-stage Recommender Systems", 2020."""
     assert logged.sets is not None
     assert logged.ranker_logits is not None
@@ -75,7 +75,7 @@ def draw_sets(key: Array, log_p: Array, item: Array, count: int, size: int) -> A
     return jnp.concatenate([logged, drawn.reshape(len(item), count, size - 1)], axis=2)
 
 
-LOSSES: dict[Loss, Callable[[Array, Logged, Settings], Array]] = {
+LOSSES: dict[Loss, Callable[[Array, LoggedRows, TrainingSettings], Array]] = {
     Loss.CE: cross_entropy,
     Loss.IPS: ips,
     Loss.TOPK_IPS: topk_ips,

@@ -20,9 +20,9 @@ from propense.training.descent import (
     initial_weights,
 )
 from propense.training.examples import Examples
-from propense.training.settings import Settings
+from propense.training.settings import TrainingSettings
 from propense_policies.trained import networks
-from propense_policies.trained.networks import Items, Weights
+from propense_policies.trained.networks import Items, NetworkWeights
 
 # A few random items count faintly as misses, or the ranker could prefer what was never shown.
 _UNSEEN_ITEMS = 4
@@ -32,13 +32,13 @@ _SHARPNESS = 4.0
 
 
 def fit_ranker(
-    training: Examples, validation: Examples, settings: Settings, progress: Progress
+    training: Examples, validation: Examples, settings: TrainingSettings, progress: Progress
 ) -> Fitted:
     items = jax.tree.map(jnp.asarray, training.items)
     base_rate = np.clip(training.reward.mean(), 1e-6, 1 - 1e-6)
     offset = float(np.log(base_rate / (1 - base_rate)))
 
-    def logits(weights: Weights, batch: Minibatch, places: Array) -> Array:
+    def logits(weights: NetworkWeights, batch: Minibatch, places: Array) -> Array:
         some = Items(items.ids[places], items.features.take(places))
         contexts = networks.context_vectors(weights, batch.contexts)
         ranked: Array = networks.ranker_logits(
@@ -46,18 +46,18 @@ def fit_ranker(
         )
         return ranked + offset
 
-    def loss(weights: Weights, batch: Minibatch, key: Array) -> Array:
+    def loss(weights: NetworkWeights, batch: Minibatch, key: Array) -> Array:
         unseen = jax.random.randint(key, (len(batch.item), _UNSEEN_ITEMS), 0, len(items.ids))
         scored = logits(weights, batch, jnp.hstack([batch.item[:, None], unseen]))
         shown: Array = optax.sigmoid_binary_cross_entropy(scored[:, 0], batch.reward)
         return shown.mean() + _UNSEEN_WEIGHT * jax.nn.softplus(scored[:, 1:]).mean()
 
     @jax.jit
-    def misfit(weights: Weights, batch: Minibatch) -> Array:
+    def misfit(weights: NetworkWeights, batch: Minibatch) -> Array:
         scored = logits(weights, batch, batch.item[:, None])[:, 0]
         return jnp.mean(optax.sigmoid_binary_cross_entropy(scored, batch.reward))
 
-    training, validation = (replace(part, menus=None) for part in (training, validation))
+    training, validation = (replace(part, arm_sets=None) for part in (training, validation))
     held_out = [Minibatch.of(some) for some in in_batches(validation, min(len(validation), 2048))]
     sizes = training.sizes(settings.width, settings.hidden)
     fitted = descend(

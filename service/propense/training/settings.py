@@ -12,7 +12,7 @@ class Loss(StrEnum):
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrainingSettings:
     loss: Loss = Loss.TWO_STAGE_IPS
     seed: int = 0
     epochs: int = 20

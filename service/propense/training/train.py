@@ -9,7 +9,7 @@ from propense.training.descent import Progress
 from propense.training.examples import read_examples
 from propense.training.generator import fit_generator
 from propense.training.ranker import fit_ranker
-from propense.training.settings import Settings
+from propense.training.settings import TrainingSettings
 from propense_policies.trained.model import TrainedModel
 
 _TRAINING_SHARE = 0.6
@@ -20,7 +20,9 @@ _LEAST_ROWS = 100
 Stage = Callable[[str], AbstractContextManager[Progress]]
 
 
-def train(log: Log, settings: Settings, stages: int, stage: Stage) -> tuple[TrainedModel, int]:
+def train(
+    log: Log, settings: TrainingSettings, stages: int, stage: Stage
+) -> tuple[TrainedModel, int]:
     """The model, and the number of leading rows that went into it."""
     if log.rows < _LEAST_ROWS:
         raise LogError(f"the log has {log.rows} rows, and training needs at least {_LEAST_ROWS}")

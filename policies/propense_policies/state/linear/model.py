@@ -1,15 +1,16 @@
-"""Learning: the sums from which a ridge regression for each arm is solved."""
+"""The sums from which a ridge regression for each arm is solved."""
 
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from propense_policies.arrays import Floats, in_use, sums_by
 from propense_policies.features.encoder import Encoder, Sparse
-from propense_policies.rules.base import Floats
-from propense_policies.state.linear.predictor import Predictor
+from propense_policies.state.base import PolicyState
+from propense_policies.state.linear.predictor import Predictions, Predictor
 from propense_policies.state.linear.shared import FEATURE_SLOTS, SharedRegression
-from propense_policies.visits import Feedback, in_use, sums_by
+from propense_policies.visits import Feedback, VisitBatch
 
 CONTEXT_SLOTS = 128
 MAX_ARMS = 1024
@@ -20,7 +21,7 @@ _LEAST_NOISE = 1e-7
 
 @dataclass
 class ArmSums:
-    """With x the encoded context, z the encoded features and r the reward."""
+    """One arm's sums, with x the encoded context, z the encoded features and r the reward."""
 
     gram: Floats  # Σ x xᵀ
     moment: Floats  # Σ r x
@@ -40,29 +41,36 @@ class ArmSums:
             self.features = np.pad(self.features, (0, added))
 
 
-@dataclass
-class LinearModel:
-    """Its size is bounded: past MAX_ARMS, the arm that has gone longest unplayed is dropped."""
+@dataclass(eq=False)
+class LinearModel(PolicyState):
+    """The state of a contextual policy: a regression for each arm, and one that they share.
+
+    Its size is bounded: past MAX_ARMS, the arm that has gone longest unplayed is dropped.
+    """
+
+    uses_context = True
 
     context: Encoder = field(default_factory=lambda: Encoder(CONTEXT_SLOTS))
     features: Encoder = field(default_factory=lambda: Encoder(FEATURE_SLOTS))
     shared: SharedRegression = field(default_factory=SharedRegression)
     # From the least to the most recently played.
     arms: dict[str, ArmSums] = field(default_factory=dict)
+    _predictor: Predictor | None = None
 
-    def learn(self, lessons: Feedback) -> None:
-        used_contexts, context_of = in_use(lessons.context_of, len(lessons.contexts))
-        used_items, item_of = in_use(lessons.item_of, len(lessons.items))
-        items = [lessons.items[place] for place in used_items]
-        contexts = Sparse.of([lessons.contexts[place] for place in used_contexts])
+    def add(self, feedback: Feedback) -> None:
+        self._predictor = None
+        used_contexts, context_of = in_use(feedback.context_of, len(feedback.contexts))
+        used_items, item_of = in_use(feedback.item_of, len(feedback.items))
+        items = [feedback.items[place] for place in used_items]
+        contexts = Sparse.of([feedback.contexts[place] for place in used_contexts])
         features = Sparse.of([item.features for item in items])
         reassigned = (
-            self.features.observe(features, sums_by(item_of, lessons.pulls)),
-            self.context.observe(contexts, sums_by(context_of, lessons.pulls)),
+            self.features.observe(features, sums_by(item_of, feedback.pulls)),
+            self.context.observe(contexts, sums_by(context_of, feedback.pulls)),
         )
         self.fit_slots()
         if any(reassigned):
-            self._forget(*reassigned)
+            self._clear_slots(*reassigned)
 
         # Rows with the same item and context are learned as one, and come out sorted by item.
         pairs, pair_of = in_use(
@@ -70,7 +78,8 @@ class LinearModel:
         )
         item_of, context_of = np.divmod(pairs, contexts.row_count)
         pulls, rewards, squares = (
-            sums_by(pair_of, values) for values in (lessons.pulls, lessons.rewards, lessons.squares)
+            sums_by(pair_of, values)
+            for values in (feedback.pulls, feedback.rewards, feedback.squares)
         )
         x = self.context.frozen().encode(contexts)[context_of]
         z = self.features.frozen().encode(features)
@@ -106,15 +115,15 @@ class LinearModel:
         for sums in self.arms.values():
             sums.grow(len(self.context.keys), len(self.features.keys))
 
-    def _forget(self, feature_slots: list[int], context_slots: list[int]) -> None:
-        self.shared.forget(feature_slots, context_slots)
+    def _clear_slots(self, feature_slots: list[int], context_slots: list[int]) -> None:
+        self.shared.clear_slots(feature_slots, context_slots)
         for sums in self.arms.values():
             sums.gram[context_slots] = sums.gram[:, context_slots] = 0.0
             sums.moment[context_slots] = sums.features[feature_slots] = 0.0
             sums.mark_changed()
 
     def fade(self, factor: float) -> None:
-        """Make all that was learned so far count for this much. At 0, only the prior is left."""
+        self._predictor = None
         self.shared.gram *= factor
         self.shared.moment *= factor
         for sums in self.arms.values():
@@ -124,8 +133,15 @@ class LinearModel:
             sums.mark_changed()
         self.arms = {arm: sums for arm, sums in self.arms.items() if sums.features[0] > 1e-6}
 
-    def predictor(self, reward_range: tuple[float, float] = (0, 1)) -> Predictor:
-        """A solved copy, which later lessons do not change. It scales that range to [0, 1]."""
+    def estimates(self, visits: VisitBatch) -> Predictions:
+        return self.predictor().predict(visits)
+
+    def predictor(self) -> Predictor:
+        """A solved copy, which later feedback does not change. Slow only after a change."""
+        self._predictor = self._predictor or self._solve()
+        return self._predictor
+
+    def _solve(self) -> Predictor:
         arms = [*self.arms.values(), self._unplayed()]
         penalty = RIDGE * np.eye(len(self.context.keys))
         for sums in arms:
@@ -154,7 +170,7 @@ class LinearModel:
         # Until the residuals mean something, the noise is taken to be the rewards' own variance.
         variance = max(squares / max(total_pulls, 1e-300) - overall**2, 0.0)
         noise = (max(residual, 0.0) + _NOISE_PRIOR * variance) / (total_pulls + _NOISE_PRIOR)
-        low, width = reward_range[0], reward_range[1] - reward_range[0]
+        low, width = self.reward_range[0], self.reward_range[1] - self.reward_range[0]
         fitted[:, 0] -= low
         return Predictor(
             context=self.context.frozen(),

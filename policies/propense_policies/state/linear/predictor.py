@@ -1,20 +1,36 @@
-"""Predicting: each candidate's mean reward, and how uncertain that is."""
+"""A linear model's predictions: each candidate's mean reward, and how uncertain that is."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from propense_policies.arrays import Floats, Ints, in_use
 from propense_policies.features.encoder import Encoding, Sparse
-from propense_policies.rules.base import Floats, Predictions
-from propense_policies.visits import Ints, VisitBatch, in_use
+from propense_policies.visits import VisitBatch
 
 _VALUES_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
+class Predictions:
+    """A model's view of each eligible arm in each visit, shaped like ArmStats."""
+
+    mean: Floats
+    deviation: Floats  # of the estimate of that mean
+    total_pulls: float  # that the model has learned from
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.mean.shape
+
+    def take(self, rows: Ints, width: int) -> "Predictions":
+        return Predictions(self.mean[rows, :width], self.deviation[rows, :width], self.total_pulls)
+
+
+@dataclass(frozen=True)
 class Predictor:
-    """Results are (n, K), or (1, K) if all visits are alike. Padding gets arbitrary numbers."""
+    """A linear model, solved. Its results are (n, K), or (1, K) if all visits are alike."""
 
     context: Encoding
     features: Encoding
@@ -26,21 +42,21 @@ class Predictor:
     noise: float
     total_pulls: float
 
-    def means(self, situations: VisitBatch) -> Floats:
-        return self._table(situations, with_variance=False).squeeze(axis=0)
+    def means(self, visits: VisitBatch) -> Floats:
+        return self._table(visits, with_variance=False).squeeze(axis=0)
 
-    def predict(self, situations: VisitBatch) -> Predictions:
-        mean, variance = self._table(situations, with_variance=True)
+    def predict(self, visits: VisitBatch) -> Predictions:
+        mean, variance = self._table(visits, with_variance=True)
         return Predictions(
             mean, self.noise * np.sqrt(np.maximum(variance, 1e-18)), self.total_pulls
         )
 
-    def _table(self, situations: VisitBatch, with_variance: bool) -> Floats:
+    def _table(self, visits: VisitBatch, with_variance: bool) -> Floats:
         """Means, stacked on variances if asked for."""
-        used_contexts, context_of = in_use(situations.context_of, len(situations.contexts))
-        x = self.context.encode(Sparse.of([situations.contexts[i] for i in used_contexts.tolist()]))
-        used_items, candidates = in_use(situations.candidates, len(situations.items))
-        items = [situations.items[place] for place in used_items.tolist()]
+        used_contexts, context_of = in_use(visits.context_of, len(visits.contexts))
+        x = self.context.encode(Sparse.of([visits.contexts[i] for i in used_contexts.tolist()]))
+        used_items, candidates = in_use(visits.candidates, len(visits.items))
+        items = [visits.items[place] for place in used_items.tolist()]
         places = np.array([self.places.get(item.id, -1) for item in items], dtype=np.int64)
         weights = self.weights[places]
         if self.shared is not None:

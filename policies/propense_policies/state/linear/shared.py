@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Ints
+from propense_policies.arrays import Floats, Ints
 
 FEATURE_SLOTS = 64
 _PRODUCT_SLOTS = 256
@@ -16,8 +15,11 @@ _ROWS_AT_ONCE = 512
 
 @dataclass
 class SharedRegression:
-    """Each arm feature has a weight of its own. Its products with the context are numbered as
-    they appear, and past the first 256 they share weights, with pseudo-random signs."""
+    """The sums of a regression over all arms, in which each arm feature has a weight.
+
+    A feature's products with the context are numbered as they appear, and past the first 256 they
+    share weights, with pseudo-random signs.
+    """
 
     serials: Ints = field(default_factory=lambda: np.zeros((1, 0), np.int64))
     gram: Floats = field(default_factory=lambda: np.zeros((_SIZE, _SIZE)))
@@ -48,7 +50,7 @@ class SharedRegression:
             self.gram[np.ix_(used, used)] += (folded.T * pulls[rows]) @ folded
             self.moment[used] += rewards[rows] @ folded
 
-    def forget(self, feature_slots: list[int], context_slots: list[int]) -> None:
+    def clear_slots(self, feature_slots: list[int], context_slots: list[int]) -> None:
         """Clear the weights that only these slots use."""
         places, _ = self._layout()
         kept = np.delete(np.delete(places, feature_slots, axis=0), context_slots, axis=1)

@@ -1,72 +1,33 @@
-"""What learns from earlier rows: the service's own policies, and the model of reward."""
-
-import math
-
-import numpy as np
+"""The service's own policies as targets, through the agents that serve them."""
 
 from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
-from propense.evaluation.targets.base import Choice, Target
-from propense_policies.learners import Learner
-from propense_policies.rules.base import Floats, fading
-from propense_policies.state.linear.model import LinearModel
+from propense.evaluation.targets.base import Target, TargetChoice
+from propense_policies.agent import Agent, LearningAgent
 from propense_policies.visits import Feedback
 
-_PERIODS_LEARNED_IN_FULL = 92  # about a million rows
 
+class AgentTarget(Target):
+    """An agent that learns from the log's rows, at each refit from those that it has observed."""
 
-class Learning(Target):
-    learns = True
-
-    def __init__(self, spec: str, learner: Learner, half_life_s: float | None) -> None:
+    def __init__(self, spec: str, agent: Agent) -> None:
         self._spec = spec
-        self._learner = learner
-        self._half_life_s = half_life_s
-        self._as_of_s = -math.inf
-        self._times: list[Floats] = []
+        self._agent = agent
         self._observed: list[Feedback] = []
+        self.learns = isinstance(agent, LearningAgent)
+        self._needs_times = isinstance(agent, LearningAgent) and bool(agent.state.forgetting)
 
-    def choose(self, block: Block) -> Choice:
-        return Choice.of(block, self._learner.probabilities(block.situations))
+    def choose(self, block: Block) -> TargetChoice:
+        return TargetChoice.of(block, self._agent.probabilities(block.visits))
 
     def observe(self, block: Block) -> None:
-        self._observed.append(block.lessons)
-        if self._half_life_s:
-            if block.timestamp is None:
-                raise SpecError(self._spec, "a half-life needs a log with timestamps")
-            self._times.append(block.timestamp / 1e6)
+        if self._needs_times and block.timestamp is None:
+            raise SpecError(self._spec, "a half-life needs a log with timestamps")
+        if self.learns:
+            self._observed.append(block.feedback)
 
     def refit(self) -> None:
-        if not self._observed:
-            return
-        lessons = Feedback.join(self._observed)
-        if self._half_life_s:
-            times = np.concatenate(self._times)
-            now = max(float(times.max()), self._as_of_s)
-            self._learner.fade(float(fading(now - self._as_of_s, self._half_life_s)))
-            lessons, self._as_of_s = lessons.weighted(fading(now - times, self._half_life_s)), now
-        self._learner.learn(lessons)
-        self._observed, self._times = [], []
-
-
-class RewardModel:
-    """Predicts each eligible arm's reward, from the periods that have ended."""
-
-    def __init__(self) -> None:
-        self._model = LinearModel()
-        self._predictor = self._model.predictor()
-        self._observed: list[Feedback] = []
-        self._periods = 0
-
-    def predict(self, block: Block) -> Floats:
-        # By then more rows add little, and learning costs as much as all the scoring.
-        if self._periods < _PERIODS_LEARNED_IN_FULL or self._periods % 4 == 0:
-            self._observed.append(block.lessons)
-        return self._predictor.means(block.situations).clip(0, 1)
-
-    def refit(self) -> None:
-        self._periods += 1
         if self._observed:
-            self._model.learn(Feedback.join(self._observed))
-            self._observed.clear()
-            self._predictor = self._model.predictor()
+            feedback, self._observed = Feedback.join(self._observed), []
+            times_s = feedback.decided_at_s
+            self._agent.learn(feedback, 0.0 if times_s is None else float(times_s.max()))

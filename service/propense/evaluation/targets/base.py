@@ -4,12 +4,11 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from propense.evaluation.block import Block
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Ints
+from propense_policies.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Choice:
+class TargetChoice:
     """What a target would do on a block."""
 
     chosen: Floats  # its probability of each row's logged arm
@@ -19,20 +18,20 @@ class Choice:
     max_weight: float | None = None
 
     @classmethod
-    def of(cls, block: Block, distribution: Floats) -> "Choice":
+    def of(cls, block: Block, distribution: Floats) -> "TargetChoice":
         return cls(block.at_logged_arm(distribution), distribution)
 
-    def take(self, rows: Ints) -> "Choice":
+    def take(self, rows: slice | Ints) -> "TargetChoice":
         if self.distribution is None or len(self.distribution) == 1:
-            return Choice(self.chosen[rows], self.distribution, self.max_weight)
-        return Choice(self.chosen[rows], self.distribution[rows])
+            return TargetChoice(self.chosen[rows], self.distribution, self.max_weight)
+        return TargetChoice(self.chosen[rows], self.distribution[rows])
 
 
 class Target(ABC):
     learns = False
 
     @abstractmethod
-    def choose(self, block: Block) -> Choice:
+    def choose(self, block: Block) -> TargetChoice:
         """Must not depend on the block's logged arms or rewards."""
 
     def observe(self, block: Block) -> None:  # noqa: B027

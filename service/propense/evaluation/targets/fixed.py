@@ -8,32 +8,31 @@ import numpy as np
 
 from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
-from propense.evaluation.targets.base import Choice, Target
-from propense_policies.rules.base import normalised
-from propense_policies.visits import NO_ARM
+from propense.evaluation.targets.base import Target, TargetChoice
+from propense_policies.arrays import NO_ARM, normalised
 
 
-class Logged(Target):
-    def choose(self, block: Block) -> Choice:
-        return Choice(block.propensity, block.logged)
+class LoggedTarget(Target):
+    def choose(self, block: Block) -> TargetChoice:
+        return TargetChoice(block.propensity, block.logged)
 
 
-class Uniform(Target):
-    def choose(self, block: Block) -> Choice:
-        return Choice.of(block, normalised((block.arms != NO_ARM).astype(np.float64)))
+class UniformTarget(Target):
+    def choose(self, block: Block) -> TargetChoice:
+        return TargetChoice.of(block, normalised((block.arms != NO_ARM).astype(np.float64)))
 
 
 @dataclass(frozen=True)
-class Column(Target):
+class ColumnTarget(Target):
     name: str
 
-    def choose(self, block: Block) -> Choice:
-        return Choice(block.probability_columns[self.name])
+    def choose(self, block: Block) -> TargetChoice:
+        return TargetChoice(block.probability_columns[self.name])
 
 
 @dataclass(frozen=True)
-class Contestant(Target):
-    """The champion or the challenger, with the odds that it had when each row was served."""
+class ContestantTarget(Target):
+    """The champion or the challenger, with its probabilities as each row was served."""
 
     role: str
 
@@ -41,24 +40,24 @@ class Contestant(Target):
     def columns(self) -> tuple[str, str]:
         return f"{self.role}_propensity", "challenger_share"
 
-    def choose(self, block: Block) -> Choice:
+    def choose(self, block: Block) -> TargetChoice:
         chosen, share = (block.probability_columns[name] for name in self.columns)
         least_share = float((share if self.role == "challenger" else 1 - share).min())
-        return Choice(chosen, max_weight=1 / least_share if least_share > 1e-9 else None)
+        return TargetChoice(chosen, max_weight=1 / least_share if least_share > 1e-9 else None)
 
 
 @dataclass(frozen=True)
-class Weights(Target):
+class WeightsTarget(Target):
     weights: Mapping[str, float]
 
-    def choose(self, block: Block) -> Choice:
+    def choose(self, block: Block) -> TargetChoice:
         weighted = [block.codes.code(arm) for arm in self.weights]
         by_code = np.zeros(len(block.codes.items) + 1)  # the extra place is NO_ARM's
         by_code[weighted] = list(self.weights.values())
-        return Choice.of(block, by_code[block.arms])
+        return TargetChoice.of(block, by_code[block.arms])
 
     @classmethod
-    def parse(cls, spec: str) -> "Weights":
+    def parse(cls, spec: str) -> "WeightsTarget":
         weights: dict[str, float] = {}
         for pair in spec.partition(":")[2].split(","):
             arm, _, number = (part.strip() for part in pair.rpartition("="))

@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 
 from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
-from propense.evaluation.targets.base import Choice, Target
-from propense_policies.rules.base import Floats
-from propense_policies.visits import NO_ARM
+from propense.evaluation.targets.base import Target, TargetChoice
+from propense_policies.arrays import NO_ARM, Floats
 
 
 @dataclass(frozen=True)
@@ -35,12 +34,12 @@ PolicyFunction = Callable[[Visits], ArrayLike | Sequence[ArrayLike]]
 
 
 @dataclass(frozen=True)
-class Function(Target):
+class FunctionTarget(Target):
     spec: str
     function: PolicyFunction
 
     @classmethod
-    def load(cls, spec: str) -> "Function":
+    def load(cls, spec: str) -> "FunctionTarget":
         module, _, name = spec.removeprefix("python:").partition(":")
         if not module or not name:
             raise SpecError(spec, "expected python:MODULE:FUNCTION")
@@ -52,7 +51,7 @@ class Function(Target):
         except Exception as error:
             raise SpecError(spec, f"cannot load it: {type(error).__name__}: {error}") from error
 
-    def choose(self, block: Block) -> Choice:
+    def choose(self, block: Block) -> TargetChoice:
         visits = _visits(block)
         try:
             returned = self.function(visits)
@@ -70,7 +69,7 @@ class Function(Target):
             found = distribution[row, eligible[row]][:10].tolist()
             problem = f"it returned {found}; expected probabilities of 0 or more that sum to 1"
             raise SpecError(self.spec, problem)
-        return Choice.of(block, distribution / sums)
+        return TargetChoice.of(block, distribution / sums)
 
     def _flattened(self, returned: Any, visits: Visits) -> Floats:
         try:
@@ -88,14 +87,14 @@ class Function(Target):
 
 
 def _visits(block: Block) -> Visits:
-    situations = block.situations
-    menus = [
-        [situations.items[place] for place in row if place != NO_ARM]
-        for row in situations.candidates.tolist()
+    visits = block.visits
+    arm_sets = [
+        [visits.items[place] for place in row if place != NO_ARM]
+        for row in visits.candidates.tolist()
     ]
-    repeats = len(block) // len(menus)
+    repeats = len(block) // len(arm_sets)
     return Visits(
-        [dict(situations.contexts[place]) for place in situations.context_of.tolist()],
-        [[item.id for item in menu] for menu in menus] * repeats,
-        [[dict(item.features) for item in menu] for menu in menus] * repeats,
+        [dict(visits.contexts[place]) for place in visits.context_of.tolist()],
+        [[item.id for item in arm_set] for arm_set in arm_sets] * repeats,
+        [[dict(item.features) for item in arm_set] for arm_set in arm_sets] * repeats,
     )

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
 
 from propense.domain.errors import SpecError
 from propense.domain.specs import parse_policy
 from propense.evaluation.targets import fixed
-from propense.evaluation.targets.agent import Learning
+from propense.evaluation.targets.agent import AgentTarget
 from propense.evaluation.targets.base import Target
-from propense.evaluation.targets.function import Function, PolicyFunction
-from propense.evaluation.targets.trained import Trained, read_model
+from propense.evaluation.targets.function import FunctionTarget, PolicyFunction
 from propense_policies import POLICIES
-from propense_policies.learners import learner_for
+from propense_policies.agent import LearningAgent
+from propense_policies.trained.agent import TrainedAgent
+from propense_policies.trained.file import ModelFileError, load_model
+from propense_policies.trained.model import TrainedModel
 
 CONTESTANTS = ("champion", "challenger")
 _FORMS = (
@@ -22,7 +27,7 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class TargetSpec:
-    """Parsed before the log is read, so that a slip shows at once, and built after."""
+    """A target yet to be built. It is parsed before the log is read, so a slip shows at once."""
 
     name: str
     build: Callable[[float], Target]  # given the floor of the log
@@ -32,35 +37,44 @@ class TargetSpec:
 def parse_target(spec: str | PolicyFunction) -> TargetSpec:
     if not isinstance(spec, str):
         name = f"python:{getattr(spec, '__name__', 'function')}"
-        return TargetSpec(name, lambda floor: Function(name, spec))
+        return TargetSpec(name, lambda floor: FunctionTarget(name, spec))
     kind, _, argument = spec.partition(":")
     target: Target
     if spec == "logged":
-        target = fixed.Logged()
+        target = fixed.LoggedTarget()
     elif spec == "uniform":
-        target = fixed.Uniform()
+        target = fixed.UniformTarget()
     elif spec in CONTESTANTS:
-        contestant = fixed.Contestant(spec)
+        contestant = fixed.ContestantTarget(spec)
         return TargetSpec(spec, lambda floor: contestant, contestant.columns)
     elif kind == "always" and argument:
-        target = fixed.Weights({argument: 1.0})
+        target = fixed.WeightsTarget({argument: 1.0})
     elif kind == "weights":
-        target = fixed.Weights.parse(spec)
+        target = fixed.WeightsTarget.parse(spec)
     elif kind == "column" and argument:
-        return TargetSpec(spec, lambda floor: fixed.Column(argument), (argument,))
+        return TargetSpec(spec, lambda floor: fixed.ColumnTarget(argument), (argument,))
     elif kind == "python":
-        target = Function.load(spec)
+        target = FunctionTarget.load(spec)
     elif kind == "file" and argument:
-        model = read_model(spec)
-        return TargetSpec(spec, lambda floor: Trained(model, floor))
+        model, random = _read_model(spec), np.random.default_rng([*b"candidate sets"])
+        return TargetSpec(spec, lambda floor: AgentTarget(spec, TrainedAgent(model, floor, random)))
     elif kind in POLICIES:
         policy, own = parse_policy(spec)
 
         def build(floor: float) -> Target:
-            learner = learner_for(policy, floor if own.floor is None else own.floor)
-            return Learning(spec, learner, own.half_life_s)
+            floor = floor if own.floor is None else own.floor
+            return AgentTarget(spec, LearningAgent.new(policy, floor, own.half_life_s))
 
         return TargetSpec(spec, build)
     else:
         raise SpecError(spec, f"expected {_FORMS}, or one of {', '.join(POLICIES)}")
     return TargetSpec(spec, lambda floor: target)
+
+
+def _read_model(spec: str) -> TrainedModel:
+    try:
+        return load_model(Path(spec.removeprefix("file:")).read_bytes())
+    except OSError as error:
+        raise SpecError(spec, f"cannot read it: {error.strerror}") from None
+    except ModelFileError as error:
+        raise SpecError(spec, f"the model file {error}") from None

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Clears those of the named arms that are still old, and lists arms that are old.
--- KEYS: meta, stats, touched, lessons, linear, seeds.
+-- KEYS: meta, stats, touched, backlog, seeds, linear.
 -- ARGV: age in microseconds, most to list, arms.
 local cutoff = now_us() - ARGV[1]
 local cleared = {}
@@ -9,11 +9,11 @@ for i = 3, #ARGV do
   if touched_at and touched_at <= cutoff then
     redis.call('HDEL', KEYS[2], ARGV[i])
     redis.call('ZREM', KEYS[3], ARGV[i])
-    redis.call('HDEL', KEYS[6], ARGV[i])
+    redis.call('HDEL', KEYS[5], ARGV[i])
     cleared[#cleared + 1] = ARGV[i]
   end
 end
-if #cleared > 0 and redis.call('EXISTS', KEYS[5]) == 1 then
+if #cleared > 0 and redis.call('EXISTS', KEYS[6]) == 1 then
   redis.call('RPUSH', KEYS[4], 'X' .. cjson.encode(cleared))
 end
 return redis.call('ZRANGE', KEYS[3], 0, digits(cutoff), 'BYSCORE', 'LIMIT', 0, ARGV[2])

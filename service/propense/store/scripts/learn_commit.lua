@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
--- Stores the model and removes the lessons that it has learned, in one step. It applies only on
--- top of the revision that the learner started from, so no lesson is learned twice.
--- KEYS: meta, lessons, linear, linear changes.
+-- Stores the model and removes the entries that it has learned, in one step. It applies only on
+-- top of the revision that the learner started from, so nothing is learned twice.
+-- KEYS: meta, backlog, linear, linear changes.
 -- ARGV: born, revision, entries learned, the time from which to fade or "",
 --       then (field, value) for each changed part, with "" for one that is gone.
 -- Replies with the new revision, or nil.

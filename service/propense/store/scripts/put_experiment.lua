@@ -1,14 +1,14 @@
 #!lua
 -- Creates or changes an experiment, and keeps the version. Versions keep rising across a deletion,
 -- so that a version in the log means one configuration; `born` is the first of the present life.
--- KEYS: meta, stats, touched, lessons, versions, seeds.
+-- KEYS: meta, stats, touched, backlog, seeds, versions.
 -- ARGV: config, half-life in microseconds or "", the version that it must replace (0 for none) or
---       "" for any, source, versions to keep, then (arm, packed counts) for each initial count.
+--       "" for any, source, versions to keep, the state's format, then (arm, packed counts) for
+--       each initial count.
 -- Replies created, stored or stale, and the live version.
-local meta, versions, seeds = KEYS[1], KEYS[5], KEYS[6]
-local state = redis.call('HMGET', meta, 'config', 'version')
+local meta, seeds, versions = KEYS[1], KEYS[5], KEYS[6]
+local state = redis.call('HMGET', meta, 'config', 'version', 'format')
 local live = state[1] and state[2] or '0'
-local now = now_us()
 -- The same again changes nothing, and may be a resend.
 if state[1] == ARGV[1] then
   return { 'stored', live }
@@ -18,13 +18,21 @@ end
 
 local version = redis.call('HINCRBY', meta, 'version', 1)
 redis.call('HSET', meta, 'config', ARGV[1], 'half_life', ARGV[2], 'changed_at', digits(now))
+redis.call('HSET', meta, 'format', math.max(ARGV[6], state[3] or 1))
 redis.call('HSETNX', meta, 'series', digits(now))
 redis.call('HSET', versions, version, digits(now) .. '\n' .. ARGV[4] .. '\n' .. ARGV[1])
 redis.call('HDEL', versions, version - ARGV[5])
 
+-- What has faded stays faded, so the last hundred half-lives are kept, each with its end.
+if not state[1] then
+  redis.call('HDEL', meta, 'ended_half_lives')
+elseif (tonumber(ARGV[2]) or math.huge) ~= half_life then
+  local periods = ended .. struct.pack('<dd', now, half_life)
+  redis.call('HSET', meta, 'ended_half_lives', periods:sub(-100 * 16))
+end
+
 -- Only the difference from an arm's earlier counts is added, as of when those were given.
-local changes, half_life = {}, half_life_us()
-for i = 6, #ARGV, 2 do
+for i = 7, #ARGV, 2 do
   local arm, earlier = ARGV[i], redis.call('HGET', seeds, ARGV[i])
   local pulls, sum, squares = struct.unpack('<ddd', ARGV[i + 1])
   local given_at = now
@@ -32,10 +40,10 @@ for i = 6, #ARGV, 2 do
     local old_pulls, old_sum, old_squares, at = struct.unpack('<dddd', earlier)
     pulls, sum, squares, given_at = pulls - old_pulls, sum - old_sum, squares - old_squares, at
   end
-  tally(changes, arm, pulls, sum, squares, 2 ^ ((given_at - now) / half_life))
+  tally(arm, pulls, sum, squares, given_at)
   redis.call('HSET', seeds, arm, ARGV[i + 1] .. struct.pack('<d', given_at))
 end
-add_to_stats(KEYS[2], KEYS[3], changes, now)
+apply_changes()
 
 if redis.call('HSETNX', meta, 'born', version) == 0 then
   return { 'stored', version }

@@ -7,16 +7,15 @@ import numpy as np
 from scipy.special import softmax
 
 from propense.domain.errors import SetupError
-from propense.studies.two_stage.scoring import Scorer
+from propense.studies.two_stage.scoring import CatalogueLogits
 from propense.studies.two_stage.task import Task, chunks, examples_of, split
 from propense.training.descent import Progress
 from propense.training.examples import Examples
 from propense.training.generator import fit_generator
-from propense.training.settings import Loss, Settings
-from propense_policies.rules.base import Floats
+from propense.training.settings import Loss, TrainingSettings
+from propense_policies.arrays import Floats, Ints
 from propense_policies.sampler import with_floor
-from propense_policies.trained.networks import Weights
-from propense_policies.visits import Ints
+from propense_policies.trained.networks import NetworkWeights
 
 _FLOOR = 0.1
 _LOGGING_POLICY_VISITS = 10
@@ -48,10 +47,10 @@ def play(
     """Draws with replacement, so that each row's propensity is the policy's probability."""
     items, propensities, rewards = [], [], []
     for some in chunks(contexts):
-        for odds, labels in zip(policy(some), task.labels(some), strict=True):
-            shown = random.choice(len(odds), visits, p=odds)
+        for probabilities, labels in zip(policy(some), task.labels(some), strict=True):
+            shown = random.choice(len(probabilities), visits, p=probabilities)
             items.append(shown)
-            propensities.append(odds[shown])
+            propensities.append(probabilities[shown])
             rewards.append(labels[shown])
     log = replace(
         empty,
@@ -78,10 +77,10 @@ def fit_logging_policy(
     task: Task,
     empty: Examples,
     contexts: Ints,
-    settings: Settings,
+    settings: TrainingSettings,
     random: np.random.Generator,
     progress: Progress,
-) -> Weights:
+) -> NetworkWeights:
     """Learns from the labels of `contexts`, sampled so that about half of the rows are hits."""
 
     def half_relevant(some: Ints) -> Floats:
@@ -94,11 +93,11 @@ def fit_logging_policy(
     return fit_generator(*rewarded_split(sample), None, supervised, progress).weights
 
 
-def floored_softmax(weights: Weights, empty: Examples) -> Policy:
-    scorer = Scorer(weights, empty.items)
+def floored_softmax(weights: NetworkWeights, empty: Examples) -> Policy:
+    scorer = CatalogueLogits(weights, empty.items)
 
     def policy(contexts: Ints) -> Floats:
-        odds = softmax(scorer.as_generator(empty.contexts.take(contexts)), axis=1)
-        return np.array([with_floor(row, _FLOOR) for row in odds])
+        probabilities = softmax(scorer.as_generator(empty.contexts.take(contexts)), axis=1)
+        return np.array([with_floor(row, _FLOOR) for row in probabilities])
 
     return policy

@@ -7,14 +7,14 @@ import numpy as np
 from propense.domain.errors import SetupError
 from propense.studies.two_stage import bandit_log
 from propense.studies.two_stage.metrics import measure
-from propense.studies.two_stage.results import Comparison, Trial
-from propense.studies.two_stage.scoring import Scorer
+from propense.studies.two_stage.results import Comparison, SeedResult
+from propense.studies.two_stage.scoring import CatalogueLogits
 from propense.studies.two_stage.task import Task
 from propense.training.descent import Progress
 from propense.training.examples import Examples
 from propense.training.generator import fit_generator
 from propense.training.ranker import fit_ranker
-from propense.training.settings import Loss, Settings
+from propense.training.settings import Loss, TrainingSettings
 
 _LOGGING_POLICY_SHARE = 0.1
 _LEAST_CONTEXTS = 20
@@ -22,7 +22,7 @@ _FITS = 2 + len(Loss)
 
 
 def compare_losses(
-    task: Task, settings: Settings, *, seeds: int, visits: int, progress: Progress
+    task: Task, settings: TrainingSettings, *, seeds: int, visits: int, progress: Progress
 ) -> Comparison:
     """Each seed has its own logging policy, log and ranker. `visits` is rows for each context."""
     if task.training_count < _LEAST_CONTEXTS:
@@ -39,8 +39,8 @@ def compare_losses(
 
 
 def _trial(
-    task: Task, empty: Examples, settings: Settings, visits: int, progress: Progress
-) -> Trial:
+    task: Task, empty: Examples, settings: TrainingSettings, visits: int, progress: Progress
+) -> SeedResult:
     random = np.random.default_rng(settings.seed)
     small_part, others = np.split(
         random.permutation(task.training_count), [int(task.training_count * _LOGGING_POLICY_SHARE)]
@@ -63,12 +63,12 @@ def _trial(
             _part(progress, place, _FITS),
         )
         generators[loss.value], epochs[loss.value] = fitted.weights, fitted.epoch
-    reorderer = Scorer(ranker, log.items)
+    reorderer = CatalogueLogits(ranker, log.items)
     measured = {
-        name: measure(task, log, Scorer(weights, log.items), reorderer, settings.set_size)
+        name: measure(task, log, CatalogueLogits(weights, log.items), reorderer, settings.set_size)
         for name, weights in generators.items()
     }
-    return Trial(settings.seed, len(log), float(log.reward.mean()), epochs, measured)
+    return SeedResult(settings.seed, len(log), float(log.reward.mean()), epochs, measured)
 
 
 def _part(progress: Progress, place: int, count: int) -> Progress:

@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from propense.domain.errors import SetupError
-from propense.studies.two_stage.scoring import Scorer
+from propense.studies.two_stage.scoring import CatalogueLogits
 from propense.studies.two_stage.task import Task, chunks
 from propense.training.examples import Examples
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Ints
+from propense_policies.arrays import Floats, Ints
 
 CUTOFF = 10
 GENERATOR_ALONE, BOTH_STAGES = "Generator alone", "Both stages"
@@ -40,7 +39,7 @@ def best_first(scores: Floats, count: int) -> Ints:
 
 
 def measure(
-    task: Task, log: Examples, generator: Scorer, ranker: Scorer, set_size: int
+    task: Task, log: Examples, generator: CatalogueLogits, ranker: CatalogueLogits, set_size: int
 ) -> Measured:
     """Means over the test contexts that have a relevant item. Logged pairs are left out."""
     tested = np.arange(task.training_count, len(task.contexts))

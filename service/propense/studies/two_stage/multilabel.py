@@ -9,7 +9,8 @@ import numpy as np
 from propense.domain.errors import SetupError
 from propense.studies.two_stage.task import Task
 from propense.studies.two_stage.text import at_line, number_within, read_text, whole_number
-from propense_policies.visits import Features, Ints, Item
+from propense_policies.arrays import Ints
+from propense_policies.visits import Features, Item
 
 # Every row is padded to the longest, and a Wiki10-31K row has hundreds of features.
 FEATURES_PER_ROW = 64

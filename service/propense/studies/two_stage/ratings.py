@@ -16,8 +16,8 @@ from propense.log.reading.query import fold
 from propense.log.reading.text import open_lines
 from propense.log.storage import LocalLocation
 from propense.studies.two_stage.text import at_line, number_within, read_text, whole_number
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Features, Ints, Item
+from propense_policies.arrays import Floats, Ints
+from propense_policies.visits import Features, Item
 
 _COLUMNS = {
     "ratings": ("userId", "movieId", "rating"),

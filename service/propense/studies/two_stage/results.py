@@ -8,27 +8,27 @@ import numpy as np
 from scipy.special import stdtrit
 
 from propense.studies.two_stage.metrics import Measured
-from propense.training.settings import Loss, Settings
+from propense.training.settings import Loss, TrainingSettings
 
 
-class Interval(NamedTuple):
+class MeanInterval(NamedTuple):
     mean: float
     low: float
     high: float
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Interval":
+    def of(cls, values: Sequence[float]) -> "MeanInterval":
         """Student's 95% interval for the mean of two or more values."""
         mean, error = np.mean(values), np.std(values, ddof=1) / np.sqrt(len(values))
         margin = stdtrit(len(values) - 1, 0.975) * error
         return cls(float(mean), float(mean - margin), float(mean + margin))
 
 
-Tables = dict[str, dict[str, dict[str, Interval]]]  # by stages, policy and metric
+Tables = dict[str, dict[str, dict[str, MeanInterval]]]  # by stages, policy and metric
 
 
 @dataclass(frozen=True)
-class Trial:
+class SeedResult:
     seed: int
     logged_rows: int
     logged_reward: float
@@ -39,8 +39,8 @@ class Trial:
 @dataclass(frozen=True)
 class Comparison:
     data: str
-    settings: Settings
-    trials: list[Trial]
+    settings: TrainingSettings
+    trials: list[SeedResult]
 
     def setting(self) -> str:
         reward = np.mean([trial.logged_reward for trial in self.trials])
@@ -58,13 +58,13 @@ class Comparison:
         return self._tables([loss.value for loss in Loss if loss != Loss.IPS], baseline=Loss.IPS)
 
     def _tables(self, policies: list[str], baseline: str | None) -> Tables:
-        def interval(stages: str, policy: str, metric: str) -> Interval:
+        def interval(stages: str, policy: str, metric: str) -> MeanInterval:
             values = [
                 trial.measured[policy][stages][metric]
                 - (trial.measured[baseline][stages][metric] if baseline else 0)
                 for trial in self.trials
             ]
-            return Interval.of(values)
+            return MeanInterval.of(values)
 
         return {
             stages: {p: {name: interval(stages, p, name) for name in metrics} for p in policies}

@@ -2,17 +2,16 @@
 
 import numpy as np
 
+from propense_policies.arrays import Floats, Ints
 from propense_policies.features.vocabulary import Bags
-from propense_policies.rules.base import Floats
 from propense_policies.trained import networks
-from propense_policies.trained.networks import Items, Weights
-from propense_policies.visits import Ints
+from propense_policies.trained.networks import Items, NetworkWeights
 
 
-class Scorer:
+class CatalogueLogits:
     """Works out the items' vectors once, for any number of contexts."""
 
-    def __init__(self, weights: Weights, items: Items) -> None:
+    def __init__(self, weights: NetworkWeights, items: Items) -> None:
         self._weights = weights
         self._vectors, self._biases = networks.item_vectors(weights, items)
 

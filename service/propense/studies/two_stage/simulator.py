@@ -5,11 +5,11 @@ from scipy.stats import mannwhitneyu
 
 from propense.domain.errors import SetupError
 from propense.studies.two_stage.ratings import Ratings
-from propense.studies.two_stage.scoring import Scorer
+from propense.studies.two_stage.scoring import CatalogueLogits
 from propense.studies.two_stage.task import Task, chunks, examples_of, split
 from propense.training.descent import Progress
 from propense.training.ranker import fit_ranker
-from propense.training.settings import Settings
+from propense.training.settings import TrainingSettings
 
 _LIKED_STARS = 4
 # People rate what they chose to watch, so about half of all ratings are 4 and up. With that share
@@ -17,7 +17,7 @@ _LIKED_STARS = 4
 _RELEVANT_SHARE = 0.1
 
 
-def simulated_task(ratings: Ratings, settings: Settings, progress: Progress) -> Task:
+def simulated_task(ratings: Ratings, settings: TrainingSettings, progress: Progress) -> Task:
     rated = examples_of(
         ratings.users,
         ratings.movies,
@@ -32,7 +32,9 @@ def simulated_task(ratings: Ratings, settings: Settings, progress: Progress) -> 
         raise SetupError(
             f"the simulator needs more ratings, both below {_LIKED_STARS} and from it up"
         )
-    simulator = Scorer(fit_ranker(training, validation, settings, progress).weights, rated.items)
+    simulator = CatalogueLogits(
+        fit_ranker(training, validation, settings, progress).weights, rated.items
+    )
     users, movies = np.arange(len(ratings.users)), np.arange(len(ratings.movies))
     scores = np.vstack(
         [simulator.as_ranker(rated.contexts.take(some), movies) for some in chunks(users)]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense.training.examples import Examples
-from propense_policies.rules.base import Floats
-from propense_policies.visits import Features, Feedback, Ints, Item
+from propense_policies.arrays import Floats, Ints
+from propense_policies.visits import Features, Feedback, Item
 
 _CHUNK_ROWS = 128
 
@@ -49,8 +49,8 @@ def examples_of(
     propensity: Floats,
 ) -> Examples:
     pulls = np.ones(len(reward))
-    lessons = Feedback(contexts, context_of, items, item_of, pulls, reward, reward**2)
-    return Examples.of(lessons, propensity)
+    feedback = Feedback(contexts, context_of, items, item_of, pulls, reward, reward**2)
+    return Examples.of(feedback, propensity)
 
 
 def split(examples: Examples, validation_share: float = 0.15) -> tuple[Examples, Examples]:

@@ -1,18 +1,19 @@
-"""What the API says about an experiment."""
+"""An experiment's status: its configuration, what each arm has earned, and any trouble."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel, Field
 
-from propense.api.intervals import mean_intervals
-from propense.api.model_view import Effect, ModelReport, ModelView
-from propense.api.trouble import Trouble, troubles
 from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
+from propense.experiments.intervals import mean_intervals
+from propense.experiments.model_view import Effect, ModelReport, ModelView
+from propense.experiments.trouble import Trouble, troubles
 from propense.serving.snapshots import Snapshots
-from propense.store.experiments import State, Totals, list_experiments, read_state
-from propense.store.history import read_pulses
+from propense.store.experiments import StoredExperiment, Totals, list_experiments, read_experiment
+from propense.store.history import read_activity
+from propense.store.linear import LinearCopy
 from propense.store.link import Link
 from propense_policies import ArmStats
 
@@ -44,48 +45,55 @@ class ExperimentReport(ExperimentSummary):
 
 
 class Reports:
+    """Reads the status of experiments, with the probabilities that this worker would serve."""
+
     def __init__(self, link: Link, snapshots: Snapshots) -> None:
         self._link = link
         self._snapshots = snapshots
 
     async def summaries(self) -> list[ExperimentSummary]:
         listed = await list_experiments(self._link)
-        pulses = await read_pulses(self._link, [one.name for one in listed])
+        activities = await read_activity(self._link, [one.name for one in listed])
         return [
             ExperimentSummary(
                 **one._asdict(),
-                rewards=pulse.rewards,
-                trouble=list(troubles(pulse, one.config.reward_window_s)),
+                rewards=activity.rewards,
+                trouble=list(troubles(activity, one.config.reward_window_s)),
             )
-            for one, pulse in zip(listed, pulses, strict=True)
+            for one, activity in zip(listed, activities, strict=True)
         ]
 
     async def of(self, name: str) -> ExperimentReport:
-        state = await read_state(self._link, name)
-        [pulse] = await read_pulses(self._link, [name])
-        # A fresh state lists its arms from the least to the most recently played.
-        others = sorted(set(list(state.arms)[-limits.ARMS :]).difference(state.config.arm_ids))
-        view = await ModelView.read(self._link, state) if state.config.is_contextual else None
-        lineup = await self._snapshots.lineup(state)
-        odds = await lineup.odds_without_context(state, view.predictor if view else None, others)
+        stored = await read_experiment(self._link, name)
+        [activity] = await read_activity(self._link, [name])
+        others = sorted(set(list(stored.arms)[-limits.ARMS :]).difference(stored.config.arm_ids))
+        view = None
+        if stored.config.is_contextual:
+            view = ModelView(await LinearCopy(name, stored.config.reward_range).solved(self._link))
+        policies = await self._snapshots.policies(stored)
+        states = [stored.counts, *([view.model] if view else [])]
+        probabilities = await policies.probabilities_without_context(states, others)
         return ExperimentReport(
             name=name,
-            version=state.version,
-            config=state.config,
-            decisions=state.decisions,
-            rewards=pulse.rewards,
-            trouble=list(troubles(pulse, state.config.reward_window_s)),
-            arms=_arm_reports(state, [*state.config.arm_ids, *others], odds, view),
+            version=stored.version,
+            config=stored.config,
+            decisions=stored.decisions,
+            rewards=activity.rewards,
+            trouble=list(troubles(activity, stored.config.reward_window_s)),
+            arms=_arm_reports(stored, [*stored.config.arm_ids, *others], probabilities, view),
             model=view.report() if view else None,
         )
 
 
 def _arm_reports(
-    state: State, arms: Sequence[str], odds: dict[str, float], view: ModelView | None
+    stored: StoredExperiment,
+    arms: Sequence[str],
+    probabilities: dict[str, float],
+    view: ModelView | None,
 ) -> list[ArmReport]:
-    totals = [state.arms.get(arm, Totals()) for arm in arms]
+    totals = [stored.arms.get(arm, Totals()) for arm in arms]
     pulls, sums = np.array([one[:2] for one in totals]).reshape(-1, 2).T
-    low, high = state.config.reward_range
+    low, high = stored.config.reward_range
     wins = ArmStats.from_sums(pulls, sums, sums, (low, high)).wins
     lows, highs = low + (high - low) * np.array(mean_intervals(pulls, wins))
     return [
@@ -96,8 +104,8 @@ def _arm_reports(
             mean=sums[place] / (pulls[place] or 1),
             low=lows[place],
             high=highs[place],
-            probability=odds.get(arm, 0.0),
-            configured=place < len(state.config.arm_ids),
+            probability=probabilities.get(arm, 0.0),
+            configured=place < len(stored.config.arm_ids),
             effects=view.context_effects(arm) if view else [],
         )
         for place, arm in enumerate(arms)

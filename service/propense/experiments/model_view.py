@@ -1,18 +1,11 @@
 """What a contextual model has learned, in terms of the user's own fields and rewards."""
 
-import asyncio
-from dataclasses import dataclass
-
 import numpy as np
 from pydantic import BaseModel, Field
 
-from propense.store.experiments import State
-from propense.store.linear import LinearCopy
-from propense.store.link import Link
+from propense_policies.arrays import Floats
 from propense_policies.features.encoder import SQUARE_SCALE, SQUARED, Encoder
-from propense_policies.rules.base import Floats
 from propense_policies.state.linear.model import LinearModel
-from propense_policies.state.linear.predictor import Predictor
 
 _EFFECTS_SHOWN = 8
 
@@ -34,18 +27,11 @@ class ModelReport(BaseModel):
     feature_effects: list[Effect] = Field(description="The strongest of the arms' features.")
 
 
-@dataclass(frozen=True)
 class ModelView:
-    state: State
-    model: LinearModel
-    predictor: Predictor
+    """A solved linear model, to be explained."""
 
-    @classmethod
-    async def read(cls, link: Link, state: State) -> "ModelView":
-        copy = LinearCopy(state.name)
-        await copy.update(link)
-        predictor = await asyncio.to_thread(copy.model.predictor, state.config.reward_range)
-        return cls(state, copy.model, predictor)
+    def __init__(self, model: LinearModel) -> None:
+        self.model, self.predictor = model, model.predictor()
 
     def context_effects(self, arm: str) -> list[Effect]:
         if arm not in self.model.arms:
@@ -67,7 +53,7 @@ class ModelView:
         )
 
     def _strongest(self, encoder: Encoder, weights: Floats) -> list[Effect]:
-        low, high = self.state.config.reward_range
+        low, high = self.model.reward_range
         # A text value's effect is measured from the average over its field's values.
         centred = weights.copy()
         by_field: dict[str, list[int]] = {}

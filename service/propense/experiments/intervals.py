@@ -8,7 +8,7 @@ Rewards within a range vary no more than clicks with the same mean, so it covers
 import numpy as np
 from scipy.special import betaln, xlog1py, xlogy
 
-from propense_policies.rules.base import Floats
+from propense_policies.arrays import Floats
 
 _MISS_RATE = 0.05
 _HALVINGS = 40

@@ -1,4 +1,4 @@
-"""An experiment's traffic over time, for charts."""
+"""An experiment's past: its traffic over time, for charts, and its versions."""
 
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -6,9 +6,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from propense.store.experiments import read_state
+from propense.domain.experiment import ExperimentConfig
+from propense.store.experiments import read_experiment
 from propense.store.history import ARMS_SAMPLED, STEPS, Sample, arm_tag, read_history
 from propense.store.link import Link
+from propense.store.versions import live_version, read_versions
 
 Span = Literal["minutes", "day", "month"]
 
@@ -32,9 +34,36 @@ class History(BaseModel):
     points: list[Point] = Field(description="Oldest first. A step without traffic has none.")
 
 
+class VersionReport(BaseModel):
+    version: int
+    created_at: datetime
+    source: str = Field(description="put, patch, promote, rollback to N, or config file.")
+    changed: list[str] = Field(description="The fields that differ from the version before.")
+    config: ExperimentConfig
+
+
+async def version_reports(
+    link: Link, name: str, before: int | None, limit: int
+) -> list[VersionReport]:
+    """Up to `limit` versions, newest first, and only those older than `before`."""
+    newest = (await live_version(link, name)).number
+    newest = min(newest, before - 1) if before else newest
+    found = await read_versions(link, name, range(newest, newest - limit - 1, -1))
+    return [
+        VersionReport(
+            version=version.number,
+            created_at=datetime.fromtimestamp(version.at_us / 1e6, UTC),
+            source=version.source,
+            changed=list(version.config.differences_from(earlier.config)) if earlier else [],
+            config=version.config,
+        )
+        for version, earlier in zip(found[:limit], [*found[1:], None], strict=False)
+    ]
+
+
 async def history(link: Link, name: str, span: Span) -> History:
     step_s = _STEP_OF[span]
-    arms = {arm_tag(arm): arm for arm in (await read_state(link, name)).arms}
+    arms = {arm_tag(arm): arm for arm in (await read_experiment(link, name)).arms}
     samples = await read_history(link, name, step_s)
     if len(samples) < STEPS[step_s]:
         samples.insert(0, _START)

@@ -1,0 +1,78 @@
+"""The one interface through which serving, simulation and evaluation run a policy."""
+
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+
+from propense_policies.arrays import NO_ARM, Floats, Ints
+from propense_policies.rules.base import LearningPolicy
+from propense_policies.sampler import draw_each, with_floor
+from propense_policies.state.base import Estimates, Forgetting, PolicyState
+from propense_policies.visits import Feedback, VisitBatch
+
+# A quadrature takes a few hundred numbers for each arm.
+ARMS_AT_ONCE = 8192
+
+
+class Agent(Protocol):
+    """A policy, its floor, and all that it knows."""
+
+    def learn(self, feedback: Feedback, now_s: float) -> None:
+        """Learns from these outcomes, and forgets as much as is due by this time."""
+
+    def probabilities(self, visits: VisitBatch) -> Floats:
+        """The probability of each candidate, floor included, and 0 for padding.
+
+        The shape is (n, K), or (1, K) if they are the same for every visit.
+        """
+
+
+@dataclass
+class LearningAgent:
+    """The agent of a policy that learns. Two agents can share one state."""
+
+    policy: LearningPolicy
+    floor: float
+    state: PolicyState
+
+    @classmethod
+    def new(cls, policy: LearningPolicy, floor: float, half_life_s: float | None = None) -> Self:
+        """An agent that knows nothing yet, for rewards in [0, 1]."""
+        return cls(policy, floor, policy.state_type(forgetting=Forgetting(half_life_s)))
+
+    def learn(self, feedback: Feedback, now_s: float) -> None:
+        self.state.learn(feedback, now_s)
+
+    def probabilities(self, visits: VisitBatch) -> Floats:
+        return self._probabilities(visits, self.state.estimates(visits))
+
+    def draw(self, visits: VisitBatch, random: np.random.Generator) -> Ints:
+        """Each visit's arm, as a place among its candidates. For when no propensity is logged."""
+        estimates = self.state.estimates(visits)
+        shape = len(visits), estimates.shape[1]
+        plain = not (self.floor or visits.is_padded) and estimates.shape == shape
+        if plain and (drawn := self.policy.quick_draw(estimates, random)) is not None:
+            return drawn
+        return draw_each(np.broadcast_to(self._probabilities(visits, estimates), shape), random)
+
+    def _probabilities(self, visits: VisitBatch, estimates: Estimates) -> Floats:
+        """Calls the policy on rows with the same number of candidates, so it sees no padding."""
+        count, widest = estimates.shape
+        # Without context, visits with the same candidates have the same answer.
+        rows, row_of = (
+            (np.arange(count),) * 2 if self.state.uses_context else visits.distinct_candidates
+        )
+        if len(rows) == count and count * widest <= ARMS_AT_ONCE and not visits.is_padded:
+            return self._floored(estimates)
+        widths = np.broadcast_to((visits.candidates != NO_ARM).sum(axis=1), count)[rows]
+        result = np.zeros((len(rows), widest))
+        for width in np.unique(widths).tolist():
+            alike, step = np.flatnonzero(widths == width), max(1, ARMS_AT_ONCE // width)
+            for some in np.split(alike, range(step, len(alike), step)):
+                result[some, :width] = self._floored(estimates.take(rows[some], width))
+        return result[row_of]
+
+    def _floored(self, estimates: Estimates) -> Floats:
+        probabilities = self.policy.probabilities(estimates)
+        return with_floor(probabilities, self.floor) if self.floor else probabilities

@@ -1,0 +1,59 @@
+"""A trained model behind the interface that every policy has."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
+from propense_policies.trained.model import TrainedModel
+from propense_policies.trained.shortlists import SETS, ItemVectors, Shortlist
+from propense_policies.visits import Features, Feedback, Item, VisitBatch
+
+_VISITS_AT_ONCE = 64
+
+
+class TrainedAgent:
+    """The agent of a trained model. In two stages, each visit gets candidate sets of its own."""
+
+    def __init__(
+        self,
+        model: TrainedModel,
+        floor: float,
+        random: np.random.Generator,
+        stages: int = 2,
+        sets: int = SETS,
+    ) -> None:
+        self.model = model
+        self._floor, self._random, self._stages, self._sets = floor, random, stages, sets
+        self._last: tuple[Sequence[Item], ItemVectors] | None = None
+
+    def learn(self, feedback: Feedback, now_s: float) -> None:
+        """Does nothing: the model changes only by being trained again."""
+
+    def probabilities(self, visits: VisitBatch) -> Floats:
+        result = np.zeros((len(visits), visits.candidates.shape[1]))
+        for start in range(0, len(visits), _VISITS_AT_ONCE):
+            some = visits.take(slice(start, start + _VISITS_AT_ONCE))
+            used, candidates = in_use(some.candidates, len(some.items))
+            items = [some.items[place] for place in used.tolist()]
+            if self._last is None or self._last[0] != items:
+                self._last = items, ItemVectors(self.model, items)
+            excluded = [_absent(row, len(used)) for row in candidates]
+            excluded *= len(some) // len(excluded)
+            contexts = [some.contexts[place] for place in some.context_of.tolist()]
+            for row, shortlist in enumerate(self.shortlists(self._last[1], contexts, excluded)):
+                spread = np.append(shortlist.spread(len(used), excluded[row]), 0.0)  # for NO_ARM
+                result[start + row] = spread[candidates[row % len(candidates)]]
+        return result
+
+    def shortlists(
+        self, items: ItemVectors, contexts: Sequence[Features], excluded: Sequence[Ints]
+    ) -> list[Shortlist]:
+        """The same probabilities in a size that does not grow with the number of items."""
+        return items.shortlists(
+            contexts, excluded, self._floor, self._random, stages=self._stages, sets=self._sets
+        )
+
+
+def _absent(candidates: Ints, count: int) -> Ints:
+    return np.flatnonzero(np.bincount(candidates[candidates != NO_ARM], minlength=count) == 0)

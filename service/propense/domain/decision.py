@@ -1,0 +1,121 @@
+"""A decision and its outcome, defined once.
+
+Their records in Redis (store/decisions.py) and their row in the log (log/format.py) are derived
+from these classes. A new field goes last in its class, with a default. It is then stored, and it
+is a column of the log, as each property is, unless its type is marked Unlogged.
+"""
+
+import re
+from collections.abc import Sequence
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from propense.domain.names import NAME_PATTERN
+
+T = TypeVar("T")
+
+Unlogged = Annotated[T, "unlogged"]
+JsonText = Annotated[bytes, "JSON text"]
+Doubles = Annotated[bytes, "little-endian doubles"]
+Timestamp = Annotated[int, "microseconds since 1970"]
+
+# A token is the closing time and 96 random bits. The time leads to the decision in Redis, and
+# still tells a late reward from an unknown one after the decision has been archived.
+RANDOM_BYTES = 12
+TOKEN_BYTES = 8 + RANDOM_BYTES
+
+_DECISION_ID = re.compile(rf"({NAME_PATTERN})\.(00[0-9a-f]{{{2 * TOKEN_BYTES - 2}}})")
+
+
+class Offer(NamedTuple):
+    """What many decisions share: the eligible arms, and the policies that choose among them."""
+
+    arms: Sequence[str]
+    arm_features: JsonText
+    policy: str
+    policy_parameters: JsonText
+    floor: float
+    model: str | None = None  # the digest of a trained model's file
+    # Where `arms` lists only part of a catalogue: its digest, and each other item's probability.
+    catalogue: str | None = None
+    other_probability: float | None = None
+    challenger: JsonText | None = None
+    challenger_model: str | None = None
+    challenger_share: float | None = None
+
+
+class Decision(NamedTuple):
+    """One arm, drawn for one request."""
+
+    experiment: Unlogged[str]
+    token: Unlogged[bytes]
+
+    # From here to `arm` is the head: all that a reward or a repeated key needs.
+    version: int  # of the experiment's configuration
+    propensity: float
+    reward_low: float
+    reward_high: float
+    default_reward: Unlogged[float]
+    window_us: Unlogged[float]
+    arm: str
+
+    offer: Unlogged[bytes] = b""  # its digest
+    probabilities: Doubles = b""  # that the arm was drawn from, in the order of the offer's arms
+
+    context: JsonText = b"{}"
+    key: str | None = None
+    features: Unlogged[JsonText | None] = None  # the arm's, if a linear model is to learn from it
+    champion_propensity: float | None = None
+    challenger_propensity: float | None = None
+
+    @property
+    def decision_id(self) -> str:
+        return f"{self.experiment}.{self.token.hex()}"
+
+    @property
+    def timestamp(self) -> Timestamp:
+        return closing_time_us(self.token) - int(self.window_us)
+
+    @property
+    def closed_at(self) -> Timestamp:
+        return closing_time_us(self.token)
+
+
+class Outcome(NamedTuple):
+    """What a decision earned."""
+
+    reward: float
+    rewarded: bool = True  # false where no reward came, and the default applies
+
+
+def make_token(closes_at_us: int, random_bytes: bytes) -> bytes:
+    return closes_at_us.to_bytes(8) + random_bytes
+
+
+def closing_time_us(token: bytes) -> int:
+    return int.from_bytes(token[:8])
+
+
+def split_decision_id(text: str) -> tuple[str, bytes] | None:
+    """The experiment and the token, or None if the text is no decision's id."""
+    match = _DECISION_ID.fullmatch(text)
+    return (match[1], bytes.fromhex(match[2])) if match else None
+
+
+def field_types(kind: type, *, logged_only: bool = False) -> dict[str, Any]:
+    """The type of each field and property of a class above, less `Unlogged` and `| None`."""
+    hints = get_type_hints(kind, include_extras=True)
+    for name, member in vars(kind).items():
+        if isinstance(member, property):
+            hints[name] = get_type_hints(member.fget, include_extras=True)["return"]
+    types = {}
+    for name, hint in hints.items():
+        if "unlogged" in get_args(hint):
+            if logged_only:
+                continue
+            inner, *marks = get_args(hint)[:-1]
+            hint = Annotated[inner, *marks] if marks else inner
+        if get_origin(hint) in (Union, UnionType):
+            [hint] = set(get_args(hint)) - {NoneType}
+        types[name] = hint
+    return types

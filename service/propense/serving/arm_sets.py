@@ -1,0 +1,74 @@
+"""The arms that are eligible in a request, with all that depends only on them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from propense.domain.errors import RequestError
+from propense.domain.experiment import arm_features, arm_ids
+from propense.domain.messages import ChooseRequest
+from propense.store.decisions import PackedOffer
+from propense_policies.visits import Features, Item
+
+MAX_CACHED_ARMS = 100_000
+
+
+@dataclass(eq=False)
+class ArmSet:
+    """The eligible arms, the features of those that have any, and the offer that says so."""
+
+    arms: tuple[str, ...]
+    features: Mapping[str, Features]
+    offer: PackedOffer
+
+    def includes(self, arm: str) -> bool:
+        return arm in self.arms
+
+    @cached_property
+    def items(self) -> list[Item]:
+        return [Item(arm, self.features.get(arm, {})) for arm in self.arms]
+
+
+class ArmSets:
+    """Makes and caches the arm sets of one configuration.
+
+    `usual` serves requests that bring no arms, and `offered` collects the arms of all requests.
+    """
+
+    def __init__(self, usual: Sequence[Item], make_offer: Callable[..., PackedOffer]) -> None:
+        self._usual = dict(usual)
+        self._make_offer = make_offer
+        self._cached: dict[tuple[str, ...], ArmSet] = {}
+        self._cached_arms = 0
+        self.offered: set[str] = set()
+
+    @cached_property
+    def usual(self) -> ArmSet:
+        return self._build(tuple(self._usual), {})
+
+    def of(self, request: ChooseRequest) -> ArmSet:
+        if request.arms is None and not request.exclude:
+            return self.usual
+        arms = self._usual if request.arms is None else arm_ids(request.arms)
+        excluded = set(request.exclude or ())
+        eligible = tuple(arm for arm in arms if arm not in excluded)
+        if arms and not eligible:
+            raise RequestError("exclude: it leaves no arm to choose from")
+        if own_features := arm_features(request.arms or []):
+            return self._build(eligible, own_features)
+        if eligible not in self._cached:
+            arm_set = self._build(eligible, {})
+            self._cached_arms += len(eligible)
+            if self._cached_arms > MAX_CACHED_ARMS:
+                self._cached, self._cached_arms = {}, len(eligible)
+            self._cached[eligible] = arm_set
+        return self._cached[eligible]
+
+    def _build(self, arms: tuple[str, ...], own_features: Mapping[str, Features]) -> ArmSet:
+        if not arms:
+            raise RequestError("arms: give at least one, in the request or in the experiment")
+        self.offered.update(arms)
+        features = {
+            arm: known for arm in arms if (known := own_features.get(arm) or self._usual.get(arm))
+        }
+        return ArmSet(arms, features, self._make_offer(arms, features))

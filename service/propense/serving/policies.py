@@ -1,0 +1,95 @@
+"""An experiment's champion and challenger, as a worker serves them."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+
+from propense.domain.decision import Offer
+from propense.domain.experiment import ExperimentConfig
+from propense.serving.arm_sets import ArmSet
+from propense.serving.catalogue import LargeCatalogue
+from propense.serving.distribution import mixture
+from propense.serving.scorers import BatchScorer, CachedScorer
+from propense.store.decisions import PackedOffer, pack_offer
+from propense_policies.agent import LearningAgent
+from propense_policies.rules.base import LearningPolicy, Policy
+from propense_policies.rules.model_policy import ModelPolicy
+from propense_policies.state.base import PolicyState
+from propense_policies.trained.agent import TrainedAgent
+from propense_policies.trained.file import digest_of, load_model
+from propense_policies.trained.shortlists import LISTED
+from propense_policies.visits import Features, Item
+
+Scorer = CachedScorer | BatchScorer
+
+
+class ServedPolicies:
+    """The policies of one configuration, with the trained models in `files` loaded.
+
+    Loading is slow, so with files, build it in a thread.
+    """
+
+    def __init__(self, config: ExperimentConfig, files: Mapping[str, bytes]) -> None:
+        self._config = config
+        self.share = config.challenger.share if config.challenger else 0.0
+        self.digests = {name: digest_of(file) for name, file in files.items()}
+        models = {name: load_model(file) for name, file in files.items()}
+        self.usual = [Item(arm, config.arm_features.get(arm, {})) for arm in config.arm_ids]
+        if config.catalogue_model:
+            self.usual = list(models[config.catalogue_model].catalogue)
+        trained: dict[Policy, TrainedAgent] = {
+            p: TrainedAgent(models[p.name], config.floor, np.random.default_rng(), p.stages, p.sets)
+            for p in config.policies
+            if isinstance(p, ModelPolicy)
+        }
+        self._trained = {policy: BatchScorer(agent, slow=True) for policy, agent in trained.items()}
+        self.catalogue = None
+        if config.has_only_models and len(self.usual) > LISTED:
+            agents = [trained[policy] for policy in config.policies]
+            self.catalogue = LargeCatalogue(self.usual, agents, self.share, self.offer)
+
+        champion, challenger = config.policy, config.challenger
+        self._new_offer = partial(
+            Offer,
+            policy=champion.type,
+            policy_parameters=to_json(champion, exclude={"type"}),
+            floor=config.floor,
+            model=self._digest_of(champion),
+            challenger=to_json(challenger.policy) if challenger else None,
+            challenger_model=self._digest_of(challenger.policy) if challenger else None,
+            challenger_share=self.share if challenger else None,
+        )
+
+    def _digest_of(self, policy: Policy) -> str | None:
+        return self.digests[policy.name] if isinstance(policy, ModelPolicy) else None
+
+    def offer(
+        self, arms: Sequence[str], features: Mapping[str, Features], **more: Any
+    ) -> PackedOffer:
+        return pack_offer(self._new_offer(arms, to_json(features), **more))
+
+    def scorers(self, states: Sequence[PolicyState]) -> list[Scorer]:
+        """A scorer for each policy. One that learns goes by the state of its kind."""
+        state_of = {type(state): state for state in states}
+        scorers: list[Scorer] = []
+        for policy in self._config.policies:
+            if isinstance(policy, LearningPolicy):
+                agent = LearningAgent(policy, self._config.floor, state_of[policy.state_type])
+                scorers.append((BatchScorer if agent.state.uses_context else CachedScorer)(agent))
+            else:
+                scorers.append(self._trained[policy])
+        return scorers
+
+    async def probabilities_without_context(
+        self, states: Sequence[PolicyState], played: Sequence[str]
+    ) -> dict[str, float]:
+        """The probability of each usual arm or, if there are none, of each that was `played`."""
+        features = dict(self.usual) or {arm: {} for arm in played}
+        if not features:
+            return {}
+        arm_set = ArmSet(tuple(features), features, self.offer(list(features), {}))
+        parts = [await scorer.score(arm_set, {}) for scorer in self.scorers(states)]
+        return dict(zip(arm_set.arms, mixture(parts, self.share).tolist(), strict=True))

@@ -1,0 +1,112 @@
+"""How requests reach a policy's agent: at once if it ignores context, and otherwise in batches."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import groupby
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from propense.serving.arm_sets import ArmSet
+from propense_policies.agent import Agent
+from propense_policies.arrays import NO_ARM, Floats
+from propense_policies.visits import Features, Item, VisitBatch
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+JOBS_FOR_A_THREAD = 32
+
+_Visit = tuple[ArmSet, Features]
+
+
+class Batcher(Generic[Job, Result]):
+    """Does the jobs that are waiting in one call, since much of numpy's cost is per call.
+
+    Given `in_thread`, a thread takes that many at a time, so that slow jobs stall nothing else.
+    """
+
+    def __init__(self, do: Callable[[Sequence[Job]], Iterable[Result]], in_thread: int = 0) -> None:
+        self._do = do
+        self._in_thread = in_thread
+        self._waiting: list[tuple[Job, asyncio.Future[Result]]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def submit(self, job: Job) -> "asyncio.Future[Result]":
+        future = asyncio.get_running_loop().create_future()
+        self._waiting.append((job, future))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._work_until_idle())
+        return future
+
+    async def _work_until_idle(self) -> None:
+        while count := min(len(self._waiting), self._in_thread or len(self._waiting)):
+            jobs, futures = zip(*self._waiting[:count], strict=True)
+            del self._waiting[:count]
+            try:
+                done = (
+                    await asyncio.to_thread(self._do, jobs) if self._in_thread else self._do(jobs)
+                )
+            except Exception as error:  # It belongs to the requests, not to this task.
+                for future in futures:
+                    if not future.cancelled():
+                        future.set_exception(error)
+            else:
+                for future, result in zip(futures, done, strict=True):
+                    if not future.cancelled():
+                        future.set_result(result)
+
+
+class CachedScorer:
+    """Scores for an agent that ignores context, so the same arms need no second call."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._last: tuple[tuple[str, ...], Floats] | None = None
+
+    def probabilities(self, arm_set: ArmSet) -> Floats:
+        if self._last is None or self._last[0] != arm_set.arms:
+            visit = VisitBatch.among(arm_set.items, [{}])
+            self._last = arm_set.arms, self._agent.probabilities(visit)[0]
+        return self._last[1]
+
+    async def score(self, arm_set: ArmSet, context: Features) -> Floats:
+        return self.probabilities(arm_set)
+
+
+class BatchScorer:
+    """Scores for an agent that reads the context. A `slow` one, a trained model, gets a thread."""
+
+    def __init__(self, agent: Agent, slow: bool = False) -> None:
+        self._agent = agent
+        self._batcher = (
+            Batcher(self._by_arm_set, JOBS_FOR_A_THREAD) if slow else Batcher(self._together)
+        )
+
+    def score(self, arm_set: ArmSet, context: Features) -> Awaitable[Floats]:
+        return self._batcher.submit((arm_set, context))
+
+    def _together(self, visits: Sequence[_Visit]) -> list[Floats]:
+        arm_sets, contexts = zip(*visits, strict=True)
+        rows = self._agent.probabilities(_batch_of(arm_sets, contexts))
+        return [row[: len(arm_set.arms)] for arm_set, row in zip(arm_sets, rows, strict=True)]
+
+    def _by_arm_set(self, visits: Sequence[_Visit]) -> list[Floats]:
+        """A trained model scores every item of a batch for each visit, so its batches are pure."""
+        runs = groupby(visits, key=lambda visit: visit[0].offer.digest)
+        return [row for _, alike in runs for row in self._together(list(alike))]
+
+
+def _batch_of(arm_sets: Sequence[ArmSet], contexts: Sequence[Features]) -> VisitBatch:
+    items: list[Item] = []
+    starts: dict[bytes, int] = {}
+    for arm_set in arm_sets:
+        if arm_set.offer.digest not in starts:
+            starts[arm_set.offer.digest] = len(items)
+            items += arm_set.items
+    if len(starts) == 1:
+        return VisitBatch.among(items, contexts)
+    first, widths = np.array([[starts[one.offer.digest], len(one.arms)] for one in arm_sets]).T
+    places = np.arange(widths.max())
+    candidates = np.where(places < widths[:, None], first[:, None] + places, NO_ARM)
+    return VisitBatch(contexts, np.arange(len(contexts)), items, candidates)
