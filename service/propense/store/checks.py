@@ -21,7 +21,7 @@ async def check_writable(link: Link) -> None:
 
     One working shard is enough: taking every worker out of service would only spread the fault.
     """
-    probes = [_PROBE([key]) for key in link.topology.primaries().values()]
+    probes = [_PROBE([key]) for key in link.primaries().values()]
     replies = await link.each(probes, durable=True)
     if all(isinstance(reply, StoreUnavailableError) for reply in replies):
         raise replies[0]

@@ -5,17 +5,22 @@ Every command that Propense sends is idempotent, so one whose reply was lost is 
 
 import asyncio
 import hashlib
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.resources import files
 from typing import Any, Self
 
 import hiredis
 from redis import exceptions
+from redis.asyncio import ConnectionPool
+from redis.crc import key_slot
 
 from propense.domain.errors import StoreUnavailableError
-from propense.store.topology import Topology, hash_tag
+from propense.store.topology import Discovery, Routes
+from propense.store.url import RedisUrl
 
 DEADLINE_S = 2.0
 _RETRY_PAUSE_S = 0.05
@@ -50,6 +55,8 @@ class Script:
 
 @dataclass(slots=True)
 class _Call:
+    """A command, and what has become of it so far."""
+
     command: Command
     key: str
     done: bool = False
@@ -59,15 +66,25 @@ class _Call:
 
 
 class Link:
-    """With `wait_replicas`, a durable command succeeds only once that many replicas have it."""
+    """Sends each command to the primary that holds its key, over connections that it keeps.
+
+    With `wait_replicas`, a durable command succeeds only once that many replicas have it.
+    """
 
     def __init__(self, url: str, wait_replicas: int = 0) -> None:
-        self.topology = Topology(url)
+        parsed = RedisUrl(url)
         self._wait_replicas = wait_replicas
+        self._pools: dict[str, ConnectionPool] = {}
+        self._new_pool = parsed.new_pool
+        self._discovery = Discovery(parsed, self._ask)
+        self._discovering = asyncio.Lock()
+        self._routes = Routes(parsed.seeds[0], [])
+        self._routes_expire_at = 0.0
 
     async def one(
         self, command: Command, within_s: float = DEADLINE_S, durable: bool = False
     ) -> Any:
+        """The command's reply. Raises StoreUnavailableError if it has none."""
         return (await self.all([command], within_s, durable))[0]
 
     async def all(
@@ -95,17 +112,30 @@ class Link:
                     await self._attempt(waiting, durable and self._wait_replicas > 0)
                     waiting = [call for call in waiting if not call.done]
         except TimeoutError:
-            self.topology.doubt()
+            self._expire_routes()
         return [call.reply if call.done else StoreUnavailableError(call.trouble) for call in calls]
 
     def lane_of(self, key: str) -> str:
-        """Keys in different lanes are on different servers, and need not wait for each other."""
-        return self.topology.address_of(key)
+        """The address of the primary that holds a key, or a hash tag.
+
+        Keys in different lanes need not wait for each other.
+        """
+        routes = self._routes
+        return routes.slots[_slot_of_tag(_hash_tag(key))] if routes.slots else routes.primary
+
+    def primaries(self) -> dict[str, str]:
+        """Each primary's address, with a key that it holds. Any command first finds them."""
+        found: dict[str, str] = {}
+        wanted, number = set(self._routes.slots) or {self._routes.primary}, 0
+        while len(found) < len(wanted):
+            key, number = f"propense:{{probe {number}}}", number + 1
+            found[self.lane_of(key)] = key
+        return found
 
     async def on_each_primary(self, command: Command) -> dict[str, Any]:
-        """For a command that has no key. Call after any other, which finds the primaries."""
+        """Each primary's reply to a command that has no key. Call it after any other command."""
         replies = {}
-        for address in self.topology.primaries():
+        for address in self.primaries():
             try:
                 async with asyncio.timeout(DEADLINE_S):
                     [replies[address]] = await self._exchange(address, [command])
@@ -116,14 +146,15 @@ class Link:
         return replies
 
     async def _attempt(self, calls: list[_Call], wait: bool) -> None:
-        try:
-            await self.topology.ensure_current()
-        except (exceptions.RedisError, OSError) as error:
-            self._failed(calls, error)
-            return
+        if time.monotonic() >= self._routes_expire_at:
+            try:
+                await self._renew_routes()
+            except (exceptions.RedisError, OSError) as error:
+                self._failed(calls, error)
+                return
         by_address = defaultdict(list)
         for call in calls:
-            by_address[call.asking or self.topology.address_of(call.key)].append(call)
+            by_address[call.asking or self.lane_of(call.key)].append(call)
         sends = [self._send(address, some, wait) for address, some in by_address.items()]
         await (sends[0] if len(sends) == 1 else asyncio.gather(*sends))
 
@@ -135,7 +166,7 @@ class Link:
             positions.append(len(commands) - 1)
         if wait:
             # WAIT covers this connection's writes, and a resent command may have written nothing.
-            fence = f"propense:{{{hash_tag(calls[0].key)}}}:fence"
+            fence = f"propense:{{{_hash_tag(calls[0].key)}}}:fence"
             commands += [("ASKING",)] if calls[0].asking else []
             commands += (
                 ("SET", fence, "", "PX", 1000),
@@ -159,11 +190,15 @@ class Link:
                 call.trouble = (
                     f"fewer than {self._wait_replicas} Redis replicas confirmed the write"
                 )
-                self.topology.doubt()
+                self._expire_routes()
 
     async def _exchange(self, address: str, commands: list[Command]) -> list[Any]:
-        """A pipeline on a bare connection, which costs a fraction of redis-py's own."""
-        pool = self.topology.client(address).connection_pool
+        """Each command's reply or error, from one server.
+
+        This is a pipeline on a bare connection, which costs a fraction of redis-py's own.
+        """
+        if (pool := self._pools.get(address)) is None:
+            pool = self._pools[address] = self._new_pool(address)
         connection = await pool.get_connection()  # type: ignore[no-untyped-call]
         answers: list[Any] = []
         try:
@@ -184,8 +219,9 @@ class Link:
         if isinstance(error, exceptions.NoScriptError):
             call.command = ("EVAL", _SOURCES[call.command[1]], *call.command[2:])
         elif isinstance(error, exceptions.MovedError):
-            self.topology.redirect(error.slot_id, f"{error.host}:{error.port}")
-            self.topology.doubt()
+            if self._routes.slots:
+                self._routes.slots[error.slot_id] = f"{error.host}:{error.port}"
+            self._expire_routes()
         elif isinstance(error, exceptions.AskError):
             call.asking = f"{error.host}:{error.port}"
         elif isinstance(error, _PASSING):
@@ -194,15 +230,41 @@ class Link:
             call.done, call.reply = True, StoreUnavailableError(f"Redis refused: {error}")
 
     def _failed(self, calls: list[_Call], error: Exception) -> None:
-        self.topology.doubt()
+        self._expire_routes()
         for call in calls:
             call.asking, call.trouble = None, f"Redis is not available ({error})"
+
+    def _expire_routes(self) -> None:
+        self._routes_expire_at = 0.0
+
+    async def _renew_routes(self) -> None:
+        async with self._discovering:
+            # Another caller may have renewed them during the wait.
+            if time.monotonic() >= self._routes_expire_at:
+                self._routes = await self._discovery.routes(self._routes)
+                self._routes_expire_at = time.monotonic() + self._routes.good_for_s
+
+    async def _ask(self, address: str, *command: Argument) -> Any:
+        [answer] = await self._exchange(address, [command])
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.topology.close()
+        for pool in self._pools.values():
+            await pool.aclose()
+
+
+def _hash_tag(key: str) -> str:
+    return key.partition("{")[2].partition("}")[0] or key
+
+
+@lru_cache(maxsize=8192)
+def _slot_of_tag(tag: str) -> int:
+    return key_slot(tag.encode())
 
 
 def _at_least(answer: object, count: int) -> bool:
