@@ -8,7 +8,8 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from redis import exceptions
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
@@ -20,7 +21,8 @@ _ASK_WITHIN_S = 0.5
 _SENTINEL_PAUSE_S = 1.0
 
 
-class Routes(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Routes:
     """Where keys live. Outside a cluster, `slots` is empty and `primary` has them all."""
 
     primary: str
