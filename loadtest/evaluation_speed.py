@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +19,11 @@ from rich.progress import track
 from loadtest.simulated_logs import log_table
 from propense.log import format
 from propense_policies.sampler import draw_each
-from tests.support.processes import BIN
+from tests.support.processes import BIN, environment
 
 ROWS_PER_FILE = 100_000
 _ROWS_PER_DISTRIBUTION = 100
-_CONTEXTS = {
+CONTEXTS = {
     "no context": ["{}"],
     "180 distinct contexts": [
         json.dumps({"device": device, "age": age})
@@ -65,13 +66,15 @@ def write_log(folder: Path, rows: int, contexts: list[str]) -> None:
         pq.write_table(table, folder / f"part-{part:06d}.parquet", compression="zstd")
 
 
-def ours(paths: list[Path]) -> tuple[float, float]:
+def ours(
+    paths: list[Path], policy: Sequence[str] = ("always:9",), **settings: str
+) -> tuple[float, float]:
     """Rows a second, and peak resident megabytes."""
     started = time.perf_counter()
-    command = [BIN / "evaluate-logs", *paths, "--policy", "always:9", "--json"]
+    command = [BIN / "evaluate-logs", *paths, "--policy", *policy, "--json"]
     peak_kb = 0
     with tempfile.TemporaryFile() as output:
-        process = subprocess.Popen(command, stdout=output)
+        process = subprocess.Popen(command, stdout=output, env=environment(**settings))
         # getrusage would report this process's own peak, which a child inherits.
         while process.poll() is None:
             status = Path(f"/proc/{process.pid}/status").read_text()
@@ -97,7 +100,7 @@ def theirs(paths: list[Path]) -> float:
 
 def main(rows: int = 10_000_000) -> None:
     lines = ["| Log | Rows | Rows/s | ÷ vw-estimators | Peak MB |", "|---|---|---|---|---|"]
-    for label, contexts in _CONTEXTS.items():
+    for label, contexts in CONTEXTS.items():
         with tempfile.TemporaryDirectory() as folder:
             write_log(Path(folder) / "log", rows, contexts)
             files = sorted(Path(folder).glob("log/*"))

@@ -9,7 +9,7 @@ from propense_policies.arrays import Floats, Ints
 
 
 def with_floor(probabilities: Floats, floor: float, arm_count: int | None = None) -> Floats:
-    """Mix in just enough of the uniform distribution to give each of K arms `floor / K`.
+    """Mixes in just enough of the uniform distribution to give each of K arms `floor / K`.
 
     Give `arm_count` if one entry stands for several arms that each have that probability.
     """

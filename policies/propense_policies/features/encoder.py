@@ -55,12 +55,14 @@ class Sparse:
         )
 
     def slots(self, slot_of: Mapping[Key, int]) -> Ints:
-        """For each triple; 0 where its key has no slot."""
+        """The slot of each triple, or 0 where its key has none."""
         return np.array([slot_of.get(key, 0) for key in self.keys], np.int64)[self.key_of]
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """An encoder's slots and scales at one moment."""
+
     slot_of: Mapping[Key, int]
     centre: Floats
     scale: Floats
@@ -110,7 +112,7 @@ class Encoder:
         return Encoding(dict(self._slots), np.where(numeric, mean, 0.0), scale, square_slot)
 
     def observe(self, sparse: Sparse, counts: Floats) -> list[int]:
-        """Take in rows, each seen `counts` times. Returns the slots whose meaning has changed."""
+        """Takes in rows, each seen `counts` times, and returns the slots with a new meaning."""
         if not sparse.keys:
             return []
         weights = counts[sparse.rows]

@@ -29,7 +29,7 @@ class Bags(NamedTuple):
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Slot 0 is in every bag. Fields and values that it does not know are left out."""
+    """The fields and values that a trained model knows. Slot 0 is in every bag."""
 
     keys: Sequence[Key]
     centre: Floats

@@ -19,7 +19,7 @@ class GaussianThompson(CountingPolicy):
     scale: float = Field(default=1.0, ge=0.001, le=1000, description="Widens each posterior.")
 
     def posterior(self, stats: ArmStats) -> tuple[Floats, Floats]:
-        """Each arm starts with one imagined pull that looks like all the real ones together."""
+        """Each arm's mean and deviation, after one imagined pull like all the real ones."""
         total = np.maximum(stats.total_pulls, 1e-300)
         overall = over_arms(stats.wins) / total
         offsets = stats.wins / np.maximum(stats.pulls, 1e-300) - overall

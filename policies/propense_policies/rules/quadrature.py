@@ -15,7 +15,7 @@ _KNOTS_PER_E_FOLD = 48
 def chance_of_being_highest(
     log_density: Callable[[Floats], Floats], lower: Floats, upper: Floats
 ) -> Floats:
-    """Integrate on one grid whose size does not grow with the number of arms.
+    """Integrates on one grid whose size does not grow with the number of arms.
 
     `lower` and `upper`, of shape (..., arms), enclose each smooth density. `log_density` maps
     knots (..., M) to values (..., arms, M).

@@ -26,7 +26,7 @@ _Id = Annotated[str, Field(min_length=1)]
 
 
 class ModelFileError(ValueError):
-    """The message completes "the model file ..."."""
+    """A model file cannot be used. The message completes "the model file ..."."""
 
 
 class _Header(BaseModel):
@@ -78,7 +78,7 @@ def dump_model(model: TrainedModel) -> bytes:
 
 
 def digest_of(file: bytes) -> str:
-    """Short, and enough to tell one file from another."""
+    """A short name for a file's content."""
     return file[-_DIGEST_BYTES:].hex()[:16]
 
 

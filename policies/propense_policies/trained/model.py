@@ -27,7 +27,7 @@ class TrainedModel:
         return {item.id: place for place, item in enumerate(self.catalogue)}
 
     def encode(self, items: Sequence[Item]) -> Items:
-        """A known item that comes without features has those of the catalogue."""
+        """Items as the networks take them. One without features has those of the catalogue."""
         places = [self._places.get(item.id, -1) for item in items]
         features = [
             item.features or (self.catalogue[place].features if place >= 0 else {})

@@ -63,12 +63,12 @@ def item_vectors(weights: NetworkWeights, items: Items) -> tuple[Array, Array]:
 
 
 def generator_logits(contexts: Array, items: Array, biases: Array) -> Array:
-    """(n, width) contexts and (K, width) items give (n, K)."""
+    """The generator's (n, K) logits, from (n, width) contexts and (K, width) items."""
     return contexts @ items.T + biases
 
 
 def ranker_logits(weights: NetworkWeights, contexts: Array, items: Array, biases: Array) -> Array:
-    """(n, width) contexts and (n, k, width) or (k, width) items give (n, k)."""
+    """The ranker's (n, k) logits, from (n, width) contexts and ([n,] k, width) items."""
     product = contexts[:, None, :] * items
     hidden = product @ weights["mix_product"] + items @ weights["mix_item"]
     hidden = _relu(hidden + (contexts @ weights["mix_context"])[:, None, :])

@@ -63,7 +63,7 @@ def with_access(access: Access, routes: ASGIApp) -> ASGIApp:
 
 
 def _among(key: bytes, keys: list[bytes]) -> bool:
-    """Compares with every key, in a time that does not depend on how much of one matches."""
+    """Whether a key is known, found in a time that does not depend on how much of it matches."""
     found = False
     for known in keys:
         found |= hmac.compare_digest(key, known)

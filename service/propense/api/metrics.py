@@ -36,7 +36,7 @@ SHED = Counter("propense_shed", "Requests answered 503 because of overload.")
 
 
 class _StoreGauges(Collector):
-    """Read from Redis at each scrape, so they are right even when the helpers are dead."""
+    """Gauges that are read from Redis at each scrape, so they are right when a job is dead."""
 
     def __init__(self, health: StoreHealth | None) -> None:
         self._health = health

@@ -1,11 +1,100 @@
-"""`propense demo`."""
+"""`propense demo`: a real service, simulated visitors, and an evaluation of their log."""
 
-from propense.cli.terminal import plain_errors
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from random import Random
+from typing import TYPE_CHECKING
+
+from propense.cli.terminal import console, new_table, plain_errors
+from propense.domain.errors import SetupError
+
+if TYPE_CHECKING:
+    import httpx
+
+_CLICK_RATES = {"plain": 0.10, "question": 0.14, "listicle": 0.18, "bold": 0.26}
+_ROUNDS = (50, 150, 300, 500, 1000, 2000)
+_WINDOW_S = 2
 
 
 def demo() -> None:
     """Run the whole loop over real HTTP with simulated visitors, then exit."""
-    from propense.cli.demo_run import run_demo
+    import httpx
 
-    with plain_errors():
-        run_demo()
+    print("A news site has four headlines. Propense does not know their click rates.\n")
+    with plain_errors(), tempfile.TemporaryDirectory(prefix="propense-demo-") as folder:
+        with (
+            _service(folder) as url,
+            httpx.Client(base_url=url, trust_env=False, timeout=30) as api,
+        ):
+            config = {"arms": list(_CLICK_RATES), "floor": 0.2, "reward_window_s": _WINDOW_S}
+            api.put("/experiments/headline", json=config).raise_for_status()
+            _send_visitors(api)
+            print("\nWaiting for the last reward window to close.", flush=True)
+            time.sleep(_WINDOW_S)
+        _compare_with_truth(Path(folder) / "logs")
+
+
+@contextmanager
+def _service(data_dir: str) -> Iterator[str]:
+    """Runs a service and yields its address. It archives all that has closed as it stops."""
+    command = [sys.executable, "-P", "-m", "propense", "serve", "--data-dir", data_dir]
+    # Without these, the demo could write to the Redis that the user has set up for real work.
+    own = {name: value for name, value in os.environ.items() if not name.startswith("PROPENSE_")}
+    with subprocess.Popen(
+        [*command, "--port", "0"], stderr=subprocess.PIPE, text=True, env=own
+    ) as process:
+        assert process.stderr is not None
+        try:
+            said = ""
+            while not (address := re.search(r"listening on (\S+)", said)):
+                if not (line := process.stderr.readline()):
+                    raise SetupError(said.removeprefix("error: "))
+                said += line
+            yield address[1]
+        finally:
+            process.terminate()
+
+
+def _send_visitors(api: "httpx.Client") -> None:
+    random = Random(1)
+    print(f"{'':>16}" + "".join(f"{arm:>10}" for arm in _CLICK_RATES))
+    print(f"{'true click rate':>16}" + "".join(f"{rate:>10.0%}" for rate in _CLICK_RATES.values()))
+    print("\nShare of the traffic under Thompson sampling, each headline getting at least 5%:")
+    seen = 0
+    for visitors in _ROUNDS:
+        shown: Counter[str] = Counter()
+        for _ in range(visitors):
+            reply = api.post("/choose", json={"experiment": "headline"}).raise_for_status().json()
+            shown[reply["arm"]] += 1
+            if random.random() < _CLICK_RATES[reply["arm"]]:
+                api.post("/reward", json={"decision_id": reply["decision_id"]})
+        shares = "".join(f"{shown[arm] / visitors:>10.0%}" for arm in _CLICK_RATES)
+        print(f"{f'{seen + 1} to {seen + visitors}':>16}{shares}", flush=True)
+        seen += visitors
+
+
+def _compare_with_truth(logs: Path) -> None:
+    from propense.cli.tables import number, with_interval
+    from propense.evaluation.evaluate import evaluate
+
+    truths = {f"always:{arm}": rate for arm, rate in _CLICK_RATES.items()}
+    truths["uniform"] = sum(_CLICK_RATES.values()) / len(_CLICK_RATES)
+    evaluation = evaluate(logs, list(truths))
+    print(
+        f"\nThe log has {evaluation.rows:,} decisions, with a click rate of "
+        f"{evaluation.logged_value:.3f}. What would other policies have earned?"
+    )
+    table = new_table("policy", "true value", "estimate, 95% interval", "verdict")
+    for result in evaluation.policies:
+        truth = number(truths[result.policy])
+        table.add_row(result.policy, truth, with_interval(result.value), result.verdict)
+    console().print(table)
+    print("A log this short leaves much undecided; evaluate-logs says how much more would do.")

@@ -59,7 +59,7 @@ def number_pair(option: str, text: str | None) -> tuple[float, float] | None:
 
 
 def check_output(option: str, path: Path | None) -> None:
-    """Before the long work, rather than after it."""
+    """Refuses a path that cannot be written, before the long work rather than after it."""
     if path and (path.is_dir() or not os.access(path.parent, os.W_OK)):
         raise SetupError(f"{option} {path}: expected a file in a folder that you can write to")
 

@@ -9,7 +9,7 @@ _MAX_BYTES = 64 * 1024 * 1024
 
 
 def check_proof(path: Path, name: str, live_version: int) -> int:
-    """Returns the version at which the promotion is proven."""
+    """Refuses an evaluation that does not prove the live challenger. Returns its version."""
     evaluation = read_object(path, _MAX_BYTES)
     try:
         experiment, judged = evaluation["experiment"], int(evaluation["trial"]["last_version"])

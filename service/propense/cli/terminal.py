@@ -29,7 +29,7 @@ def new_app(help: str | None = None) -> typer.Typer:
 
 
 def console(*, stderr: bool = False) -> Console:
-    """Prints users' text as it is: no markup, no emoji codes, and no wrapping inside a pipe."""
+    """A console that prints text as it is: no markup, no emoji, and no wrapping in a pipe."""
     wraps = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(
         stderr=stderr, markup=False, emoji=False, highlight=False, width=None if wraps else 200

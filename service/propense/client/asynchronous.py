@@ -11,7 +11,7 @@ _ADMIN_DEADLINE_S = 300
 
 
 class AsyncClient(Deciding):
-    """Make one for each event loop, and share it.
+    """The client for asyncio. Make one for each event loop, and share it.
 
     Admin calls return the API's JSON and raise ServiceError. With `if_version`, a change is made
     only if the experiment is still at that version; 0 means that it must not exist yet.
@@ -26,7 +26,7 @@ class AsyncClient(Deciding):
     async def put_experiment(
         self, name: str, /, *, if_version: int | None = None, **config: Any
     ) -> Json:
-        """Creates it, or replaces its whole configuration."""
+        """Creates an experiment, or replaces its whole configuration."""
         return await self._admin("PUT", _experiment(name), if_version, body=config)
 
     async def update_experiment(
@@ -51,7 +51,7 @@ class AsyncClient(Deciding):
     async def rollback(
         self, name: str, version: int | None = None, *, if_version: int | None = None
     ) -> Json:
-        """To `version`, or else to the one before the live one."""
+        """Goes back to `version`, or else to the one before the live one."""
         path = f"{_experiment(name)}/rollback"
         return await self._admin("POST", path, if_version, body={"version": version})
 
@@ -62,7 +62,7 @@ class AsyncClient(Deciding):
         return await self._admin("GET", _model(name))
 
     async def put_model(self, name: str, content: bytes) -> Json:
-        """`content` is that of a file from `propense train`."""
+        """Stores a model, given the content of a file from `propense train`."""
         binary = {"content-type": "application/octet-stream"}
         return await self._admin("PUT", _model(name), content=content, headers=binary)
 

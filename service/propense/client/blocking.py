@@ -17,7 +17,7 @@ _starting = threading.Lock()
 
 @cache
 def _loop_of(process_id: int) -> asyncio.AbstractEventLoop:
-    """A forked process, such as a gunicorn worker, does not inherit its parent's threads."""
+    """This process's event loop. A forked child gets a new one, as it inherits no threads."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="propense-client", daemon=True).start()
     return loop
@@ -38,7 +38,7 @@ def _blocking(
 
 
 class Client:
-    """Has the methods of AsyncClient. Make one and share it: threads and forks are safe."""
+    """AsyncClient's methods, blocking. Make one and share it: threads and forks are safe."""
 
     def __init__(
         self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, deadline_s: float = 3

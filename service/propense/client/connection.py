@@ -50,7 +50,7 @@ class Connection:
             raise SetupError(f"the service's URL is not valid: {error}") from None
 
     def _follow_loop(self) -> None:
-        """A pool is of no use after a fork, or in a second `asyncio.run`."""
+        """Starts a new pool after a fork or in a second `asyncio.run`, where the old fails."""
         loop = asyncio.get_running_loop()
         if self._loop not in (None, loop):
             self._reset()

@@ -53,7 +53,7 @@ class Deciding:
         fallback: str | None = None,
         deadline_s: float | None = None,
     ) -> Choice:
-        """With a `fallback`, any failure gives that arm, by the deadline, and nothing is raised."""
+        """Asks for an arm. With a `fallback`, any failure gives that arm by the deadline."""
         try:
             body = {
                 "experiment": experiment,
@@ -74,7 +74,7 @@ class Deciding:
     async def reward(
         self, choice: Choice | str | None, reward: float = 1, *, deadline_s: float | None = None
     ) -> RewardStatus:
-        """Takes a choice or its `decision_id`. Raises only if the reward or the key is wrong."""
+        """Rewards a choice or its `decision_id`. Raises only if the reward or the key is wrong."""
         decision_id = choice.decision_id if isinstance(choice, Choice) else choice
         if not decision_id:
             return "skipped"

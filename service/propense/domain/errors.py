@@ -35,7 +35,7 @@ class ServiceError(PropenseError):
 
     @property
     def is_outage(self) -> bool:
-        """The request itself may be fine, and may or may not have taken effect."""
+        """Whether the service failed. The request may then be fine, and may have taken effect."""
         return self.status is None or self.status >= 500 or self.status == 429
 
 

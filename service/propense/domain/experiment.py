@@ -56,7 +56,7 @@ class Challenger(Strict):
 
 
 def _whole(number: object) -> object:
-    """A count that has been through pandas comes as 5000.0."""
+    """A whole float as an integer, since a count that has been through pandas is 5000.0."""
     return int(number) if isinstance(number, float) and number.is_integer() else number
 
 

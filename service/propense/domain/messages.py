@@ -59,7 +59,7 @@ class ChooseReply(BaseModel):
 
 
 class RewardRequest(Strict):
-    """Names its decision either by `decision_id`, or by `experiment` and `key`."""
+    """A reward, for a decision named by `decision_id`, or by `experiment` and `key`."""
 
     model_config = ConfigDict(
         json_schema_extra={

@@ -42,7 +42,7 @@ Features = Annotated[dict[Id, Scalar], Field(max_length=limits.FIELDS, fail_fast
 
 
 class Strict(BaseModel):
-    """No unknown fields, no NaN, and no "1" or true where a number belongs."""
+    """A model that refuses unknown fields, NaN, and "1" or true where a number belongs."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 

@@ -21,7 +21,7 @@ _MAX_CELLS = 2_000_000
 def to_blocks(
     batch: Batch, codes: ArmCodes, played_count: int, reward_range: tuple[float, float]
 ) -> Iterator[Block]:
-    """The first `played_count` codes are the eligible arms of a log that lists none."""
+    """A batch as blocks. Where it lists no arms, the first `played_count` codes are eligible."""
     if batch.catalogue:
         yield from _catalogue_blocks(batch, batch.catalogue, codes, reward_range)
         return

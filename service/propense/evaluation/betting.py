@@ -31,7 +31,7 @@ _MAX_GAIN = 1e30
 
 
 class Bets:
-    """Keeps a count and a sum for each narrow bin of X − m.
+    """The bets on one score at every stake, as a count and a sum for each narrow bin of X − m.
 
     The logarithm is concave, so its chord over a bin understates the wealth, which is safe. The
     cost of a row then does not depend on the number of stakes.
@@ -46,7 +46,7 @@ class Bets:
         self.rows = 0.0
 
     def add(self, scores: Floats, least: float, row_weight: Floats | None) -> None:
-        """`least` must bound the scores that could have occurred, not only those that did."""
+        """Bets on these rows. `least` must bound all scores that could have occurred."""
         gains, worst_loss, rows = scores - self._guess, self._guess - least, float(len(scores))
         if row_weight is not None:
             gains *= row_weight
@@ -68,7 +68,7 @@ class Bets:
             self._guess = min(max(self.total / self.rows, -1.0), 1.0)
 
     def log_wealth(self) -> Floats:
-        """At each stake, against a mean of 0. A stake that could have gone broke has −∞."""
+        """The log wealth at each stake, against a mean of 0; −∞ if it could have gone broke."""
         used = np.flatnonzero(self._counts)
         edges = (np.stack([used, used + 1]).astype(np.uint32) << _DROPPED_BITS).view(np.float32)
         inner, outer = edges.astype(np.float64)
@@ -83,7 +83,7 @@ class Bets:
 
 
 def lower_bound(games: Sequence[Bets], alpha: float) -> float:
-    """Below the mean at all times, with probability 1 − alpha. The games share the capital.
+    """A bound below the mean at all times, with probability 1 − alpha, from all the games.
 
     They must be played on the same rows, on scores with the same mean.
     """

@@ -16,7 +16,7 @@ _MISSING, _OTHER = "(missing)", "(other)"
 
 
 class Breakdown:
-    """The commonest values each get a segment, and the rest share one."""
+    """The segments of a log: one for each common value of a field, and one for the rest."""
 
     def __init__(self, field: str, blocks: Iterable[Block]) -> None:
         self._field = field

@@ -13,7 +13,7 @@ from propense_policies.arrays import Floats
 
 @dataclass
 class Sums:
-    """With w the importance weight, r the reward and q the model's prediction of it."""
+    """The running sums, with w the importance weight, r the reward and q its prediction."""
 
     reward_range: tuple[float, float]
     clip: float | None = None
@@ -74,7 +74,7 @@ MODELLING: list[Callable[[Sums], float | None]] = [dm, dr]
 
 
 def lift(sums: Sums) -> float | None:
-    """The best that the target supports: doubly robust for both policies, or else SNIPS."""
+    """The estimated lift: doubly robust for both policies if it can be, or else by SNIPS."""
     if not sums.weight:
         return None
     value = (

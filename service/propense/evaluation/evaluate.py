@@ -40,7 +40,7 @@ def evaluate(
     seed: int = 0,
     progress: Progress = lambda fraction: None,
 ) -> Evaluation:
-    """Would these policies beat the one that made the log?
+    """Says whether these policies would beat the one that made the log.
 
     `log` is a path, a list of paths, or an Arrow or pandas table. A policy is a spec or a function
     of `Visits`. The other arguments are the options of `evaluate-logs`. Raises PropenseError.
@@ -190,7 +190,7 @@ def _lacks_context_field(source: Source, query: Query, field: str) -> bool:
 
 
 def _iso(microseconds: float) -> str | None:
-    """None without times, and for a step counter that stands in for them."""
+    """A time in ISO 8601; None without times, and for a step counter that stands in for them."""
     if not 6.3e14 < microseconds < 1e17:
         return None
     return (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)).isoformat()

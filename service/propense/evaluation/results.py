@@ -89,6 +89,8 @@ class Audit:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The verdict on each policy, with what was found about the log."""
+
     rows: int
     experiment: str | None
     first_time: str | None  # ISO 8601

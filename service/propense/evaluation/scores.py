@@ -24,7 +24,7 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """One side. `plain` needs only the propensities; `robust` subtracts the model's predictions."""
+    """One side's scores: `plain` from the propensities alone, `robust` less the predictions."""
 
     plain_value: Score
     plain_lift: Score

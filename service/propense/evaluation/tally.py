@@ -104,7 +104,7 @@ class Tally:
         )
 
     def _more_rows_needed(self, lift: Estimate) -> int | None:
-        """When the interval's near side would have shrunk to the size of the present estimate."""
+        """The further rows after which the interval would no longer reach zero."""
         width = self._terms.reward_range[1] - self._terms.reward_range[0]
         point = (lift.value or 0.0) / width
         games = self._lift.rewards if point > 0 else self._lift.shortfalls

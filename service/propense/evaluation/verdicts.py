@@ -14,7 +14,7 @@ class Terms:
     kind: IntervalKind
 
     def value(self, point: float | None, bounds: tuple[float, float]) -> Estimate:
-        """`bounds` are scaled to [0, 1], and `point` is not."""
+        """An estimate of a policy's value. `bounds` are scaled to [0, 1], and `point` is not."""
         low, high = self.reward_range
         return self._around(point, *(low + (high - low) * bound for bound in bounds), low, high)
 
@@ -23,7 +23,7 @@ class Terms:
         return self._around(point, width * bounds[0], width * bounds[1], -width, width)
 
     def _around(self, point: float | None, *edges: float) -> Estimate:
-        """Widened to reach the point, which keeps it valid, but never past what is possible."""
+        """An interval widened to reach the point, but never past what is possible."""
         low, high, least, most = edges
         held = [low, high] if point is None else [low, high, point]
         return Estimate(point, max(min(held), least), min(max(held), most), self.kind)

@@ -15,7 +15,7 @@ _HALVINGS = 40
 
 
 def mean_intervals(pulls: Floats, wins: Floats) -> tuple[Floats, Floats]:
-    """For rewards scaled to [0, 1]."""
+    """The low and high ends of each arm's interval, for rewards scaled to [0, 1]."""
     return _lowest_mean(pulls, wins), 1 - _lowest_mean(pulls, pulls - wins)
 
 

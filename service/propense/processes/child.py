@@ -19,7 +19,7 @@ def spawn(
     environment: Mapping[str, str] | None = None,
     pass_fds: Sequence[int] = (),
 ) -> "subprocess.Popen[bytes]":
-    """Settings go by pipe, as they can hold a password that `ps` must not show."""
+    """Starts a child. Its settings go by pipe, as `ps` must not show a password among them."""
     process = subprocess.Popen(
         [sys.executable, "-P", "-m", f"propense.processes.{module}"],
         stdin=subprocess.PIPE,
@@ -34,7 +34,7 @@ def spawn(
 
 
 def settings_from_supervisor() -> dict[str, Any]:
-    """Also arranges for this process to stop when the supervisor dies, however it dies."""
+    """Reads a child's settings, and makes it stop when the supervisor dies, however it dies."""
     configure_logging()
     settings: dict[str, Any] = json.loads(sys.stdin.buffer.readline())
 
@@ -47,7 +47,7 @@ def settings_from_supervisor() -> dict[str, Any]:
 
 
 def stop_event() -> asyncio.Event:
-    """Set by SIGTERM or Ctrl-C."""
+    """An event that SIGTERM or Ctrl-C sets."""
     stop = asyncio.Event()
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(stop_signal, stop.set)

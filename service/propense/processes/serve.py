@@ -135,7 +135,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _start_redis(supervisor: Supervisor, server: PrivateServer) -> bool:
-    """False if a signal came first."""
+    """Starts Redis and waits until it is ready. Returns False if a signal came first."""
     [redis] = supervisor.add("Redis", server.start)
     while not server.is_ready() and not supervisor.stopping:
         if redis.process.poll() is not None:

@@ -47,7 +47,7 @@ class Supervisor:
         return stage
 
     def watch(self) -> None:
-        """Restart whatever ends, until a signal says to stop."""
+        """Restarts whatever ends, until a signal says to stop."""
         while not self.stopping:
             for child in (child for stage in self._stages for child in stage):
                 status = child.process.poll()

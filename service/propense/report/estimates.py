@@ -76,7 +76,7 @@ def _cell(result: PolicyResult, key: str) -> Html:
 
 
 def _omissions(results: Sequence[PolicyResult]) -> Html:
-    """One line for each reason, since a reason tends to apply to many cells."""
+    """Why estimators were left out: a line for each reason, as one tends to apply to many."""
     titles: dict[tuple[int, str], list[str]] = defaultdict(list)
     for position, result in enumerate(results, 1):
         for key, reason in result.omitted.items():

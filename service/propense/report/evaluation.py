@@ -11,7 +11,7 @@ from propense.report.weights import weights_section
 
 
 def evaluation_page(evaluation: Evaluation) -> str:
-    """Self-contained, and the same for the same evaluation. Write it as UTF-8."""
+    """An evaluation as one self-contained page, the same each time. Write it as UTF-8."""
     experiment = f": {evaluation.experiment}" if evaluation.experiment else ""
     return page(
         f"Off-policy evaluation{experiment}",

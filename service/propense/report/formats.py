@@ -38,7 +38,7 @@ def number(value: float | None, *, within: float = 0.0, signed: bool = False) ->
 
 
 def compact(value: float) -> str:
-    """For the ticks of an axis: 20k, 1.5M."""
+    """A short number for the ticks of an axis: 20k, 1.5M."""
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if size <= abs(value) < 1000 * size:
             return number(value / size) + suffix

@@ -41,7 +41,7 @@ def settled_at(result: PolicyResult) -> Checkpoint | None:
 
 
 def history_limits(result: PolicyResult) -> tuple[float, float]:
-    """Shows zero, the last interval, and the estimate at which the band left zero."""
+    """Axis limits that show zero, the last interval, and the estimate at which it settled."""
     last, settled = result.history[-1].lift, settled_at(result)
     shown = finite(0.0, last.low, last.high, last.value, settled.lift.value if settled else None)
     padding = 0.7 * (max(shown) - min(shown)) or 1.0

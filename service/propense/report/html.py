@@ -39,7 +39,7 @@ def join(*content: Content) -> Html:
 
 
 def element(tag: str, /, *content: Content, **attributes: str | None) -> Html:
-    """`class_` gives class and `aria_label` gives aria-label. Names are trusted; values are not."""
+    """An element. `class_` gives class and `aria_label` aria-label; names are not escaped."""
     written = "".join(
         f' {name.rstrip("_").replace("_", "-")}="{escape(printable(value))}"'
         for name, value in attributes.items()
@@ -53,7 +53,7 @@ def element(tag: str, /, *content: Content, **attributes: str | None) -> Html:
 def table(
     headings: Sequence[Content], rows: Iterable[Sequence[Content]], *, numeric: Collection[int] = ()
 ) -> Html:
-    """The first cell names its row. The columns in `numeric` are aligned right."""
+    """A table whose first cells name their rows. The `numeric` columns are aligned right."""
 
     def row(cells: Sequence[Content], *, is_heading: bool = False) -> Html:
         return element(

@@ -32,7 +32,7 @@ def badge(verdict: Verdict) -> Html:
 
 
 def candidate_name(position: int, result: PolicyResult) -> Html:
-    """Shortened. The position leads to the verdict, which has the whole name."""
+    """A candidate's short name, with the position that leads to its verdict and whole name."""
     return join(
         element("a", f"{position}.", href=f"#candidate-{position}", class_="position"),
         "\N{NO-BREAK SPACE}",
@@ -69,7 +69,7 @@ def with_interval(estimate: Estimate, *, signed: bool = False) -> Html:
 
 
 def finite(*values: float | None) -> list[float]:
-    """Those that can be drawn."""
+    """The values that can be drawn."""
     return [value for value in values if value is not None and math.isfinite(value)]
 
 

@@ -29,7 +29,7 @@ _BANDS = (
 
 
 def simulation_page(simulation: Simulation) -> str:
-    """Self-contained, and the same for the same simulation. Write it as UTF-8."""
+    """A simulation as one self-contained page, the same each time. Write it as UTF-8."""
     return _page("Simulation", simulation, {"Policies compared": simulation.policies})
 
 

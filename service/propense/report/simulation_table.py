@@ -35,6 +35,6 @@ def _with_spread(spread: Spread) -> str:
 
 
 def _deviation(spread: Spread) -> float:
-    """0 where the runs differ only by rounding."""
+    """The runs' deviation, or 0 where they differ only by rounding."""
     deviation = spread.deviation or 0.0
     return deviation if deviation > 1e-12 * abs(spread.mean) else 0.0

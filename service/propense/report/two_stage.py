@@ -31,7 +31,7 @@ def cells(means: Rows, differences: Rows) -> list[list[str]]:
 
 
 def two_stage_page(setting: str, means: Mapping[str, Rows], differences: Mapping[str, Rows]) -> str:
-    """`means` and `differences` have the same keys, which head the sections."""
+    """The page, with a section for each key that `means` and `differences` share."""
     sections = (
         _stages(f"stages-{place}", heading, means[heading], differences[heading])
         for place, heading in enumerate(means, 1)

@@ -60,7 +60,7 @@ def _panel(position: int, result: PolicyResult) -> Html:
 
 
 def _exponents(bin_: WeightBin) -> tuple[float, float]:
-    """A bin that is open at one end is drawn one doubling wide."""
+    """A bin's edges as powers of two. One that is open at one end is one doubling wide."""
     low = bin_.low or min(bin_.high / 2, 1.0)
     return math.log2(low), math.log2(bin_.high) if math.isfinite(bin_.high) else math.log2(low) + 1
 

@@ -92,7 +92,7 @@ class BatchScorer:
         return [row[: len(arm_set.arms)] for arm_set, row in zip(arm_sets, rows, strict=True)]
 
     def _by_arm_set(self, visits: Sequence[_Visit]) -> list[Floats]:
-        """A trained model scores every item of a batch for each visit, so its batches are pure."""
+        """Scores each arm set apart, as a trained model scores all of a batch's items."""
         runs = groupby(visits, key=lambda visit: visit[0].offer.digest)
         return [row for _, alike in runs for row in self._together(list(alike))]
 

@@ -10,11 +10,10 @@ import numpy as np
 from propense.simulation import limits
 from propense.simulation.contenders import Contender, parse_contender
 from propense.simulation.delays import DelayedRewards
-from propense.simulation.environments import Dataset, Environment
+from propense.simulation.environments import Dataset, Environment, Stream, generator
 from propense.simulation.limits import require_within
 from propense.simulation.results import SimulatedPolicy, Simulation, window_edges
 from propense.simulation.run_log import RunLog, open_logs
-from propense.simulation.seeds import Stream, generator
 from propense_policies.agent import ARMS_AT_ONCE, LearningAgent
 from propense_policies.arrays import Floats
 from propense_policies.sampler import draw_each

@@ -1,6 +1,7 @@
 """What a policy plays against. Arrays of plays are shaped (plays, runs)."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -9,12 +10,23 @@ import numpy as np
 from propense.domain.errors import SetupError
 from propense.log.reading.labelled import read_labelled
 from propense.simulation.limits import ARMS, MAGNITUDE, require_within
-from propense.simulation.seeds import Stream, generator
 from propense_policies.arrays import Floats, Ints
 from propense_policies.visits import Features
 
 # Clipping noise at this many deviations moves a mean by less than 1e-5 of one.
 _NOISE_REACH = 4
+
+
+class Stream(IntEnum):
+    SHUFFLE = 0
+    CHOICES = 1
+    REWARDS = 2
+    DELAYS = 3
+
+
+def generator(seed: int, stream: Stream, run: int) -> np.random.Generator:
+    """A random stream that depends on the seed and the run, never on the policy or its rivals."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, run)))
 
 
 class Payoff(NamedTuple):

@@ -12,7 +12,7 @@ _WINDOWS = 200
 
 
 def window_edges(horizon: int) -> Ints:
-    """Results are kept by window rather than by play. The last tenth starts on an edge."""
+    """The edges of the windows by which results are kept. The last tenth starts on one."""
     even = np.linspace(0, horizon, _WINDOWS + 1).astype(np.int64)
     return np.union1d(even, [_last_tenth(horizon)])
 
@@ -22,7 +22,7 @@ def _last_tenth(horizon: int) -> int:
 
 
 class Curve(NamedTuple):
-    """At the end of each window. `margin` is half the mean's 95% interval, or 0 for one run."""
+    """A mean at the end of each window. `margin` is half its 95% interval, or 0 for one run."""
 
     mean: Floats
     margin: Floats
@@ -49,6 +49,8 @@ class Spread(NamedTuple):
 
 @dataclass(frozen=True)
 class SimulatedPolicy:
+    """One policy's results, over all its runs."""
+
     policy: str
     floor: float
     runs: int
@@ -64,7 +66,7 @@ class SimulatedPolicy:
 
     @classmethod
     def of(cls, policy: str, floor: float, edges: Ints, sums: Floats) -> "SimulatedPolicy":
-        """`sums` holds reward, regret and plays of a best arm, each by window and run."""
+        """Summarises `sums`: reward, regret and plays of a best arm, each by window and run."""
         rewards, regrets, best_plays = sums
         horizon, totals = int(edges[-1]), rewards.sum(axis=0)
         late = edges[:-1] >= _last_tenth(horizon)

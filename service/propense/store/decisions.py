@@ -160,7 +160,7 @@ class DecisionStore:
     def add(
         self, decision: Decision, offer: PackedOffer, replaces: bytes, state_format: int
     ) -> "asyncio.Future[Any]":
-        """Replies STORED, DRAW_AGAIN, or the key's open decision for `decision_from_head`.
+        """Stores a decision. Replies STORED, DRAW_AGAIN, or the key's open token and head.
 
         `replaces` is the token of an open decision that the key is to give up.
         """
@@ -174,7 +174,11 @@ class DecisionStore:
         return self._submit((_decide, decision.experiment, second), write)
 
     def add_outcome(self, experiment: str, token: bytes, outcome: Outcome) -> "asyncio.Future[Any]":
-        """Replies recorded, duplicate, late or unknown; or [token and head] if out of range."""
+        """Stores an outcome.
+
+        Replies recorded, duplicate, late, unknown, or [token and head]. The last is for a reward
+        outside the decision's range.
+        """
         record = _OUTCOME.pack(outcome.reward, os.urandom(8)) + _OUTCOME_LINES.pack(outcome)
         return self._submit((_reward, experiment), (token, record))
 

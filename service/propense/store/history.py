@@ -42,7 +42,7 @@ def history_keys(name: str) -> list[str]:
 
 
 async def record_history(link: Link, names: Sequence[str]) -> None:
-    """A full Redis just leaves a gap."""
+    """Samples the totals where a step has passed. A full Redis just leaves a gap."""
     steps = [part for step_s, kept in STEPS.items() for part in (step_s * 1_000_000, kept)]
     used = (
         [keys.meta(n), keys.stats(n), keys.touched(n), keys.seeds(n), *history_keys(n)]
@@ -52,7 +52,7 @@ async def record_history(link: Link, names: Sequence[str]) -> None:
 
 
 async def read_history(link: Link, name: str, step_s: int) -> list[Sample]:
-    """Oldest first. A coarse history ends with the newest fine sample, to reach the present."""
+    """The samples, oldest first. The newest fine one ends them, to reach the present."""
     packed, newest = await link.all(
         [
             ("LRANGE", keys.history(name, step_s), 0, -1),

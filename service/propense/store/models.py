@@ -21,7 +21,7 @@ _KEEP = Script("keep_catalogue")
 
 
 async def put_model(link: Link, name: str, file: bytes, digest: str, summary: str) -> bool:
-    """Says whether the name is new."""
+    """Stores a model, and says whether its name is new."""
     await link.one(("SADD", keys.MODELS, name), durable=True)
     fields = ("file", file, "digest", digest, "summary", summary)
     return bool(await link.one(("HSET", keys.model(name), *fields), _TRANSFER_S, durable=True))
@@ -59,7 +59,7 @@ class PackedCatalogue(NamedTuple):
 
 
 async def keep_catalogue(link: Link, stored: StoredExperiment, catalogue: PackedCatalogue) -> None:
-    """Have Redis hold it until the decisions made from this state have been archived."""
+    """Has Redis hold a catalogue until the decisions made from this read are archived."""
     used = [keys.meta(stored.name), keys.catalogues(stored.name), keys.catalogue_ends(stored.name)]
     until_us = stored.read_at_us + round(stored.config.reward_window_s * 1e6) + _CATALOGUE_SLACK_US
     if not await link.one(_KEEP(used, catalogue.digest, until_us)):

@@ -61,7 +61,7 @@ class PrivateServer:
         return process
 
     def is_ready(self) -> bool:
-        """False until it has loaded its data."""
+        """Whether it answers, which it does once it has loaded its data."""
         with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(1)
             connection.connect(str(self._socket_path))
@@ -77,7 +77,7 @@ class PrivateServer:
 
 @contextmanager
 def private_server(data_dir: Path) -> Iterator[PrivateServer]:
-    """Take sole charge of `data_dir`. The server is yet to be started."""
+    """Takes sole charge of `data_dir`. The server is yet to be started."""
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if program is None:
         raise SetupError(_NOT_INSTALLED)
@@ -111,7 +111,7 @@ def _try_lock(file: IO[str]) -> bool:
 
 
 def _stop_leftover(lock: IO[str]) -> None:
-    """End a server that outlived a killed service. The held lock proves that the id is its own."""
+    """Ends a server that outlived a killed service. The held lock proves the id its own."""
     for stop_signal in (signal.SIGTERM, signal.SIGKILL):
         if _try_lock(lock):
             return

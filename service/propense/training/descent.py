@@ -43,7 +43,7 @@ class Fitted:
 
 
 def initial_weights(shapes: Mapping[str, tuple[int, ...]], seed: int) -> NetworkWeights:
-    """Near uniform. An item that the model does not know keeps its id's zeros for good."""
+    """Weights that score near uniformly. An unknown item's id keeps its zeros for good."""
     random = np.random.default_rng(seed)
     weights = {
         name: random.normal(0, 0.1, shape).astype(np.float32) for name, shape in shapes.items()
@@ -60,7 +60,7 @@ def descend(
     settings: TrainingSettings,
     progress: Progress,
 ) -> Fitted:
-    """`score` is higher for better weights, and must not see `examples`."""
+    """Trains, and keeps the epoch with the highest `score`, which must not see `examples`."""
     optimiser = optax.adagrad(settings.learning_rate, initial_accumulator_value=0.0, eps=1e-12)
 
     @jax.jit

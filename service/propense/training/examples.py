@@ -33,7 +33,10 @@ class Examples:
 
     @classmethod
     def of(cls, feedback: Feedback, propensity: Floats) -> Self:
-        """`feedback.items` is the catalogue. A row that stands for several has more pulls."""
+        """Examples whose catalogue is `feedback.items`.
+
+        A row of several pulls stands for as many.
+        """
         contexts = Vocabulary.fit(feedback.contexts)
         described = [item.features for item in feedback.items]
         features = Vocabulary.fit(described)
@@ -67,7 +70,7 @@ class Examples:
         return Sizes(*slots, len(self.catalogue), width, hidden)
 
     def eligible(self) -> NDArray[np.bool_] | None:
-        """(rows, catalogue), so take a batch first."""
+        """Which items were eligible, as (rows, catalogue). Take a batch first."""
         if self.arm_sets is None or self.arm_set_of is None:
             return None
         mask = np.zeros((len(self), len(self.catalogue)), dtype=bool)
@@ -113,7 +116,7 @@ def read_examples(blocks: Iterable[Block], row_count: int) -> Examples:
 
 
 def _packed(row: Ints) -> tuple[bool, bytes]:
-    """Whichever is shorter: a bit for each item up to the last, or the places."""
+    """A set of items as a bit for each up to the last, or as places if that is shorter."""
     members = np.sort(row[row != NO_ARM])
     if 32 * len(members) < members[-1]:
         return False, members.astype(np.int32).tobytes()

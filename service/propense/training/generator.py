@@ -30,7 +30,7 @@ def fit_generator(
     settings: TrainingSettings,
     progress: Progress,
 ) -> Fitted:
-    """Picks the epoch by the estimated value of what would be served: both stages, if two."""
+    """Trains the generator. The epoch is picked by the value of what would be served."""
     items = jax.tree.map(jnp.asarray, training.items)
     frozen = jax.tree.map(jnp.asarray, ranker)
     ranker_items = networks.item_vectors(frozen, items) if ranker else None

@@ -41,14 +41,20 @@ def ips(log_p: Array, logged: LoggedRows, settings: TrainingSettings) -> Array:
 
 
 def topk_ips(log_p: Array, logged: LoggedRows, settings: TrainingSettings) -> Array:
-    """Chen et al., "Top-K Off-Policy Correction for a REINFORCE Recommender System", 2019."""
+    """The top-K correction.
+
+    Chen et al., "Top-K Off-Policy Correction for a REINFORCE Recommender System", 2019.
+    """
     chosen, k = _at_logged(log_p, logged), settings.set_size
     multiplier = k * (1 - jnp.exp(jax.lax.stop_gradient(chosen))) ** (k - 1)
     return -(_weights(log_p, logged, settings) * multiplier * logged.reward * chosen).mean()
 
 
 def two_stage_ips(log_p: Array, logged: LoggedRows, settings: TrainingSettings) -> Array:
-    """Ma et al., "Off-policy Learning in Two-stage Recommender Systems", 2020."""
+    """The two-stage loss.
+
+    Ma et al., "Off-policy Learning in Two-stage Recommender Systems", 2020.
+    """
     assert logged.sets is not None
     assert logged.ranker_logits is not None
     first = first_occurrences(logged.sets)

@@ -110,7 +110,7 @@ class LinearModel(PolicyState):
         return ArmSums(np.zeros((size, size)), np.zeros(size), np.zeros(len(self.features.keys)))
 
     def fit_slots(self) -> None:
-        """Make room in every sum for the slots that the encoders have now."""
+        """Makes room in every sum for the slots that the encoders have now."""
         self.shared.grow(len(self.features.keys), len(self.context.keys))
         for sums in self.arms.values():
             sums.grow(len(self.context.keys), len(self.features.keys))

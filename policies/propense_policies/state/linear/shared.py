@@ -51,7 +51,7 @@ class SharedRegression:
             self.moment[used] += rewards[rows] @ folded
 
     def clear_slots(self, feature_slots: list[int], context_slots: list[int]) -> None:
-        """Clear the weights that only these slots use."""
+        """Clears the weights that only these slots use."""
         places, _ = self._layout()
         kept = np.delete(np.delete(places, feature_slots, axis=0), context_slots, axis=1)
         cleared = np.setdiff1d(places, kept)

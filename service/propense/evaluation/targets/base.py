@@ -28,14 +28,16 @@ class TargetChoice:
 
 
 class Target(ABC):
+    """A policy to evaluate."""
+
     learns = False
 
     @abstractmethod
     def choose(self, block: Block) -> TargetChoice:
-        """Must not depend on the block's logged arms or rewards."""
+        """Its probabilities, which must not depend on the block's logged arms or rewards."""
 
     def observe(self, block: Block) -> None:  # noqa: B027
-        """Hold on to these outcomes until the next `refit`."""
+        """Keeps these outcomes until the next `refit`."""
 
     def refit(self) -> None:  # noqa: B027
-        """Learn from all that has been observed."""
+        """Learns from all that has been observed."""

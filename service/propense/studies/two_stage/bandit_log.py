@@ -44,7 +44,7 @@ def play(
     visits: int,
     random: np.random.Generator,
 ) -> Examples:
-    """Draws with replacement, so that each row's propensity is the policy's probability."""
+    """Logs a policy's plays. They are drawn with replacement, so each propensity is true."""
     items, propensities, rewards = [], [], []
     for some in chunks(contexts):
         for probabilities, labels in zip(policy(some), task.labels(some), strict=True):

@@ -24,7 +24,7 @@ _FITS = 2 + len(Loss)
 def compare_losses(
     task: Task, settings: TrainingSettings, *, seeds: int, visits: int, progress: Progress
 ) -> Comparison:
-    """Each seed has its own logging policy, log and ranker. `visits` is rows for each context."""
+    """Compares the losses, with a new log and ranker for each seed, of `visits` a context."""
     if task.training_count < _LEAST_CONTEXTS:
         raise SetupError(
             f"the experiment needs at least {_LEAST_CONTEXTS} training rows or users, "

@@ -19,7 +19,7 @@ Measured = dict[str, dict[str, float]]  # by stages, then by metric
 
 
 def ranking_metrics(hits: NDArray[np.bool_], relevant_counts: Ints) -> dict[str, Floats]:
-    """For each row. `hits` says which of its ranked items are relevant, the best ranked first."""
+    """Each row's metrics. `hits` says which of its items are relevant, the best ranked first."""
     top = hits[:, :CUTOFF]
     discounts = 1 / np.log2(np.arange(CUTOFF) + 2)
     ideal = discounts.cumsum()[np.minimum(relevant_counts, CUTOFF) - 1]

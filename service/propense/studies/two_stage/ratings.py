@@ -38,7 +38,7 @@ class Ratings:
 
 
 def read_ratings(folder: Path, movie_limit: int) -> Ratings:
-    """Keeps the `movie_limit` most rated movies, and the users who rated any of them."""
+    """The ratings of the `movie_limit` most rated movies, with the users who gave them."""
     layouts = [suffix for suffix in ("dat", "csv") if (folder / f"ratings.{suffix}").exists()]
     if len(layouts) != 1:
         raise SetupError(f"{folder}: expected a folder with either ratings.dat or ratings.csv")

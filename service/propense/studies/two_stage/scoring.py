@@ -9,7 +9,7 @@ from propense_policies.trained.networks import Items, NetworkWeights
 
 
 class CatalogueLogits:
-    """Works out the items' vectors once, for any number of contexts."""
+    """A network with its items' vectors, which are worked out once for all contexts."""
 
     def __init__(self, weights: NetworkWeights, items: Items) -> None:
         self._weights = weights
@@ -21,7 +21,7 @@ class CatalogueLogits:
         return np.asarray(logits, np.float64)
 
     def as_ranker(self, contexts: Bags, places: Ints) -> Floats:
-        """`places` is (contexts, k), or (k,) if they share their items."""
+        """The ranker's logits of `places`: (contexts, k), or (k,) if they share their items."""
         vectors = networks.context_vectors(self._weights, contexts)
         items = self._vectors[places], self._biases[places]
         return np.asarray(networks.ranker_logits(self._weights, vectors, *items), np.float64)

@@ -28,7 +28,7 @@ class Task:
         return self.training_count < len(self.contexts)
 
     def labels(self, contexts: Ints) -> NDArray[np.bool_]:
-        """(contexts, items), so take a chunk at a time."""
+        """Which items are relevant, as (contexts, items). Take a chunk at a time."""
         labels = np.zeros((len(contexts), len(self.items)), dtype=bool)
         for row, context in zip(labels, contexts.tolist(), strict=True):
             row[self.relevant[context]] = True
