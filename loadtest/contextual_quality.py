@@ -11,7 +11,7 @@ import typer
 from vowpalwabbit import Workspace
 
 from propense.cli.terminal import plain_errors, progress
-from propense.log.reading.labelled import read_labelled
+from propense.log.labelled import read_labelled
 from propense.simulation.engine import simulate
 from propense.simulation.environments import Dataset
 from propense_policies.sampler import draw_each

@@ -9,15 +9,8 @@ import pyarrow as pa
 import pytest
 
 from propense.domain.errors import LogError
-from propense.log.reading import (
-    DuplicateCounter,
-    Query,
-    duplicates,
-    in_time_order,
-    ordering,
-    read_ahead,
-    read_log,
-)
+from propense.log import spill
+from propense.log.reading import DuplicateCounter, Query, in_time_order, read_ahead, read_log
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +37,7 @@ def batch_of(steps, ids):
 
 @pytest.mark.parametrize("boundaries", [[], [5], [0, 3, 3, 9, 50]])
 def test_the_sort_is_stable_and_keeps_rows_whole(monkeypatch, boundaries):
-    monkeypatch.setattr(ordering, "MAX_ROWS", 16)
+    monkeypatch.setattr(spill, "MAX_ROWS", 16)
     steps = np.random.default_rng(0).integers(10, size=200)
     batches = [batch_of(steps[ids], ids) for ids in np.split(np.arange(200), 5)]
     seen = []
@@ -68,7 +61,7 @@ def test_sorting_keeps_experiments_and_weights():
 
 @pytest.mark.parametrize("held", [100, 10**6])
 def test_repeated_ids_are_counted(monkeypatch, held):
-    monkeypatch.setattr(duplicates, "HASHES_HELD", held)
+    monkeypatch.setattr(spill, "HASHES_HELD", held)
     even = [f"{i:049}" for i in range(3_000)]
     mixed = [*map(str, range(3_000)), "", "1\0", "é", "x" * 600, "x" * 599 + "y"]
     with DuplicateCounter() as counter:

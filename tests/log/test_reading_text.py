@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from propense.domain.errors import LogError
-from propense.log.reading import Query, parse_time, read_log, text
+from propense.log import files
+from propense.log.reading import Query, parse_time, read_log
 
 HEADER = "arm,propensity,reward\n"
 CLEAN = HEADER + "a,0.25,1\nb,0.5,0\n"
@@ -100,7 +101,7 @@ def test_an_arm_may_be_named_total(read):
 
 @pytest.mark.parametrize("block", [1, 7, 20, 1000])
 def test_line_numbers_hold_across_blocks_and_cells_of_several_lines(read, monkeypatch, block):
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", block)
     batches = read('Title\narm,propensity,reward,note\na,1,1,\n\nb,1,0,"x\nc,1,1,y"\nd,1,1,\n')
     assert np.concatenate([batch.rows for batch in batches]).tolist() == [3, 5, 7]
     assert [arm for arm, _, _ in decisions(batches)] == ["a", "b", "d"]
@@ -111,8 +112,8 @@ def test_a_long_file_comes_in_bounded_batches(read):
 
 
 def test_an_overlong_line_is_refused(read, monkeypatch):
-    monkeypatch.setattr(text, "MAX_LINE_CHARACTERS", 100)
-    monkeypatch.setattr(text, "BLOCK_CHARACTERS", 30)
+    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 30)
     with pytest.raises(LogError, match="line 4 is longer than 100"):
         read(CLEAN + "x" * 101)
 

@@ -19,9 +19,9 @@ from pyarrow.fs import AwsStandardS3RetryStrategy, FileSelector, S3FileSystem
 
 from propense.domain.errors import LogError
 from propense.jobs import archiver
-from propense.log import writer
+from propense.log import storage, writer
 from propense.log.reading import Query, read_log
-from propense.log.storage import locate, s3
+from propense.log.storage import locate
 from propense.store import closed
 from propense.store.link import Link
 from tests.support.processes import BIN, eventually, free_port, run
@@ -184,7 +184,7 @@ def test_files_and_folders_are_found_as_on_a_disk(store, monkeypatch, one_get_by
     def count(*paths):
         return sum(len(batch.reward) for batch in read_log(paths, Query()))
 
-    monkeypatch.setattr(s3, "_ONE_GET_BYTES", one_get_bytes)
+    monkeypatch.setattr(storage, "_ONE_GET_BYTES", one_get_bytes)
     text = b"arm,propensity,reward\na,0.5,1\n"
     for name in ("a.csv", "_hidden/b.csv", "notes.md"):
         put(store, f"logs/text/{name}", text)

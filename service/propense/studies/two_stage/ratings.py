@@ -10,10 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from propense.domain.errors import SetupError
-from propense.log.reading.files import LogFile
-from propense.log.reading.header import Header, find_header
-from propense.log.reading.query import fold
-from propense.log.reading.text import open_lines
+from propense.log.files import LogFile, open_lines
+from propense.log.importers.delimited import Header, find_header
+from propense.log.query import fold
 from propense.log.storage import LocalLocation
 from propense.studies.two_stage.text import at_line, number_within, read_text, whole_number
 from propense_policies.arrays import Floats, Ints
@@ -121,7 +120,7 @@ def _records(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 def _csv_parts(path: Path) -> tuple[str, list[str], list[tuple[int, list[str]]]]:
     """The separator, the header, and the numbered rows below it."""
-    with open_lines(LogFile(LocalLocation(path), "delimited", size=0, experiment=None)) as lines:
+    with open_lines(LogFile(LocalLocation(path))) as lines:
         header = find_header(lines, _COLUMNS[path.stem]) or Header(",", [])
         reader = csv.reader(
             iter(lines.line, ""), delimiter=header.separator, strict=True, skipinitialspace=True

@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from propense.domain.errors import LogError
+from propense.log.batch import MAX_BYTES, MAX_ROWS
+from propense.log.chunk import Chunk
+from propense.log.files import LogFile
 from propense.log.format import CATALOGUE_PREFIX, EXPERIMENT_KEY, FORMAT_KEY, FORMAT_VERSION
-from propense.log.reading.batch import MAX_BYTES, MAX_ROWS
-from propense.log.reading.chunk import Chunk
-from propense.log.reading.columns import choose_columns
-from propense.log.reading.files import LogFile
-from propense.log.reading.query import DOCUMENT_FIELDS
-from propense.log.reading.selection import Selection
+from propense.log.query import DOCUMENT_FIELDS, choose_columns
+from propense.log.selection import Selection
 from propense.log.storage import StorageError
 
 # Bounds a batch of rows that each list many arms.
@@ -58,14 +57,8 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
     if not selection.wants_experiment(experiment):
         return
     _check_version(source, labels)
-    names = choose_columns(
-        source,
-        footer.schema_arrow.names,
-        query,
-        experiment_known=bool(experiment),
-        own_format=FORMAT_KEY in labels,
-    )
-
+    header = footer.schema_arrow.names
+    names = choose_columns(source, header, query, experiment, own=FORMAT_KEY in labels)
     if "probabilities" in names and any(key.startswith(CATALOGUE_PREFIX) for key in labels):
         names |= {"catalogue": "catalogue", "other_probability": "other_probability"}
 
@@ -115,16 +108,8 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
             rows = np.arange(position + 1, position + len(batch) + 1)
             position += len(batch)
             columns = {field: batch.column(name) for field, name in names.items()}
-            yield Chunk(
-                source,
-                "row",
-                rows,
-                columns,
-                names,
-                position / metadata.num_rows,
-                experiment,
-                labels=labels,
-            )
+            done = position / metadata.num_rows
+            yield Chunk(source, "row", rows, columns, names, done, experiment, labels=labels)
 
 
 def _check_version(source: str, labels: Mapping[bytes, bytes]) -> None:

@@ -1,8 +1,10 @@
 """A CSV file with a class in one column, read by the same rules as a log's context columns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -10,17 +12,13 @@ from numpy.typing import NDArray
 
 from propense.domain.errors import LogError
 from propense.domain.limits import FIELDS
-from propense.log.reading.chunk import Chunk, require
-from propense.log.reading.columns import ROW_NUMBERS, find_column
-from propense.log.reading.delimited import read_rows, refuse_totals_row
-from propense.log.reading.features import context_from_columns
-from propense.log.reading.files import LogFile
-from propense.log.reading.header import find_header
-from propense.log.reading.ids import read_ids
-from propense.log.reading.numbers import NumberReader
-from propense.log.reading.query import listing
-from propense.log.reading.spellings import doubt_about
-from propense.log.reading.text import open_lines
+from propense.log.chunk import Chunk, require
+from propense.log.context import context_from_columns
+from propense.log.files import LogFile, open_lines
+from propense.log.ids import read_ids
+from propense.log.importers.delimited import find_header, read_rows, refuse_totals_row
+from propense.log.numbers import NumberReader
+from propense.log.query import feature_columns, find_column, require_column
 from propense.log.storage import LocalLocation
 
 MAX_ROWS = 1_000_000
@@ -38,7 +36,7 @@ class LabelledRows:
 
 
 def read_labelled(path: Path, label: str) -> LabelledRows:
-    """Every named column but `label` is context. Raises LogError."""
+    """Reads a data set in which every named column but `label` is context. Raises LogError."""
     chunk = _read_whole(path, label)
     with chunk.checking(_LABEL) as column:
         texts = np.array([text.strip() for text in column.to_pylist()], dtype=object)
@@ -50,18 +48,17 @@ def read_labelled(path: Path, label: str) -> LabelledRows:
     if not keys:
         raise LogError(f"{path} has no column but {label!r}; add the features to choose by")
     contexts = context_from_columns(chunk, keys, NumberReader())
-    rows = [contexts.values[code] for code in contexts.index.tolist()]
-    doubts = [doubt_about(chunk.names[_LABEL], classes)]
+    doubts = [_doubt_about(chunk.names[_LABEL], classes)]
     for name in (chunk.names[key] for key in keys):
-        doubts.append(doubt_about(name, (context.get(name) for context in contexts.values)))
+        doubts.append(_doubt_about(name, (context.get(name) for context in contexts.values)))
     warnings = [f"{path}: {doubt}" for doubt in doubts if doubt]
-    return LabelledRows(rows, classes.tolist(), labels, warnings)
+    return LabelledRows(contexts.per_row(), classes.tolist(), labels, warnings)
 
 
 def _read_whole(path: Path, label: str) -> Chunk:
-    """As one chunk, so that all of a column decides how its cells are typed."""
+    """The file as one chunk, so that all of a column decides how its cells are typed."""
     chunks: list[Chunk] = []
-    with open_lines(LogFile(LocalLocation(path), "delimited", size=0, experiment=None)) as lines:
+    with open_lines(LogFile(LocalLocation(path))) as lines:
         if header := find_header(lines, [label]):
             names = _choose_columns(lines.source, header.names, label)
             most_rows = min(MAX_ROWS, MAX_CELLS // len(names))
@@ -81,15 +78,9 @@ def _read_whole(path: Path, label: str) -> Chunk:
 
 
 def _choose_columns(source: str, header: list[str], label: str) -> dict[str, str]:
-    found = find_column(source, header, label)
-    if found is None:
-        raise LogError(
-            f"{source} has no column {label!r}, which --label asks for. "
-            f"Its columns are: {listing(header)}"
-        )
+    found = require_column(source, header, label, ", which --label asks for")
     # In a file that is sorted by class, a row number would give the answer away.
-    features = [name for name in header if name not in ("", found)]
-    features = [name for name in features if not name.startswith(ROW_NUMBERS)]
+    features = [name for name in feature_columns(header) if name != found]
     if len(features) > FIELDS:
         raise LogError(
             f"{source} has {len(features):,} columns beside the label, and a context holds at "
@@ -98,3 +89,23 @@ def _choose_columns(source: str, header: list[str], label: str) -> dict[str, str
     for name in features:
         find_column(source, header, name)  # Refuses a name that is there twice.
     return {_LABEL: found} | {f"feature:{name}": name for name in features}
+
+
+def _doubt_about(column: str, values: Iterable[object]) -> str | None:
+    """A warning, if the column has one text in two spellings, or text among numbers."""
+    distinct = dict.fromkeys(values)
+    texts = [value for value in distinct if isinstance(value, str)]
+    if texts and any(type(value) in (int, float) for value in distinct):
+        return (
+            f"the column {column!r} holds numbers, and also text such as {texts[0][:60]!r}, which "
+            "counts as a category. If it is a number, retype it; if it is missing, empty the cell."
+        )
+    first_spellings: dict[str, str] = {}
+    for text in texts:
+        first = first_spellings.setdefault(normalize("NFKC", text).casefold().rstrip("."), text)
+        if first != text:
+            return (
+                f"the column {column!r} holds both {first[:60]!a} and {text[:60]!a}, which count "
+                "as different values. If they mean the same, spell them alike."
+            )
+    return None

@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -13,44 +13,73 @@ import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
 from propense.domain.errors import LogError
-from propense.log.reading.chunk import BadValueError, Chunk, Column
-from propense.log.reading.columns import choose_columns
-from propense.log.reading.files import LogFile
-from propense.log.reading.header import Header, find_header
-from propense.log.reading.query import REQUIRED_FIELDS
-from propense.log.reading.selection import Selection
-from propense.log.reading.text import Lines, open_lines
+from propense.log.chunk import BadValueError, Chunk, Column
+from propense.log.files import MAX_LINE_CHARACTERS, Lines, LogFile, open_lines
+from propense.log.query import REQUIRED_FIELDS, choose_columns, fold
+from propense.log.selection import Selection
 
+MAX_TITLE_LINES = 100
+
+_SEPARATORS = ",;\t|"
+_EXCEL_HINT = re.compile(r'"?sep=([^\w"])"?[,;\s]*', re.IGNORECASE | re.ASCII)
 _TOTALS = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 
 # The line numbers, and the wanted columns in the order asked for.
 _Parsed = tuple[NDArray[np.int64], list[Column]]
 
 
+@dataclass(frozen=True)
+class Header:
+    separator: str
+    # Without the nameless columns that trailing separators make.
+    names: list[str]
+
+
 def read_delimited(file: LogFile, selection: Selection) -> Iterator[Chunk]:
-    if not selection.wants_experiment(file.experiment):
-        return
     with open_lines(file) as lines:
         header = find_header(lines, map(selection.query.name_of, REQUIRED_FIELDS))
         if header is None:
             return
-        names = choose_columns(
-            lines.source, header.names, selection.query, experiment_known=bool(file.experiment)
-        )
+        names = choose_columns(lines.source, header.names, selection.query, file.experiment)
         for chunk in read_rows(lines, header, names):
             if chunk.done == 1:
                 refuse_totals_row(chunk)
             yield replace(chunk, experiment=file.experiment)
 
 
+def find_header(lines: Lines, required_names: Iterable[str]) -> Header | None:
+    """Reads up to the first line that names the required columns; None for an empty file.
+
+    If no line does, the answer is the likeliest one, so that a message can list its columns.
+    """
+    # The limit is the process's, and by default too low for a cell with a thousand arms.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    required = set(map(fold, required_names))
+    separators = _SEPARATORS
+    likeliest, best_score = None, (0, 0)
+    while lines.lines_read <= MAX_TITLE_LINES and (line := lines.line()):
+        if (hint := _EXCEL_HINT.fullmatch(line)) and hint[1] != "\n" and hint[1].isascii():
+            separators = hint[1]
+            continue
+        for separator in separators:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            names = [cell.strip() for cell in cells]
+            while names and not names[-1]:
+                names.pop()
+            matches = len(required & set(map(fold, names)))
+            if matches == len(required):
+                return Header(separator, names)
+            # A header has more words than the title above it and the numbers below it.
+            score = (matches, sum(name[:1].isalpha() for name in names))
+            if names and (likeliest is None or score > best_score):
+                likeliest, best_score = Header(separator, names), score
+    return likeliest
+
+
 def read_rows(lines: Lines, header: Header, names: Mapping[str, str]) -> Iterator[Chunk]:
     """The lines after the header. `names` gives each field's column."""
     wanted = [header.names.index(name) for name in names.values()]
-    while True:
-        first_line = lines.lines_read + 1
-        block = lines.block()
-        if not block:
-            return
+    for first_line, block in lines.blocks():
         numbers = np.arange(first_line, lines.lines_read + 1)
         rows, columns = _parse_regular(block, numbers, header, wanted) or _parse_irregular(
             block, first_line, header, wanted, lines
@@ -60,7 +89,7 @@ def read_rows(lines: Lines, header: Header, names: Mapping[str, str]) -> Iterato
 
 
 def refuse_totals_row(chunk: Chunk) -> None:
-    """A totals row may hold numbers that pass, such as a mean propensity and a sum of rewards."""
+    """Refuses a last row of totals, whose mean propensity and sum of rewards could pass."""
     if len(chunk.rows) < 2:
         return
     for field in chunk.columns:
@@ -76,7 +105,7 @@ def refuse_totals_row(chunk: Chunk) -> None:
 def _parse_regular(
     block: str, rows: NDArray[np.int64], header: Header, wanted: Sequence[int]
 ) -> _Parsed | None:
-    """None unless each line is one full row."""
+    """Parses a block with Arrow. None unless each line is one full row."""
     if '"' in block:
         # Arrow would keep the quotes of a padded cell, and close one that the block leaves open.
         last_line = block[block.rfind("\n", 0, -1) + 1 :]
@@ -110,7 +139,7 @@ def _parse_regular(
 def _parse_irregular(
     block: str, first_line: int, header: Header, wanted: Sequence[int], lines: Lines
 ) -> _Parsed:
-    """Skips empty rows, and reads on past the block to finish a quoted cell."""
+    """Parses any block. Skips empty rows, and reads on past the block to finish a quoted cell."""
     own_lines = [line + "\n" for line in block.split("\n")[:-1]]
     padding = re.compile(f'" +(?=[{re.escape(header.separator)}\n])')
     unpadded = (padding.sub('"', line) for line in chain(own_lines, iter(lines.line, "")))

@@ -1,4 +1,7 @@
-"""Times as microseconds since 1970. A time without a zone is taken as UTC."""
+"""Times as microseconds since 1970, typed or spelled: 15.03.2024, 3/15/24 2:30 PM, 15 March 2024.
+
+A time without a zone is taken as UTC.
+"""
 
 import re
 from contextlib import suppress
@@ -9,11 +12,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from propense.domain.errors import LogError
+from propense.log.chunk import (
+    BadValueError,
+    Column,
+    distinct,
+    is_text,
+    plain,
+    require,
+    require_present,
+)
 from propense.log.format import TIMESTAMP
-from propense.log.reading.cells import is_text, parse_distinct, plain
-from propense.log.reading.chunk import BadValueError, Column, require, require_present
-from propense.log.reading.dates import read_date
-from propense.log.reading.numbers import NumberReader
+from propense.log.numbers import NumberReader
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXPECTED = (
@@ -27,12 +36,30 @@ _UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
 _EXPECTED_STEP = "expected a step number from 0 to 631,151,999, as in the first row"
 _COMPACT_DATE = re.compile(r"\s*(199|20\d)\d[01]\d[0-3]\d\s*")
 _NO_TIME = np.iinfo(np.int64).min
+# Spelled out here because the calendar module's names follow the locale.
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.upper().split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+# dateutil's parser is five times slower, guesses at missing parts, and reads GMT+1 as -01:00.
+_DATE_TIME = re.compile(
+    r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?"
+    r"(?P<first>\d{1,4}|[A-Z]{3,9})(?:ST|ND|RD|TH)?(?P<mark>[-/. ]) ?"
+    r"(?P<second>\d\d?|[A-Z]{3,9})(?:ST|ND|RD|TH)?[-/., ] ?(?P<third>\d{1,4})"
+    r"(?:(?:,? |T| AT )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[AP]M)?)?"
+    r" ?(?:Z|UTC|GMT)? ?(?P<offset>(?(hour)[+-]\d\d(?::?\d\d)?))?",
+    re.ASCII,
+)
 
 
 def parse_time(text: str) -> datetime:
     """An ISO 8601 date or date-time, as given to --since and --until."""
     try:
-        return _in_utc(datetime.fromisoformat(text.strip().upper()))
+        return _EPOCH + timedelta(microseconds=_from_iso(text.strip().upper()))
     except (ValueError, OverflowError):
         raise LogError(
             f"{text!r} is not a time; write 2024-03-15, 2024-03-15T10:30 (both UTC) "
@@ -58,7 +85,7 @@ class TimeReader:
         self._counts_steps: bool | None = None if steps_allowed else False
 
     def read(self, column: Column) -> NDArray[np.int64]:
-        """A step counter gives only an order. Its steps are read as seconds since 1970."""
+        """The column as times. A step counter gives only an order, and is read as seconds."""
         column = plain(column)
         require_present(column, _EXPECTED)
         if self._counts_steps is None:
@@ -84,8 +111,8 @@ class TimeReader:
         return self._read_spelled(column)
 
     def _read_spelled(self, column: Column) -> NDArray[np.int64]:
-        readings, codes = parse_distinct(column, _readings)
-        day_first, month_first = np.array(readings, dtype=np.int64)[codes].T
+        readings = distinct(column).map(_readings)
+        day_first, month_first = np.array(readings.values, dtype=np.int64)[readings.index].T
         for order, other in (("day", month_first), ("month", day_first)):
             if (other == _NO_TIME).any():
                 self._orders.add(order)
@@ -112,20 +139,6 @@ def _from_steps(column: Column) -> NDArray[np.int64]:
     return np.round(steps * 10**6).astype(np.int64)
 
 
-def _in_utc(time: datetime) -> datetime:
-    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-
-
-def _readings(text: str) -> list[int]:
-    times = read_date(text)
-    if any(times):
-        return [_NO_TIME if time is None else to_microseconds(time) for time in times]
-    try:
-        return [int(_from_epoch(np.array([float(text.replace(",", "."))]))[0])] * 2
-    except (ValueError, BadValueError):
-        raise ValueError(_EXPECTED) from None
-
-
 def _from_epoch(numbers: NDArray[np.number]) -> NDArray[np.int64]:
     microseconds = np.full(len(numbers), _NO_TIME)
     earliest, latest = _EPOCH_SECONDS
@@ -139,3 +152,49 @@ def _from_epoch(numbers: NDArray[np.number]) -> NDArray[np.int64]:
             microseconds[fits] = np.round(wide[fits] * (10**6 // units))
     require(microseconds != _NO_TIME, _EXPECTED)
     return microseconds
+
+
+def _from_iso(text: str) -> int:
+    return to_microseconds(datetime.fromisoformat(text))
+
+
+def _readings(text: str) -> tuple[int, int]:
+    """A text's time with the day first and with the month first; _NO_TIME where it has none."""
+    text = " ".join(text.upper().split())
+    if parts := _DATE_TIME.fullmatch(text):
+        if (times := _from_parts(parts)) != (_NO_TIME, _NO_TIME):
+            return times
+    # Python would take a number's eleventh digit onwards for a time of day.
+    elif not text[:9].isdigit() or len(text) == 8:
+        with suppress(ValueError):
+            return (time := _from_iso(text)), time
+    with suppress(ValueError, BadValueError):
+        return (time := int(_from_epoch(np.array([float(text.replace(",", "."))]))[0])), time
+    raise ValueError(_EXPECTED)
+
+
+def _from_parts(parts: re.Match[str]) -> tuple[int, int]:
+    hour = int(parts["hour"] or 0)
+    if parts["half"] and hour <= 12:
+        hour = hour % 12 + (12 if parts["half"] == "PM" else 0)
+    clock = f"{hour:02}{parts['rest'] or ''}{parts['offset'] or ''}"
+
+    def on(year: str, month: str, day: str) -> int:
+        year = f"20{year}" if len(year) == 2 else year
+        with suppress(ValueError):
+            return _from_iso(f"{year}-{_MONTHS.get(month, month):0>2}-{day:0>2}T{clock}")
+        return _NO_TIME
+
+    first, second, third = parts["first"], parts["second"], parts["third"]
+    if first.isalpha():
+        only = on(year=third, month=first, day=second)
+    elif len(first) == 4:
+        only = on(year=first, month=second, day=third)
+    elif second.isalpha() or parts["mark"] == ".":
+        only = on(year=third, month=second, day=first)
+    else:
+        month_first = on(year=third, month=first, day=second)
+        if len(third) == 2 and month_first == _NO_TIME:
+            raise ValueError(_EXPECTED)  # 24/03/15 could as well start with its year.
+        return on(year=third, month=second, day=first), month_first
+    return only, only

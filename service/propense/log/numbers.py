@@ -1,20 +1,30 @@
-"""Numbers, typed or as people write them: 0.5, 0,5, 50%, 1,234.5, TRUE."""
+"""Numbers, typed or as people write them (0.5, 0,5, 50%, 1,234.5, TRUE), and CSV cells' types."""
 
 import math
 import re
 from collections import defaultdict
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from propense.log.reading.cells import is_text, parse_distinct, plain
-from propense.log.reading.chunk import BadValueError, Column, require, require_present
+from propense.log.chunk import (
+    BadValueError,
+    Column,
+    Distinct,
+    distinct,
+    is_text,
+    plain,
+    relocating,
+    require,
+    require_present,
+)
+from propense.log.ids import MISSING
 
 _NUMERIC_KINDS = (pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean)
-_BOOLEANS = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": True, "false": False}
 _NUMBER = re.compile(r"([+-]?)([\d.,][\d.,'’\s]*?)(?:e([+-]?\d{1,4}))?\s*(%?)", re.ASCII)
 _UNICODE_SIGNS = str.maketrans("−\u00a0\u202f\u2009", "-   ")
 _MAX_CHARACTERS = 400
@@ -26,13 +36,13 @@ _DIGITS = {
     )
     for mark, group in ((".", ","), (",", r"\."))
 }
-
-
-class _Readings(NamedTuple):
-    """A text's value under each decimal mark; NaN where it is no number under that mark."""
-
-    point: float
-    comma: float
+_MISSING = re.compile(f"^$|{MISSING}")
+# Among words, these are words too.
+_MISSING_AMONG_NUMBERS = {"na", "n/a", "none", "null", "-"}
+_INFINITE = {"inf", "+inf", "-inf", "infinity", "-infinity"}
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,300})")
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
+_ZERO_PADDED = re.compile(r"[+-]?0[0-9]")
 
 
 class NumberReader:
@@ -48,7 +58,10 @@ class NumberReader:
         column = plain(column)
         require_present(column, advice)
         if is_text(column):
-            return self._read_text(field, column, advice, at_most_one)
+            if not self._has_decimal_commas():
+                with suppress(pa.ArrowInvalid):
+                    return np.asarray(column.cast(pa.float64()))
+            return self._read_spelled(field, column, advice, at_most_one)
         if pa.types.is_decimal(column.type):
             # Arrow's direct cast is not correctly rounded, and can turn 1.000 into more than 1.
             column = column.cast(pa.string())
@@ -56,15 +69,11 @@ class NumberReader:
             raise BadValueError(0, advice)
         return np.asarray(column.cast(pa.float64(), safe=False))
 
-    def _read_text(
+    def _read_spelled(
         self, field: str, column: Column, advice: str, at_most_one: bool
     ) -> NDArray[np.float64]:
-        if not self._has_decimal_commas():
-            with suppress(pa.ArrowInvalid):
-                return np.asarray(column.cast(pa.float64()))
-
-        readings, codes = parse_distinct(column, _readings)
-        point, comma = np.array(readings).T
+        readings = distinct(column).map(_readings)
+        (point, comma), codes = np.array(readings.values).T, readings.index
         require(~(np.isnan(point) & np.isnan(comma))[codes], advice)
         marks = self._marks[field]
         marks.update(mark for mark, other in ((".", comma), (",", point)) if np.isnan(other).any())
@@ -91,19 +100,16 @@ class NumberReader:
         return any("," in marks for marks in self._marks.values())
 
 
-def spells_number(text: str) -> bool:
-    return not all(map(math.isnan, _readings(text)))
-
-
-def _readings(text: str) -> _Readings:
+def _readings(text: str) -> tuple[float, float]:
+    """A text's value with a decimal point and with a decimal comma; NaN where it has none."""
     text = text.translate(_UNICODE_SIGNS).strip().lower()
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"  # As accountants write a loss.
     if text in _BOOLEANS:
-        return _Readings(_BOOLEANS[text], _BOOLEANS[text])
+        return float(_BOOLEANS[text]), float(_BOOLEANS[text])
     number = _NUMBER.fullmatch(text) if len(text) <= _MAX_CHARACTERS else None
     if number is None:
-        return _Readings(np.nan, np.nan)
+        return np.nan, np.nan
     sign, digits, exponent, percent = number.groups()
     # Shifting the exponent keeps 7% exactly equal to 0.07, which dividing would not.
     power = int(exponent or 0) - (2 if percent else 0)
@@ -115,4 +121,42 @@ def _readings(text: str) -> _Readings:
         whole = "".join(filter(str.isdigit, parts[1]))
         return float(f"{sign}{whole}.{parts[2] or 0}e{power}")
 
-    return _Readings(value("."), value(","))
+    return value("."), value(",")
+
+
+def type_cells(cells: Distinct[str], key: str, numbers: NumberReader) -> Distinct[Any]:
+    """Context cells of a CSV file as numbers, booleans, text or None.
+
+    Spellings such as 0,5 and 50% count only in a column that holds nothing but numbers.
+    """
+    texts = [text.strip() for text in cells.values]
+    values = list(map(_plain_value, texts))
+    words = {code: value.lower() for code, value in enumerate(values) if type(value) is str}
+    codes = [code for code, value in enumerate(values) if type(value) in (int, float)]
+    for code, word in words.items():
+        if not all(map(math.isnan, _readings(word))) and not _ZERO_PADDED.match(word):
+            codes.append(code)
+        elif word not in _MISSING_AMONG_NUMBERS and word not in _INFINITE:
+            return Distinct(values, cells.index)
+    if not codes:
+        return Distinct(values, cells.index)
+
+    codes = sorted(codes + [code for code, word in words.items() if word in _INFINITE])
+    advice = "expected a finite number, as in the other rows"
+    with relocating(lambda position: cells.first_row(codes[position])):
+        read = numbers.read(key, pa.array([texts[code] for code in codes]), advice)
+        require(np.isfinite(read), advice)
+    for code in words:
+        values[code] = None
+    for code, number in zip(codes, read.tolist(), strict=True):
+        if type(values[code]) is not int:
+            values[code] = number
+    return Distinct(values, cells.index)
+
+
+def _plain_value(text: str) -> Any:
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _PLAIN_NUMBER.fullmatch(text) and math.isfinite(number := float(text)):
+        return number
+    return None if _MISSING.match(text) else _BOOLEANS.get(text.lower(), text)

@@ -10,14 +10,19 @@ import pyarrow as pa
 from pydantic_core import from_json
 
 from propense.domain.errors import LogError
-from propense.log.reading import dsjson
-from propense.log.reading.cells import to_column, to_json_column
-from propense.log.reading.chunk import BadValueError, Chunk, Column, refusal
-from propense.log.reading.columns import choose_columns
-from propense.log.reading.files import LogFile
-from propense.log.reading.query import CONTEXT_PREFIX, DOCUMENT_FIELDS, way_out
-from propense.log.reading.selection import Selection
-from propense.log.reading.text import Lines, open_lines
+from propense.log.chunk import (
+    UNSHOWN,
+    BadValueError,
+    Chunk,
+    Column,
+    refusal,
+    to_column,
+    to_json_column,
+)
+from propense.log.files import LogFile, open_lines
+from propense.log.importers import dsjson
+from propense.log.query import CONTEXT_PREFIX, DOCUMENT_FIELDS, choose_columns, way_out
+from propense.log.selection import Selection
 
 _EXPECTED = (
     "expected JSON Lines, with one whole object on each line "
@@ -26,21 +31,26 @@ _EXPECTED = (
 
 
 def read_json_lines(file: LogFile, selection: Selection) -> Iterator[Chunk]:
-    if not selection.wants_experiment(file.experiment):
-        return
     query = selection.query
     known_keys: list[str] = []
     is_dsjson = None
     with open_lines(file) as lines:
         source = lines.source
-        for records in _blocks(lines):
+        for first_line, block in lines.blocks():
+            records = {
+                number: _parse(line, source, number)
+                for number, line in enumerate(block.split("\n"), first_line)
+                if line and not line.isspace()
+            }
+            if not records:
+                continue
             if is_dsjson is None:
                 is_dsjson = dsjson.is_dsjson(next(iter(records.values())), query)
             if is_dsjson and not (records := dsjson.to_decisions(records, source, query)):
                 continue
             # There is no header. A key that was in use stays a column, so its absence is noticed.
             keys = list(dict.fromkeys(chain(known_keys, *records.values())))
-            chosen = choose_columns(source, keys, query, experiment_known=bool(file.experiment))
+            chosen = choose_columns(source, keys, query, file.experiment)
             telling = {*chosen.values(), *query.columns.values(), "policy_parameters"}
             known_keys = [key for key in keys if key in telling]
 
@@ -55,22 +65,6 @@ def read_json_lines(file: LogFile, selection: Selection) -> Iterator[Chunk]:
             yield Chunk(source, "line", rows, columns, names, lines.done, file.experiment)
 
 
-def _blocks(lines: Lines) -> Iterator[dict[int, dict[str, Any]]]:
-    """Records by their line numbers."""
-    while True:
-        first_line = lines.lines_read + 1
-        block = lines.block()
-        if not block:
-            return
-        records = {
-            number: _parse(line, lines.source, number)
-            for number, line in enumerate(block.split("\n"), first_line)
-            if line and not line.isspace()
-        }
-        if records:
-            yield records
-
-
 def _column(
     records: Mapping[int, Mapping[str, Any]], key: str, field: str, source: str, name: str
 ) -> Column:
@@ -80,7 +74,7 @@ def _column(
         return to_json_column(values) if may_nest else to_column(values)
     except BadValueError as error:
         place = f"{source}, line {list(records)[error.position]}"
-        value = "a value that cannot be shown" if may_nest else values[error.position]
+        value = UNSHOWN if may_nest else values[error.position]
         raise refusal(place, name, value, error.advice + way_out(field)) from None
 
 

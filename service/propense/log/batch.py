@@ -1,40 +1,38 @@
-"""What a reader hands on: rows of one file and one experiment, all of them valid."""
+"""What the reader hands on: rows of one file and one experiment, all of them valid."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from propense.log.reading.trials import Trial
+from propense.log.chunk import Distinct
 
 MAX_ROWS = 65_536
 # Wide rows come in smaller batches, since text takes ten times the room once it is parsed.
 MAX_BYTES = 16_000_000
 
+# A JSON object for each row.
+Documents: TypeAlias = Distinct[dict[str, Any]]
+
 
 @dataclass(frozen=True)
-class Documents:
-    """A JSON object for each row, with rows that are alike sharing one. Treat them as read-only.
+class Trial:
+    """The champion and the challenger that served a log, as specs with any model's digest."""
 
-    Equal objects that were spelled differently may each have an entry.
-    """
+    champion: str
+    challenger: str
+    last_version: int  # of the experiment, in the newest row
 
-    values: list[dict[str, Any]]
-    # Each row's position in `values`, all of which are in use.
-    index: NDArray[np.int64]
-
-    def __len__(self) -> int:
-        return len(self.index)
-
-    def take(self, indices: ArrayLike) -> Self:
-        """The rows at these positions, or where this mask is true."""
-        used, index = compact(self.index[_positions(indices)], len(self.values))
-        return replace(self, values=[self.values[code] for code in used.tolist()], index=index)
+    def sentence(self) -> str:
+        return (
+            f"The challenger is {self.challenger} and the champion is {self.champion}, "
+            f"up to version {self.last_version}."
+        )
 
 
 @dataclass(frozen=True)
@@ -82,23 +80,17 @@ class Batch:
 
     def take(self, indices: ArrayLike) -> Self:
         """The rows at these positions, or where this mask is true. The result may be empty."""
-        positions = _positions(indices)
+        chosen = np.asarray(indices)
+        positions = np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
         taken: dict[str, Any] = {
             name: value.take(positions)
             for name, value in vars(self).items()
-            if isinstance(value, np.ndarray | pa.Array | Documents)
+            if isinstance(value, np.ndarray | pa.Array | Distinct)
         }
         columns = {name: values[positions] for name, values in self.probability_columns.items()}
         return replace(self, **taken, probability_columns=columns)
 
 
-def compact(codes: NDArray[Any], count: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Which of `count` codes are in use, and `codes` renumbered to leave the others out."""
-    in_use = np.zeros(count, dtype=bool)
-    in_use[codes] = True
-    return np.flatnonzero(in_use), (np.cumsum(in_use) - 1)[codes]
-
-
-def _positions(indices: ArrayLike) -> NDArray[np.int64]:
-    chosen = np.asarray(indices)
-    return np.flatnonzero(chosen) if chosen.dtype == bool else chosen.astype(np.int64)
+def runs(order: NDArray[np.int64], labels: NDArray[Any]) -> list[NDArray[np.int64]]:
+    """Splits row positions wherever the label of the rows changes."""
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)

@@ -7,8 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from propense.log.reading.cells import EXACT_INTEGERS, is_text, parse_distinct, plain
-from propense.log.reading.chunk import DAMAGED, BadValueError, Column, require, require_present
+from propense.log.chunk import (
+    DAMAGED,
+    EXACT_INTEGERS,
+    BadValueError,
+    Column,
+    distinct,
+    is_text,
+    plain,
+    require,
+    require_present,
+)
 
 _EXPECTED = "expected an id: text that is not empty, or a whole number"
 _LOST_DIGITS = "this id lost digits when it was stored as a number; export the column as text"
@@ -69,14 +78,10 @@ def _from_floats(column: Column) -> Column:
 
 def _cast_to_text(column: Column) -> Column:
     if column.type == pa.uuid():
-        names, codes = parse_distinct(column.storage, _uuid_text)
-        return pa.array(names).take(codes)
+        names = distinct(column.storage).map(lambda raw: str(UUID(bytes=raw)))
+        return pa.array(names.values).take(names.index)
     try:
         text = column.cast(pa.string())
     except pa.ArrowException:
         raise BadValueError(0, _EXPECTED) from None
     return read_ids(text, untyped=True) if pa.types.is_decimal(column.type) else text
-
-
-def _uuid_text(raw: bytes) -> str:
-    return str(UUID(bytes=raw))

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from propense.domain.errors import LogError
-from propense.log.reading.chunk import refusal
-from propense.log.reading.flat import is_finite
-from propense.log.reading.query import REQUIRED_FIELDS, Query, fold, way_out
+from propense.log.chunk import refusal
+from propense.log.context import is_finite
+from propense.log.query import REQUIRED_FIELDS, Query, fold, way_out
 
 Record = dict[str, Any]
 
+SKIPPED = "DSJSON events that are marked _skipLearn or hold just a RewardValue"
 # What a message calls each field.
 KEYS = {
     "arm": "_labelIndex",
@@ -43,7 +44,7 @@ def is_dsjson(first: Record, query: Query) -> bool:
 
 
 def to_decisions(events: Mapping[int, Record], source: str, query: Query) -> dict[int, Record]:
-    """By line, like `events`, but without those that are no decision to learn from."""
+    """The decisions by line number, without the events that are none to learn from."""
     if query.context_columns or any(query.columns.values()):
         raise LogError(
             f"{source} is DSJSON, whose fields and context are fixed; "
@@ -131,7 +132,7 @@ def _arm_ids(actions: list[Record]) -> list[str]:
 
 
 def _in_order_of_actions(ranking: Any, ranked: Any, count: int) -> list[Any] | None:
-    """An action that is not ranked had no chance. None if the two lists do not fit together."""
+    """Each action's probability, 0 if it is not ranked. None if the lists do not fit together."""
     if not (type(ranking) is list and type(ranked) is list and len(ranking) == len(ranked)):
         return None
     if not all(
@@ -145,5 +146,5 @@ def _in_order_of_actions(ranking: Any, ranked: Any, count: int) -> list[Any] | N
 
 
 def _features(example: Record) -> Record:
-    """Keys with a leading underscore are instructions and labels, except for `_text`."""
+    """The example without its instructions and labels, whose keys start with an underscore."""
     return {key: value for key, value in example.items() if key[:1] != "_" or key == "_text"}

@@ -1,16 +1,19 @@
-"""What a log can be read from: files, or a table in memory."""
+"""A log in memory: an Arrow table, or a data frame that becomes one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from propense.domain.errors import LogError
-from propense.log.reading.cells import to_json_column
-from propense.log.reading.chunk import BadValueError, Column
+from propense.log.batch import MAX_BYTES, MAX_ROWS
+from propense.log.chunk import BadValueError, Chunk, Column, to_json_column
+from propense.log.format import FORMAT_KEY
+from propense.log.query import Query, choose_columns
 
 TABLE = "the table"
 
@@ -67,3 +70,16 @@ def _to_column(name: str, cells: Any) -> Column:
         raise LogError(
             f"{TABLE}, row {error.position + 1}, column {name!r}: {error.advice}"
         ) from None
+
+
+def read_table(table: pa.Table, query: Query) -> Iterator[Chunk]:
+    # A table that was joined from several files has only the first one's metadata, so that
+    # cannot be trusted to name the experiment.
+    own = FORMAT_KEY in (table.schema.metadata or {})
+    names = choose_columns(TABLE, table.column_names, query, experiment=None, own=own)
+    size = sum(table[name].nbytes for name in names.values())
+    step = min(max(MAX_BYTES * len(table) // max(size, 1), 1), MAX_ROWS)
+    for start in range(0, len(table), step):
+        end = min(start + step, len(table))
+        columns = {field: table[name][start:end].combine_chunks() for field, name in names.items()}
+        yield Chunk(TABLE, "row", np.arange(start + 1, end + 1), columns, names, end / len(table))

@@ -1,0 +1,215 @@
+"""Each row's context and the features of its arms, as flat objects that a policy takes."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from pydantic_core import from_json
+
+from propense.log.batch import Documents
+from propense.log.chunk import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    BadValueError,
+    Chunk,
+    Distinct,
+    combine,
+    distinct,
+    parse_json,
+)
+from propense.log.numbers import NumberReader, type_cells
+from propense.log.query import CONTEXT_PREFIX
+
+MAX_FIELDS = 10_000
+# Each field inside repeats it, so a long one would multiply the size of its object.
+MAX_PREFIX_CHARACTERS = 1_000
+
+_EXPECTED_LIST = "expected a list of numbers or text, such as [0.5, 2]"
+_EXPECTED_ARM_FEATURES = 'expected an object from arm id to features, such as {"a": {"price": 5}}'
+# Python's parser takes far more memory for a character than a JSON parser does.
+_LONGEST_PYTHON_OBJECT = 100_000
+_VALUE = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"""
+# NumPy parts items by spaces alone. Python's own parser would join ['a' 'b'] into ['ab'].
+_ITEM = re.compile(rf"\s*+(?:np\.\w+\(({_VALUE})\)|({_VALUE}))(?:\s*+,\s*+|\s++|$)")
+
+# Text, finite numbers and booleans, by dotted name.
+Features = dict[str, Any]
+
+
+def read_context(chunk: Chunk, numbers: NumberReader) -> Documents | None:
+    if keys := [key for key in chunk.columns if key.startswith(CONTEXT_PREFIX)]:
+        return context_from_columns(chunk, keys, numbers)
+    if "context" not in chunk.columns:
+        return None
+    with chunk.checking("context") as column:
+        cells = distinct(column)
+        contexts = _json_objects(cells)
+        if contexts is None:
+            if chunk.untyped:
+                cells = type_cells(cells, "context", numbers)
+            contexts = cells.map(_as_context)
+        return _flattened(contexts)
+
+
+def read_arm_features(chunk: Chunk) -> Documents | None:
+    if "arm_features" not in chunk.columns:
+        return None
+    with chunk.checking("arm_features") as column:
+        cells = distinct(column)
+        by_arm = _json_objects(cells) or cells.map(_as_arm_features)
+        features = list(chain.from_iterable(map(dict.values, by_arm.values)))
+        return by_arm if all(features) and _all_flat(features) else by_arm.map(_flatten_each_arm)
+
+
+def context_from_columns(chunk: Chunk, keys: list[str], numbers: NumberReader) -> Documents:
+    """Contexts with a field for each of these columns of the chunk."""
+    fields = {}
+    for key in keys:
+        with chunk.checking(key) as column:
+            cells = distinct(column)
+            if chunk.untyped:
+                cells = type_cells(cells, key, numbers)
+        values = [None if value == "" else value for value in cells.values]
+        fields[chunk.names[key]] = Distinct(values, cells.index)
+    with suppress(BadValueError):
+        return _flattened(combine(fields, len(chunk.rows)))
+    # Only a refusal is left. It names the first column that the ones before cannot take in.
+    for count, key in enumerate(keys, 1):
+        with chunk.checking(key):
+            contexts = _flattened(combine(dict(list(fields.items())[:count]), len(chunk.rows)))
+    return contexts
+
+
+def _json_objects(cells: Distinct[Any]) -> Documents | None:
+    """The cells parsed in one quick step, if every one is the JSON text of an object."""
+    with suppress(ValueError, TypeError):
+        objects = list(map(from_json, cells.values))
+        if set(map(type, objects)) == {dict}:
+            return Distinct(objects, cells.index)
+    return None
+
+
+def _as_context(value: Any) -> dict[Any, Any]:
+    value = _unpack(value)
+    return value if isinstance(value, dict) else {"context": value}
+
+
+def _as_arm_features(value: Any) -> dict[str, Any]:
+    value = _unpack(value)
+    if isinstance(value, dict):
+        return {str(arm): features for arm, features in value.items()}
+    if value is None or value != value:
+        return {}
+    raise ValueError(_EXPECTED_ARM_FEATURES)
+
+
+def _flatten_each_arm(by_arm: dict[str, Any]) -> dict[str, Features]:
+    if not all(features is None or isinstance(features, dict) for features in by_arm.values()):
+        raise ValueError(_EXPECTED_ARM_FEATURES)
+    return {arm: flat for arm, features in by_arm.items() if (flat := _flatten(features or {}))}
+
+
+def _unpack(value: Any) -> Any:
+    """The object or list that a text holds, as JSON or pandas writes it. Others are unchanged."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.startswith("[") and text.endswith("]"):
+        return parse_list(text, _EXPECTED_LIST)
+    if not text.startswith("{"):
+        return None if text in ("", "null") else value
+    if text.startswith("{'") and len(text) <= _LONGEST_PYTHON_OBJECT:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            # Refuses half of a surrogate pair, which no later step could encode.
+            return parse_json(json.dumps(_python_literal(text)))
+    return parse_json(text)
+
+
+def parse_list(text: str, advice: str) -> list[Any]:
+    """A list as JSON, Python or NumPy writes it in a cell. Raises a ValueError with `advice`."""
+    text = text.strip()
+    if not (text.startswith("[") and text.endswith("]")):
+        raise ValueError(advice)
+    with suppress(ValueError, RecursionError):
+        return list(json.loads(text))
+    items, start, end = [], 1, len(text) - 1
+    with suppress(ValueError, SyntaxError):
+        while item := _ITEM.match(text, start, end):
+            items.append(_list_item(item[1] or item[2]))
+            start = item.end()
+    if start < end:
+        raise ValueError(advice)
+    return items
+
+
+def _list_item(text: str) -> Any:
+    if text[0] not in "'\"":
+        return text if text.isdigit() else float(text)
+    return _python_literal(text) if "\\" in text else text[1:-1]
+
+
+def _python_literal(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):  # of unknown escapes
+        return ast.literal_eval(text)
+
+
+def _flattened(objects: Documents) -> Documents:
+    return objects if _all_flat(objects.values) else objects.map(_flatten)
+
+
+def _all_flat(objects: list[Any]) -> bool:
+    """True only if `_flatten` would change and refuse nothing. Far quicker than calling it."""
+    with suppress(TypeError, OverflowError):
+        values = chain.from_iterable(map(dict.values, objects))
+        # Anything but a number raises, and one that is not finite spoils the sum.
+        total = sum([value for value in values if type(value) is not str], 0.0)
+        return math.isfinite(total) and max(map(len, objects), default=0) <= MAX_FIELDS
+    return False
+
+
+def _flatten(nested: dict[Any, Any]) -> Features:
+    """The object with dotted names, and no null or NaN. Raises a ValueError with the advice."""
+    flat: Features = {}
+    for name, value in nested.items():
+        _add(flat, str(name), value, 1)
+    return flat
+
+
+def _add(flat: Features, name: str, value: Any, depth: int) -> None:
+    if isinstance(value, dict | list):
+        if depth >= MAX_DEPTH:
+            raise ValueError(TOO_DEEP)
+        if len(name) > MAX_PREFIX_CHARACTERS:
+            raise ValueError(f"expected names of at most {MAX_PREFIX_CHARACTERS:,} characters")
+        for key, inner in (value if isinstance(value, dict) else _by_name(value)).items():
+            _add(flat, f"{name}.{key}", inner, depth + 1)
+    elif value is not None and value == value:
+        if not (isinstance(value, str) or is_finite(value)):
+            raise ValueError(f"expected {name[:60]!r} to be text, a finite number or a boolean")
+        if name in flat:
+            raise ValueError(f"two fields would both be named {name[:60]!r}; rename one")
+        if len(flat) == MAX_FIELDS:
+            raise ValueError(f"expected at most {MAX_FIELDS:,} fields")
+        flat[name] = value
+
+
+def _by_name(items: list[Any]) -> dict[Any, Any]:
+    """A list's items by position, or by key where Personalizer spreads one object over it."""
+    if all(isinstance(item, dict) for item in items):
+        # Arrow gives every object of a list the keys of all of them, with nulls.
+        pairs = [pair for item in items for pair in item.items() if pair[1] is not None]
+        if len(merged := dict(pairs)) == len(pairs):
+            return merged
+    return dict(enumerate(items))
+
+
+def is_finite(value: Any) -> bool:
+    try:
+        return isinstance(value, int | float) and math.isfinite(value)
+    except OverflowError:
+        return False

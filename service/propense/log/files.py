@@ -1,0 +1,175 @@
+"""Finds the log files behind the paths that a user gave, and opens those that are text."""
+
+import glob
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import unquote
+
+from propense.domain.errors import LogError
+from propense.log.storage import HIDDEN, LocalLocation, Location, locate
+
+MAX_LINE_CHARACTERS = 16_000_000
+BLOCK_CHARACTERS = 2_000_000
+
+# Spreadsheets save tab-separated text as .txt, but in a folder such a file is more likely a note.
+_ONLY_WHEN_NAMED = ".txt"
+_WILDCARD = re.compile(r"[*?[]")
+_NOT_UTF_8 = 'is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as "CSV UTF-8")'
+
+
+@dataclass(frozen=True)
+class LogFile:
+    path: Location
+    size: int = 0
+    # From the nearest folder named experiment=NAME.
+    experiment: str | None = None
+
+    @property
+    def compressed(self) -> bool:
+        return self.path.absolute.suffix.lower() == ".gz"
+
+
+def ending(path: Location) -> str:
+    """The suffix that names a file's format, which comes before any .gz."""
+    return Path(path.absolute.name.lower().removesuffix(".gz")).suffix
+
+
+def find_files(paths: Sequence[str | Path], endings: Collection[str]) -> list[LogFile]:
+    """Each file with one of these endings once, sorted by path with numbers in natural order."""
+    if not paths:
+        raise LogError("no log was given; name a file, a folder or a pattern")
+    locations = [locate(given) for given in paths]
+    usual = [known for known in endings if known != _ONLY_WHEN_NAMED]
+    expected = f"{', '.join(usual)}, with or without .gz"
+    found: dict[Hashable, LogFile] = {}
+    try:
+        for location in locations:
+            for path, named in _expand(location):
+                if ending(path) in (endings if named else usual):
+                    found.setdefault(path.identity(), LogFile(path, path.size(), _experiment(path)))
+                elif path is location:
+                    raise LogError(
+                        f"{path} is not named like a log; save it as Parquet, CSV or JSON Lines, "
+                        f"ending in one of {expected}"
+                    )
+    except OSError as error:
+        raise LogError(f"{error.filename} cannot be read: {error.strerror}") from None
+    if not found:
+        raise LogError(
+            f"there are no log files ({expected}) in {', '.join(map(str, locations))}. Propense "
+            "writes a decision to its log only after the decision's reward window has closed "
+            "(reward_window_s) and the archiver has run (--archive-interval)"
+        )
+    return sorted(found.values(), key=lambda file: _natural_order(file.path))
+
+
+def _expand(path: Location) -> Iterator[tuple[Location, bool]]:
+    """Each file, and whether the user named its ending."""
+    kind = path.kind()
+    if kind == "folder":
+        yield from ((inner, False) for inner in path.walk())
+    elif kind == "file":
+        yield path, True
+    elif not _WILDCARD.search(str(path)):
+        raise LogError(f"{path} does not exist")
+    elif isinstance(path, LocalLocation):
+        for match in map(LocalLocation, _match(path.path)):
+            named = path.path.suffix == _ONLY_WHEN_NAMED
+            yield from _expand(match) if match.kind() == "folder" else [(match, named)]
+    else:
+        raise LogError(f"{path} does not exist, and patterns match only local files; name a folder")
+
+
+def _match(pattern: Path) -> list[Path]:
+    """What a pattern matches, without hidden names unless the pattern has one."""
+    fixed = len(list(takewhile(lambda part: not _WILDCARD.search(part), pattern.parts)))
+
+    def is_hidden(path: Path) -> bool:
+        return any(part.startswith(HIDDEN) for part in path.parts[fixed:])
+
+    # Path.glob takes no absolute pattern.
+    matches = [Path(match) for match in sorted(glob.glob(str(pattern), recursive=True))]  # noqa: PTH207
+    if not matches:
+        raise LogError(f"no file matches {pattern}")
+    return [match for match in matches if is_hidden(pattern) or not is_hidden(match)]
+
+
+def _experiment(path: Location) -> str | None:
+    folders = (folder.name.partition("=") for folder in path.absolute.parents)
+    return next((unquote(name) for key, _, name in folders if key == "experiment" and name), None)
+
+
+def _natural_order(path: Location) -> tuple[list[list[str | int]], str]:
+    parts = [re.split(r"([0-9]+)", part) for part in path.absolute.parts]
+    numbered = [[int(run) if i % 2 else run for i, run in enumerate(runs)] for runs in parts]
+    return numbered, str(path)
+
+
+class Lines:
+    """A text file as numbered lines, each ending in "\\n" whatever the file has."""
+
+    def __init__(self, file: LogFile, raw: BinaryIO, text: io.TextIOWrapper) -> None:
+        self.source = str(file.path)
+        self.lines_read = 0
+        self._size = file.size
+        self._raw = raw
+        self._text = text
+
+    @property
+    def done(self) -> float:
+        return min(self._raw.tell() / self._size, 1.0) if self._size else 0.0
+
+    def line(self) -> str:
+        """The next line, or "" at the end."""
+        return self._complete("")
+
+    def blocks(self) -> Iterator[tuple[int, str]]:
+        """The rest, in whole lines of about BLOCK_CHARACTERS, with each first line's number."""
+        while start := self._text.read(BLOCK_CHARACTERS):
+            yield self.lines_read + 1, self._complete(start)
+
+    def _complete(self, start: str) -> str:
+        room = MAX_LINE_CHARACTERS - (len(start) - start.rfind("\n") - 1)
+        rest = self._text.readline(room + 1)
+        text = start + rest
+        if "\0" in text:
+            raise LogError(f"{self.source} has NUL bytes, so it {_NOT_UTF_8}")
+        if len(rest.removesuffix("\n")) > room:
+            number = self.lines_read + start.count("\n") + 1
+            raise LogError(
+                f"{self.source}, line {number} is longer than {MAX_LINE_CHARACTERS:,} characters; "
+                "expected one decision on each line"
+            )
+        if text and not text.endswith("\n"):
+            text += "\n"
+        self.lines_read += text.count("\n")
+        return text
+
+
+@contextmanager
+def open_lines(file: LogFile) -> Iterator[Lines]:
+    """Opens a UTF-8 file, gzipped or not."""
+    try:
+        with (
+            file.path.open_bytes() as raw,
+            io.TextIOWrapper(
+                gzip.GzipFile(fileobj=raw) if file.compressed else raw, encoding="utf-8-sig"
+            ) as text,
+        ):
+            yield Lines(file, raw, text)
+    except UnicodeDecodeError:
+        raise LogError(f"{file.path} {_NOT_UTF_8}") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise LogError(
+            f"{file.path} is cut short, damaged or not gzip ({error}); copy or export it again"
+        ) from None
+    except OSError as error:
+        raise LogError(f"{file.path} cannot be read: {error.strerror or error}") from None

@@ -1,0 +1,91 @@
+"""Reads decision logs, ours and other people's, as a stream of validated batches.
+
+An importer only yields chunks of raw columns with row numbers. Selection and validation then
+happen once for all formats. docs/other-logs.md says what is accepted and what is refused.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from propense.domain.errors import LogError
+from propense.log.batch import MAX_ROWS, Batch, Documents, Trial
+from propense.log.files import find_files
+from propense.log.importers import BY_ENDING, read_file, why_empty
+from propense.log.importers.table import TABLE, Source, prepare, read_table
+from propense.log.numbers import NumberReader
+from propense.log.query import Query
+from propense.log.selection import Selection
+from propense.log.spill import DuplicateCounter, in_time_order
+from propense.log.times import TimeReader, parse_time
+from propense.log.validation import validate
+
+__all__ = [
+    "Batch",
+    "Documents",
+    "DuplicateCounter",
+    "Query",
+    "Source",
+    "Trial",
+    "in_time_order",
+    "parse_time",
+    "prepare",
+    "read_ahead",
+    "read_log",
+]
+
+_BATCHES_AHEAD = 2
+
+
+def read_log(
+    source: Source, query: Query, progress: Callable[[float], None] | None = None
+) -> Iterator[Batch]:
+    """Streams the decisions that match `query`; `progress` gets the fraction read, up to 1.
+
+    Raises LogError while iterating: at a bad row, or at the end if there was no decision.
+    """
+    prepared = prepare(source)
+    selection = Selection(query)
+    report = progress or (lambda fraction: None)
+    if isinstance(prepared, pa.Table):
+        parts, empty = [(read_table(prepared, query), 1)], f"{TABLE} has no rows"
+    else:
+        files = find_files(prepared, BY_ENDING)
+        parts, empty = [(read_file(file, selection), file.size) for file in files], why_empty(files)
+    total_size = sum(size for _, size in parts) or 1
+    size_read, found = 0, False
+    for chunks, size in parts:
+        numbers, times = NumberReader(), TimeReader(steps_allowed=not query.filters_by_time)
+        for chunk in chunks:
+            for start in range(0, len(chunk.rows), MAX_ROWS):
+                piece = chunk.take(np.arange(start, min(start + MAX_ROWS, len(chunk.rows))))
+                for part in selection.apply(piece, times):
+                    found = True
+                    yield replace(validate(part, query, numbers), trial=selection.trial)
+            report((size_read + chunk.done * size) / total_size)
+        size_read += size
+        report(size_read / total_size)
+    if not found:
+        raise LogError(selection.why_nothing_matched() or empty)
+
+
+def read_ahead(batches: Iterable[Batch]) -> Generator[Batch, None, None]:
+    """The same batches and errors, in order, read in a thread while the caller scores them.
+
+    Closing it stops the thread and closes `batches`. Their `progress` is called from that thread.
+    """
+    iterator = iter(batches)
+    reader = ThreadPoolExecutor(1, thread_name_prefix="read-ahead")
+    try:
+        pending = deque(reader.submit(next, iterator, None) for _ in range(_BATCHES_AHEAD))
+        while (batch := pending.popleft().result()) is not None:
+            pending.append(reader.submit(next, iterator, None))
+            yield batch
+    finally:
+        reader.shutdown(cancel_futures=True)
+        if isinstance(iterator, Generator):
+            iterator.close()

@@ -1,0 +1,141 @@
+"""Keeps the rows that a query asks for: by experiment, by time and by challenger."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic_core import to_json
+
+from propense.domain.errors import LogError
+from propense.log.batch import Trial, runs
+from propense.log.chunk import Chunk, Column, Distinct, distinct, parse_json, require
+from propense.log.ids import encode_ids
+from propense.log.numbers import NumberReader
+from propense.log.query import Query, listing
+from propense.log.times import TimeReader, format_time, to_microseconds
+
+_EXPERIMENTS_REMEMBERED = 1_000
+_EXPECTED_VERSION = "expected a version number"
+
+
+class Selection:
+    """A query's filters during one read. It remembers what it saw, in case nothing is left."""
+
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        limits = np.iinfo(np.int64)
+        self._since = to_microseconds(query.since) if query.since else limits.min
+        self._until = to_microseconds(query.until) if query.until else limits.max
+        self._other_experiments: set[str] = set()
+        self._span: tuple[int, int] | None = None
+        self.trial: Trial | None = None  # of the rows so far
+        self._sought_challenger = False
+
+    def wants_experiment(self, name: str | None) -> bool:
+        """Whether to read on. `name` is None for a file that names experiments row by row."""
+        if name is None or self.query.experiment in (None, name):
+            return True
+        if len(self._other_experiments) < _EXPERIMENTS_REMEMBERED:
+            self._other_experiments.add(name)
+        return False
+
+    def wants_span(self, earliest: int, latest: int) -> bool:
+        known = self._span or (earliest, latest)
+        self._span = (min(known[0], earliest), max(known[1], latest))
+        return latest >= self._since and earliest < self._until
+
+    def apply(self, chunk: Chunk, times: TimeReader) -> Iterator[Chunk]:
+        """The wanted rows, in a chunk for each experiment, with its times read as microseconds."""
+        for part in self._by_experiment(chunk):
+            if "timestamp" in part.columns:
+                with part.checking("timestamp", needed=self.query.filters_by_time) as column:
+                    read = times.read(column)
+                part = replace(part, columns={**part.columns, "timestamp": read})
+                if self.query.filters_by_time:
+                    self.wants_span(int(read.min()), int(read.max()))
+                    part = part.take(np.flatnonzero((read >= self._since) & (read < self._until)))
+            if self.query.challenged and len(part.rows):
+                self._sought_challenger = True
+                lengths = pc.binary_length(_text(part, "challenger"))
+                part = part.take(np.flatnonzero(np.asarray(lengths)))
+                if len(part.rows):
+                    self.trial = _trial_of(part, self.trial)
+            if len(part.rows):
+                yield part
+
+    def _by_experiment(self, chunk: Chunk) -> Iterator[Chunk]:
+        if "experiment" not in chunk.columns:
+            yield chunk
+            return
+        with chunk.checking("experiment", needed=self.query.needs("experiment")) as column:
+            experiments = encode_ids(column, untyped=chunk.untyped)
+        codes = np.asarray(experiments.indices)
+        for positions in runs(np.argsort(codes, kind="stable"), codes):
+            name = experiments[positions[0]].as_py()
+            if self.wants_experiment(name):
+                yield replace(chunk.take(positions), experiment=name)
+
+    def why_nothing_matched(self) -> str | None:
+        """The message for a read that found no row, or None if the filters are not to blame."""
+        if self._sought_challenger:
+            return (
+                "no decision here was made under a challenger. If one is running, its decisions "
+                "reach the log once their reward window has closed"
+            )
+        if self._span is not None:
+            name = self.query.experiment
+            log = "the log" if name is None else f"the log of {name!r}"
+            earliest, latest = map(format_time, self._span)
+            return (
+                f"no decision falls within --since and --until; {log} runs from {earliest} "
+                f"to {latest}"
+            )
+        if self._other_experiments:
+            return (
+                f"the log has no decision of the experiment {self.query.experiment!r}. "
+                f"Its experiments are: {listing(sorted(self._other_experiments))}"
+            )
+        return None
+
+
+def _trial_of(chunk: Chunk, earlier: Trial | None) -> Trial:
+    """The trial of these challenged rows and those before. Refuses a second pair of policies."""
+    champions = _specs(chunk, "policy_parameters", "model", _text(chunk, "policy"))
+    challengers = _specs(chunk, "challenger", "challenger_model", "")
+    with chunk.checking("version") as column:
+        versions = NumberReader().read("version", column, _EXPECTED_VERSION)
+        require(np.isfinite(versions), _EXPECTED_VERSION)
+    first = earlier or Trial(champions.values[0], challengers.values[0], 0)
+    for role, specs in (("challenger", challengers), ("champion", champions)):
+        known = getattr(first, role)
+        if other := next((spec for spec in specs.values if spec != known), None):
+            times, rows = chunk.columns.get("timestamp"), specs.index == specs.values.index(other)
+            start = "" if times is None else f" from {format_time(int(times[rows].min()), 'us')}"
+            raise LogError(
+                f"the log has two {role}s, whose rows cannot be pooled: {known[:200]}, and{start} "
+                f"{other[:200]}. Choose one trial with --since or --until"
+            )
+    return replace(first, last_version=max(first.last_version, int(versions.max())))
+
+
+def _text(chunk: Chunk, field: str) -> Column:
+    return chunk.columns[field].cast(pa.string()).fill_null("")
+
+
+def _specs(chunk: Chunk, parameters: str, digest: str, kind: Column | str) -> Distinct[str]:
+    join: Any = pc.binary_join_element_wise
+    with chunk.checking(parameters):
+        return distinct(join(kind, _text(chunk, digest), _text(chunk, parameters), " ")).map(_spec)
+
+
+def _spec(joined: str) -> str:
+    kind, digest, document = joined.split(" ", 2)
+    parameters = parse_json(document)
+    if not isinstance(parameters, dict):
+        raise ValueError("expected a policy as Propense logs it")
+    kind = str(parameters.pop("type", kind))
+    listed = ",".join(f"{key}={to_json(value).decode()}" for key, value in parameters.items())
+    return f"{kind}:{listed}".replace('"', "").rstrip(":") + (f" (file {digest})" if digest else "")

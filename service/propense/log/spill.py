@@ -1,0 +1,255 @@
+"""What needs temporary files for a long log: sorting it by time, and counting repeated ids."""
+
+import pickle
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from hashlib import blake2b
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic_core import to_json
+
+from propense.domain.errors import LogError
+from propense.log.batch import MAX_ROWS, Batch, Documents, runs
+from propense.log.chunk import Distinct
+
+T = TypeVar("T")
+
+HASHES_HELD = 1 << 20
+_PARTITION_STARTS = np.arange(1, 128, dtype=np.uint64) << np.uint64(57)
+# Odd, so multiplying loses no bit: 2**64 over the golden ratio.
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+# Few enough for their text to stay in the processor's cache from one word to the next.
+_IDS_AT_ONCE = 8_192
+_LONGEST_VECTORISED = 512
+_WORD = 8
+# What a field holds for a count of rows that lack it, when they are sorted among rows that have it.
+_FILLERS: dict[str, Callable[[int], Any]] = {
+    "weight": np.ones,
+    "catalogue": lambda count: Documents([{}], np.zeros(count, np.int64)),
+    "other_probability": np.zeros,
+}
+
+
+class Spill(Generic[T]):
+    """Numbered partitions on disk. Only this user can write to its folder, so pickles are safe."""
+
+    def __init__(self) -> None:
+        self._folder: TemporaryDirectory[str] | None = None
+        self._paths: dict[int, Path] = {}
+
+    @property
+    def partitions(self) -> list[int]:
+        return sorted(self._paths)
+
+    def append(self, partition: int, piece: T) -> None:
+        with _explaining_failure():
+            self._folder = self._folder or TemporaryDirectory(prefix="propense-")
+            path = self._paths.setdefault(partition, Path(self._folder.name, str(partition)))
+            with path.open("ab") as file:
+                pickle.dump(piece, file, pickle.HIGHEST_PROTOCOL)
+
+    def read(self, partition: int) -> Iterator[T]:
+        """The partition's pieces, in the order of appending."""
+        with _explaining_failure(), self._paths[partition].open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)
+
+    def close(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+        self._folder, self._paths = None, {}
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise LogError(
+            f"a log this long needs temporary files, which failed ({error}); "
+            "set TMPDIR to a folder with room"
+        ) from None
+
+
+def in_time_order(
+    batches: Iterable[Batch], boundaries: NDArray[np.int64]
+) -> Generator[Batch, None, None]:
+    """A stable sort of batches that all have a timestamp, by the ranges between `boundaries`.
+
+    An optional field that some rows of a range lack is dropped for that range, except that a
+    missing weight is 1. `source` is then that of the range's first batch.
+    """
+    batches = filter(len, batches)
+    if not len(boundaries):
+        yield from _sort(list(batches))
+        return
+    # Each boundary's own time is an odd partition. However many rows share it, as when times
+    # are whole days, they are in order already and need not be held together.
+    starts = np.repeat(np.unique(boundaries), 2)
+    starts[1::2] += 1
+    spill: Spill[Batch] = Spill()
+    with closing(spill):
+        for batch in batches:
+            partitions = np.searchsorted(starts, _times(batch), side="right")
+            order = np.argsort(partitions, kind="stable")
+            for rows in runs(order, partitions):
+                spill.append(int(partitions[rows[0]]), batch.take(rows))
+        held: list[Batch] = []
+        held_rows = 0
+        for partition in spill.partitions:
+            for piece in spill.read(partition):
+                held.append(piece)
+                held_rows += len(piece)
+                if partition % 2 and held_rows >= MAX_ROWS:
+                    yield from _sort(held)
+                    held, held_rows = [], 0
+            if not partition % 2:
+                yield from _sort(held)
+                held, held_rows = [], 0
+        yield from _sort(held)
+
+
+def _times(batch: Batch) -> NDArray[np.int64]:
+    if batch.timestamp is None:
+        raise ValueError(f"{batch.source} has no timestamps to sort by")
+    return batch.timestamp
+
+
+def _sort(pieces: Sequence[Batch]) -> Iterator[Batch]:
+    if not pieces:
+        return
+    merged = _merge(pieces)
+    experiments = list(dict.fromkeys(piece.experiment for piece in pieces))
+    codes = np.repeat(
+        [experiments.index(piece.experiment) for piece in pieces], list(map(len, pieces))
+    )
+    for run in runs(np.argsort(_times(merged), kind="stable"), codes):
+        for rows in np.array_split(run, -(-len(run) // MAX_ROWS)):
+            yield replace(merged.take(rows), experiment=experiments[codes[rows[0]]])
+
+
+def _merge(pieces: Sequence[Batch]) -> Batch:
+    fields = {}
+    for name in vars(pieces[0]):
+        parts = [vars(piece)[name] for piece in pieces]
+        if name in _FILLERS and any(part is not None for part in parts):
+            fill = _FILLERS[name]
+            parts = [fill(len(p)) if vars(p)[name] is None else vars(p)[name] for p in pieces]
+        fields[name] = _join(parts)
+    return Batch(**fields)
+
+
+def _join(parts: list[Any]) -> Any:
+    if any(part is None for part in parts):
+        return None
+    match parts[0]:
+        case np.ndarray():
+            return np.concatenate(parts)
+        case pa.Array():
+            return pa.concat_arrays(parts)
+        case Distinct():
+            return _join_documents(parts)
+        case dict():
+            return {name: _join([part.get(name) for part in parts]) for name in parts[0]}
+    return parts[0]
+
+
+def _join_documents(parts: Sequence[Documents]) -> Documents:
+    """Joins them with one entry for equal objects, since callers work once for each entry."""
+    entries: dict[bytes, tuple[int, dict[str, Any]]] = {}
+    indices = []
+    for part in parts:
+        codes = [
+            entries.setdefault(to_json(value), (len(entries), value))[0] for value in part.values
+        ]
+        indices.append(np.array(codes, dtype=np.int64)[part.index])
+    return Documents([value for _, value in entries.values()], np.concatenate(indices))
+
+
+class DuplicateCounter:
+    """Counts repeated decision ids by their 64-bit hashes.
+
+    Two of ten million different ids share a hash in about one log in 400,000.
+    """
+
+    def __init__(self) -> None:
+        self._held: list[NDArray[np.uint64]] = []
+        self._held_count = 0
+        self._spill: Spill[NDArray[np.uint64]] = Spill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._spill.close()
+
+    def add(self, ids: pa.StringArray) -> None:
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            self._held.append(_hash(ids.slice(start, _IDS_AT_ONCE)))
+            self._held_count += len(self._held[-1])
+            if self._held_count >= HASHES_HELD:
+                self._spill_held()
+
+    def count(self) -> int:
+        """How many of the ids so far repeat an earlier one."""
+        if not self._spill.partitions:
+            return _repeats(self._held)
+        self._spill_held()
+        return sum(_repeats(list(self._spill.read(part))) for part in self._spill.partitions)
+
+    def _spill_held(self) -> None:
+        hashes = _sorted(self._held)
+        for part, piece in enumerate(np.split(hashes, hashes.searchsorted(_PARTITION_STARTS))):
+            if len(piece):
+                self._spill.append(part, piece)
+        self._held, self._held_count = [], 0
+
+
+def _sorted(pieces: list[NDArray[np.uint64]]) -> NDArray[np.uint64]:
+    hashes = np.concatenate(pieces) if pieces else np.empty(0, np.uint64)
+    hashes.sort()
+    return hashes
+
+
+def _repeats(pieces: list[NDArray[np.uint64]]) -> int:
+    hashes = _sorted(pieces)
+    return int(np.count_nonzero(hashes[1:] == hashes[:-1]))
+
+
+def _hash(ids: pa.StringArray) -> NDArray[np.uint64]:
+    buffers: list[Any] = ids.cast(pa.string()).buffers()
+    offsets = np.frombuffer(buffers[1], np.int32)[ids.offset :][: len(ids) + 1]
+    text = np.frombuffer(buffers[2] or b"", np.uint8)
+    lengths = np.diff(offsets)
+    if (lengths == lengths[0]).all():
+        return _hash_rows(text[offsets[0] : offsets[-1]].reshape(len(ids), lengths[0]))
+    hashes = np.empty(len(ids), np.uint64)
+    for length in np.unique(lengths):
+        rows = np.flatnonzero(lengths == length)
+        windows = np.lib.stride_tricks.sliding_window_view(text, length)
+        hashes[rows] = _hash_rows(windows[offsets[rows]])
+    return hashes
+
+
+def _hash_rows(characters: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    count, length = characters.shape
+    if length > _LONGEST_VECTORISED:
+        digests = (blake2b(row.tobytes(), digest_size=_WORD).digest() for row in characters)
+        return np.frombuffer(b"".join(digests), np.uint64)
+    hashes = np.full(count, length, np.uint64) * _MULTIPLIER
+    if length < _WORD:
+        characters = np.pad(characters, ((0, 0), (0, _WORD - length)))
+    last = characters.shape[1] - _WORD
+    for start in (*range(0, last, _WORD), last):
+        hashes ^= characters[:, start : start + _WORD].view(np.uint64)[:, 0]
+        # With one multiplication, the next word could undo a change in this one's last byte.
+        hashes *= _MULTIPLIER
+        hashes ^= hashes >> np.uint64(32)
+        hashes *= _MULTIPLIER
+    return hashes
