@@ -2,7 +2,8 @@
 
 A day's newest file is replaced by a longer one until it is full, so light traffic makes few
 files and a reader never sees a row twice. Each file records the closing time that it reaches,
-which is how a repeated write knows what to leave out.
+which is how a repeated write knows what to leave out. A file of another format, as an upgrade or
+a rollback leaves, counts as full.
 """
 
 import base64
@@ -70,7 +71,8 @@ class LogWriter:
         days = decisions["timestamp"].cast(pa.date32())
         for day in sorted(map(str, pc.unique(days))):
             rows = decisions.filter(pc.equal(days, pa.scalar(day).cast(pa.date32())))
-            final, earlier, logged_through_us = self._newest_file(self._folder / f"date={day}")
+            folder = self._folder / f"date={day}"
+            final, earlier, logged_through_us = self._newest_file(folder, rows.schema)
             logged_through = pa.scalar(logged_through_us, format.TIMESTAMP)
             rows = rows.filter(pc.greater(rows["closed_at"], logged_through))
             if len(rows):
@@ -81,7 +83,9 @@ class LogWriter:
                     staged.write(_encode(pa.concat_tables(tables), kept | labels))
                 yield StagedFile(staged, final)
 
-    def _newest_file(self, folder: Location) -> tuple[Location, pa.Table | None, int]:
+    def _newest_file(
+        self, folder: Location, schema: pa.Schema
+    ) -> tuple[Location, pa.Table | None, int]:
         """The file to write, the rows that it must keep, and the time that the day reaches."""
         pattern = re.compile(rf"{re.escape(self._prefix)}([0-9]+)\.parquet")
         numbers = [int(match[1]) for match in map(pattern.fullmatch, folder.names()) if match]
@@ -94,11 +98,13 @@ class LogWriter:
         newest = part(max(numbers))
         try:
             with newest.open_arrow() as opened:
-                file = pq.ParquetFile(opened, read_dictionary=_SHARED_TEXT)
-                labels: Any = file.metadata.metadata or {}
+                metadata = pq.read_metadata(opened)
+                labels: Any = metadata.metadata or {}
                 reaches = int(labels[format.CLOSED_THROUGH_KEY])
-                if _is_full(file.metadata):
+                if not _has_format(metadata, schema) or _is_full(metadata):
                     return part(max(numbers) + 1), None, reaches
+                shared = [path for path in _SHARED_TEXT if path.partition(".")[0] in schema.names]
+                file = pq.ParquetFile(opened, metadata=metadata, read_dictionary=shared)
                 return newest, file.read().replace_schema_metadata(labels), reaches
         except (pa.ArrowInvalid, KeyError) as error:
             raise LogError(
@@ -128,9 +134,19 @@ def _encode(table: pa.Table, labels: Mapping[bytes, bytes]) -> pa.Buffer:
     return sink.getvalue()
 
 
+def _has_format(metadata: pq.FileMetaData, schema: pa.Schema) -> bool:
+    """Whether a file has this release's format number, and the columns of `schema`."""
+    # Compared as Parquet stores them, where dictionary-encoded text is plain text.
+    empty = pa.BufferOutputStream()
+    pq.ParquetWriter(empty, schema, store_schema=False).close()
+    columns = pq.read_schema(pa.BufferReader(empty.getvalue()))
+    version = (metadata.metadata or {}).get(format.FORMAT_KEY)
+    return version == b"%d" % format.FORMAT_VERSION and metadata.schema.to_arrow_schema() == columns
+
+
 def _is_full(metadata: pq.FileMetaData) -> bool:
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    arms = format.SCHEMA.get_field_index("arms")
+    arms = metadata.schema.to_arrow_schema().get_field_index("arms")
     return (
         metadata.num_rows >= _FULL_ROWS
         or sum(group.column(arms).num_values for group in groups) >= _FULL_VALUES

@@ -15,7 +15,13 @@ from propense.domain.errors import LogError
 from propense.log.batch import MAX_BYTES, MAX_ROWS
 from propense.log.chunk import Chunk
 from propense.log.files import LogFile
-from propense.log.format import CATALOGUE_PREFIX, EXPERIMENT_KEY, FORMAT_KEY, FORMAT_VERSION
+from propense.log.format import (
+    CATALOGUE_PREFIX,
+    EXPERIMENT_KEY,
+    FORMAT_KEY,
+    FORMAT_VERSION,
+    SPECIAL_COLUMNS,
+)
 from propense.log.query import DOCUMENT_FIELDS, choose_columns
 from propense.log.selection import Selection
 from propense.log.storage import StorageError
@@ -57,8 +63,10 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
     if not selection.wants_experiment(experiment):
         return
     _check_version(source, labels)
-    header = footer.schema_arrow.names
-    names = choose_columns(source, header, query, experiment, own=FORMAT_KEY in labels)
+    header, own = footer.schema_arrow.names, FORMAT_KEY in labels
+    # A release without these columns had nothing to put in them, so they are read as null.
+    absent = [name for name in SPECIAL_COLUMNS if own and query.challenged and name not in header]
+    names = choose_columns(source, header + absent, query, experiment, own)
     if "probabilities" in names and any(key.startswith(CATALOGUE_PREFIX) for key in labels):
         names |= {"catalogue": "catalogue", "other_probability": "other_probability"}
 
@@ -81,8 +89,8 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
             page_checksum_verification=True,
         )
 
-    wanted = list(dict.fromkeys(names.values()))
-    read_leaves = {leaf for own in leaves.values() for leaf in own}
+    wanted = [name for name in dict.fromkeys(names.values()) if name not in absent]
+    read_leaves = {leaf for some in leaves.values() for leaf in some}
     rows_before = 0
     # One row group at a time, because Arrow cannot join two dictionaries inside a list column.
     for index in range(metadata.num_row_groups):
@@ -107,7 +115,10 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
         for batch in reader(*ids, *small).iter_batches(batch_rows, [index], wanted):
             rows = np.arange(position + 1, position + len(batch) + 1)
             position += len(batch)
-            columns = {field: batch.column(name) for field, name in names.items()}
+            columns = {
+                field: pa.nulls(len(batch)) if name in absent else batch.column(name)
+                for field, name in names.items()
+            }
             done = position / metadata.num_rows
             yield Chunk(source, "row", rows, columns, names, done, experiment, labels=labels)
 
