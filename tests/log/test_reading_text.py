@@ -126,9 +126,9 @@ def test_gzip_is_read_unless_it_is_cut_short(read):
 
 
 def test_numeric_ids_lose_their_decimals_but_not_their_zeros(read):
-    (batch,) = read(with_column("arm", "3", "3.0", "007", "1.5", "NA"))
-    assert batch.arm.to_pylist() == ["3", "3", "007", "1.5", "NA"]
-    assert len(batch.arm.dictionary) == 4
+    (batch,) = read(with_column("arm", "3", "3.0", "4.0", "007", "1.5", "NA"))
+    assert batch.arm.to_pylist() == ["3", "3.0", "4", "007", "1.5", "NA"]
+    assert len(batch.arm.dictionary) == 6
 
 
 @pytest.mark.parametrize(

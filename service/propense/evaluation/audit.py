@@ -105,6 +105,12 @@ def log_warnings(log: Log, audit: Audit) -> list[str]:
             "propensities are not the real ones, or rows are missing (such as those without a "
             "reward). Every estimate is biased until that is mended."
         )
+    if twins := list(log.spellings.twins.values())[:_ARMS_SHOWN]:
+        pairs = ", and both ".join(f"{first!r} and {second!r}" for first, second in twins)
+        warnings.append(
+            f"The log has both {pairs}, which count as different arms. If they are the same arm, "
+            "spell them alike."
+        )
     if not log.lists_arms:
         warnings.append(
             f"The log does not list eligible arms, so the {len(survey.played)} that occur in it "

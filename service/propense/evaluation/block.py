@@ -4,7 +4,7 @@ A matrix whose rows would all be equal has a single row, and broadcasting does t
 why a fixed target on a fixed set of arms costs the same whatever the number of arms.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -20,7 +20,8 @@ from propense_policies.visits import Feedback, Item, VisitBatch
 class ArmCodes:
     """Numbers arm ids from 0, in the order in which they are met."""
 
-    def __init__(self, ids: Iterable[str]) -> None:
+    def __init__(self, ids: Iterable[str], find: Callable[[str], str] = str) -> None:
+        self.find = find  # from an arm as the log's files spell it to its id
         self.items = [Item(arm, {}) for arm in ids]
         self._codes = {item.id: code for code, item in enumerate(self.items)}
 

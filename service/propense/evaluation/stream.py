@@ -1,6 +1,7 @@
 """A surveyed log as blocks in time order, and the points at which models are refitted."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import datetime
 
@@ -9,15 +10,16 @@ import numpy as np
 from propense.evaluation import survey
 from propense.evaluation.batches import to_blocks
 from propense.evaluation.block import ArmCodes, Block
+from propense.log.ids import TwoSpellingsError
 from propense.log.reading import (
     Batch,
     DuplicateCounter,
+    LogReader,
     Query,
     Source,
     in_time_order,
     parse_time,
     read_ahead,
-    read_log,
 )
 
 Progress = Callable[[float], None]
@@ -53,25 +55,42 @@ class Log:
         reward_range: tuple[float, float] | None,
         progress: Progress,
     ) -> None:
-        self._source = source
+        self._reader = LogReader(source)
+        self.spellings = self._reader.arms
         self.query = query
-        self.survey = survey.Survey(reward_range)
-        for batch in read_ahead(read_log(source, replace(query, fields=survey.FIELDS), progress)):
-            self.survey.add(batch)
+        self.survey = self._surveyed(reward_range, progress)
         self.experiment = self.survey.experiment()
-        self.codes = ArmCodes(sorted(self.survey.played))
+        self.codes = ArmCodes(sorted(self.survey.played), self.spellings.find)
         # Both are known once `blocks` has run to its end.
         self.duplicate_ids: int | None = None
         self.lists_arms = True
         self.rows = self.survey.rows
         self.first_time_us = self.survey.times.low
 
+    def _surveyed(
+        self, reward_range: tuple[float, float] | None, progress: Progress
+    ) -> survey.Survey:
+        """Surveys the log, starting again whenever it turns out that ids must be read otherwise."""
+        while True:
+            # Whether the arm 2.0 is the arm 2 depends on the lists too, which are slow to read.
+            with_lists = self.spellings.has_decimals
+            query = replace(self.query, fields=survey.FIELDS | ({"arms"} if with_lists else set()))
+            found, batches = survey.Survey(reward_range), self._reader.read(query, progress)
+            with suppress(TwoSpellingsError), closing(read_ahead(batches)) as ahead:
+                for batch in ahead:
+                    if self.spellings.has_decimals and not with_lists:
+                        break
+                    found.add(batch)
+                else:
+                    return found
+
     def skip(self, count: int) -> None:
         """From now on, leave out the earliest rows."""
         self.rows -= count
 
     def blocks(self, progress: Progress = lambda fraction: None) -> Iterator[Block]:
-        batches = self._as_surveyed(read_log(self._source, replace(self.query, fields=_FIELDS)))
+        query = replace(self.query, fields=_FIELDS)
+        batches = self._as_surveyed(self._reader.read(query, lambda fraction: None))
         if self.survey.all_timed and not self.survey.in_time_order:
             batches = in_time_order(batches, self.survey.time_boundaries())
         # Counts up to 0 through the rows that are skipped.

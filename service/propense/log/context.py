@@ -5,6 +5,7 @@ import json
 import math
 import re
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -130,26 +131,28 @@ def _unpack(value: Any) -> Any:
     return parse_json(text)
 
 
-def parse_list(text: str, advice: str) -> list[Any]:
+def parse_list(
+    text: str, advice: str, parse_float: Callable[[str], Any] | None = None
+) -> list[Any]:
     """A list as JSON, Python or NumPy writes it in a cell. Raises a ValueError with `advice`."""
     text = text.strip()
     if not (text.startswith("[") and text.endswith("]")):
         raise ValueError(advice)
     with suppress(ValueError, RecursionError):
-        return list(json.loads(text))
+        return list(json.loads(text, parse_float=parse_float))
     items, start, end = [], 1, len(text) - 1
     with suppress(ValueError, SyntaxError):
         while item := _ITEM.match(text, start, end):
-            items.append(_list_item(item[1] or item[2]))
+            items.append(_list_item(item[1] or item[2], parse_float or float))
             start = item.end()
     if start < end:
         raise ValueError(advice)
     return items
 
 
-def _list_item(text: str) -> Any:
+def _list_item(text: str, parse_float: Callable[[str], Any]) -> Any:
     if text[0] not in "'\"":
-        return text if text.isdigit() else float(text)
+        return text if text.isdigit() else parse_float(text)
     return _python_literal(text) if "\\" in text else text[1:-1]
 
 

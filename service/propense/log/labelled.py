@@ -15,7 +15,7 @@ from propense.domain.limits import FIELDS
 from propense.log.chunk import Chunk, require
 from propense.log.context import context_from_columns
 from propense.log.files import LogFile, open_lines
-from propense.log.ids import read_ids
+from propense.log.ids import read_ids, shortened
 from propense.log.importers.delimited import find_header, read_rows, refuse_totals_row
 from propense.log.numbers import NumberReader
 from propense.log.query import feature_columns, find_column, require_column
@@ -102,7 +102,8 @@ def _doubt_about(column: str, values: Iterable[object]) -> str | None:
         )
     first_spellings: dict[str, str] = {}
     for text in texts:
-        first = first_spellings.setdefault(normalize("NFKC", text).casefold().rstrip("."), text)
+        folded = shortened(normalize("NFKC", text).casefold().rstrip("."))
+        first = first_spellings.setdefault(folded, text)
         if first != text:
             return (
                 f"the column {column!r} holds both {first[:60]!a} and {text[:60]!a}, which count "

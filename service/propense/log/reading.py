@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ import pyarrow as pa
 from propense.domain.errors import LogError
 from propense.log.batch import MAX_ROWS, Batch, Documents, Trial
 from propense.log.files import find_files
+from propense.log.ids import Spellings
 from propense.log.importers import BY_ENDING, read_file, why_empty
 from propense.log.importers.table import TABLE, Source, prepare, read_table
 from propense.log.numbers import NumberReader
@@ -28,6 +30,7 @@ __all__ = [
     "Batch",
     "Documents",
     "DuplicateCounter",
+    "LogReader",
     "Query",
     "Source",
     "Trial",
@@ -48,9 +51,30 @@ def read_log(
 
     Raises LogError while iterating: at a bad row, or at the end if there was no decision.
     """
-    prepared = prepare(source)
-    selection = Selection(query)
-    report = progress or (lambda fraction: None)
+    return LogReader(source).read(query, progress or (lambda fraction: None))
+
+
+class LogReader:
+    """Reads one log again and again, keeping what each read learns of the spelling of its ids."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.arms, self._experiments = Spellings("arm"), Spellings("experiment")
+
+    def read(self, query: Query, progress: Callable[[float], None]) -> Iterator[Batch]:
+        """As `read_log`. After a TwoSpellingsError, another read keeps those ids apart."""
+        with self.arms.reading(), self._experiments.reading():
+            selection = Selection(query, self._experiments)
+            yield from _read(prepare(self._source), selection, self.arms, progress)
+
+
+def _read(
+    prepared: list[str | Path] | pa.Table,
+    selection: Selection,
+    arms: Spellings,
+    report: Callable[[float], None],
+) -> Iterator[Batch]:
+    query = selection.query
     if isinstance(prepared, pa.Table):
         parts, empty = [(read_table(prepared, query), 1)], f"{TABLE} has no rows"
     else:
@@ -65,7 +89,7 @@ def read_log(
                 piece = chunk.take(np.arange(start, min(start + MAX_ROWS, len(chunk.rows))))
                 for part in selection.apply(piece, times):
                     found = True
-                    yield replace(validate(part, query, numbers), trial=selection.trial)
+                    yield replace(validate(part, query, numbers, arms), trial=selection.trial)
             report((size_read + chunk.done * size) / total_size)
         size_read += size
         report(size_read / total_size)

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from propense.domain.errors import LogError
 from propense.log.batch import Trial, runs
 from propense.log.chunk import Chunk, Column, Distinct, distinct, parse_json, require
-from propense.log.ids import encode_ids
+from propense.log.ids import Spellings
 from propense.log.numbers import NumberReader
 from propense.log.query import Query, listing
 from propense.log.times import TimeReader, format_time, to_microseconds
@@ -24,8 +24,9 @@ _EXPECTED_VERSION = "expected a version number"
 class Selection:
     """A query's filters during one read. It remembers what it saw, in case nothing is left."""
 
-    def __init__(self, query: Query) -> None:
+    def __init__(self, query: Query, experiments: Spellings) -> None:
         self.query = query
+        self._spellings = experiments
         limits = np.iinfo(np.int64)
         self._since = to_microseconds(query.since) if query.since else limits.min
         self._until = to_microseconds(query.until) if query.until else limits.max
@@ -71,11 +72,13 @@ class Selection:
             yield chunk
             return
         with chunk.checking("experiment", needed=self.query.needs("experiment")) as column:
-            experiments = encode_ids(column, untyped=chunk.untyped)
+            spelled = self._spellings.note("experiment", column, untyped=chunk.untyped)
+        experiments = self._spellings.shorten(spelled)
+        wanted = self.query.experiment and self._spellings.find(self.query.experiment)
         codes = np.asarray(experiments.indices)
         for positions in runs(np.argsort(codes, kind="stable"), codes):
             name = experiments[positions[0]].as_py()
-            if self.wants_experiment(name):
+            if name == wanted or self.wants_experiment(name):
                 yield replace(chunk.take(positions), experiment=name)
 
     def why_nothing_matched(self) -> str | None:

@@ -29,7 +29,7 @@ from propense.log.chunk import (
 )
 from propense.log.context import parse_list, read_arm_features, read_context
 from propense.log.format import CATALOGUE_PREFIX
-from propense.log.ids import encode_ids, read_ids
+from propense.log.ids import Spellings, read_ids, shortened
 from propense.log.numbers import NumberReader
 from propense.log.query import PROBABILITY_PREFIX, Query
 
@@ -65,7 +65,7 @@ _NUMBERS = {
 }
 
 
-def validate(chunk: Chunk, query: Query, numbers: NumberReader) -> Batch:
+def validate(chunk: Chunk, query: Query, numbers: NumberReader, spellings: Spellings) -> Batch:
     """The batch of a chunk whose times have been read."""
 
     def read(field: str, allowed: _Range) -> NDArray[np.float64]:
@@ -75,14 +75,18 @@ def validate(chunk: Chunk, query: Query, numbers: NumberReader) -> Batch:
         return values
 
     with chunk.checking("arm") as column:
-        fields: dict[str, Any] = {"arm": encode_ids(column, untyped=chunk.untyped)}
-    fields |= {name: read(name, _NUMBERS[name]) for name in _NUMBERS if name in chunk.columns}
+        arm = spellings.note("arm", column, untyped=chunk.untyped)
+    fields: dict[str, Any] = {
+        name: read(name, _NUMBERS[name]) for name in _NUMBERS if name in chunk.columns
+    }
     if "reward_low" in fields and "reward_high" in fields:
         with chunk.checking("reward_high"):
             require(fields["reward_low"] < fields["reward_high"], "expected more than reward_low")
     if "arms" in chunk.columns:
         with chunk.checking("arms") as column:
-            fields |= _read_arms(column, fields["arm"], chunk.untyped)
+            fields |= _read_arms(column, arm, spellings, chunk.untyped)
+    else:
+        fields["arm"] = spellings.shorten(arm)
     if "catalogue" in chunk.columns:
         fields |= _read_catalogues(chunk)
     if "probabilities" in chunk.columns:
@@ -98,12 +102,14 @@ def validate(chunk: Chunk, query: Query, numbers: NumberReader) -> Batch:
     return Batch(chunk.source, chunk.rows, chunk.experiment, probability_columns=columns, **fields)
 
 
-def _read_lists(column: Column, advice: str) -> tuple[NDArray[np.int32], Column]:
+def _read_lists(
+    column: Column, advice: str, parse: Callable[[str, str], list[Any]] = parse_list
+) -> tuple[NDArray[np.int32], Column]:
     """The offsets, from 0, and the items of a column in which no list is missing or empty."""
     column = plain(column)
     require_present(column, advice)
     if is_text(column):
-        lists = distinct(column).map(lambda text: parse_list(text, advice))
+        lists = distinct(column).map(lambda text: parse(text, advice))
         with relocating(lists.first_row):
             column = to_column(lists.values).take(lists.index)
     if not isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
@@ -115,11 +121,21 @@ def _read_lists(column: Column, advice: str) -> tuple[NDArray[np.int32], Column]
     return offsets, column.flatten()
 
 
-def _read_arms(column: Column, arm: Column, untyped: bool) -> dict[str, Any]:
-    """The lists of arms, and the position of each row's arm in its list."""
-    offsets, items = _read_lists(column, _EXPECTED_ARMS)
+def _parse_arms(text: str, advice: str) -> list[Any]:
+    """A list in a CSV cell, with 2.0 kept as it is spelled."""
+
+    def parse_float(number: str) -> str | float:
+        return float(number) if shortened(number) == number else number
+
+    return parse_list(text, advice, parse_float if ".0" in text else None)
+
+
+def _read_arms(column: Column, arm: Column, spellings: Spellings, untyped: bool) -> dict[str, Any]:
+    """Each row's arm, its list of arms, and the position of the one in the other."""
+    offsets, items = _read_lists(column, _EXPECTED_ARMS, _parse_arms if untyped else parse_list)
     with relocating(row_of_item(offsets)):
-        items = encode_ids(items, untyped=untyped)
+        items = spellings.note("arms", items, untyped=untyped)
+    arm, items = spellings.shorten(arm), spellings.shorten(items)
     codes = np.asarray(items.indices)
     # An arm that is in no list gets the one code that no item has.
     absent = len(items.dictionary)
@@ -139,8 +155,12 @@ def _read_arms(column: Column, arm: Column, untyped: bool) -> dict[str, Any]:
 
     if (positions < 0).any():
         row = int(np.argmax(positions < 0))
-        raise BadValueError(row, f"expected the list to hold the row's arm, {arm[row].as_py()!r}")
-    return {"arms": make_lists(offsets, items), "arm_position": positions}
+        advice = f"expected the list to hold the row's arm, {arm[row].as_py()!r}"
+        if twins := spellings.twins.get(shortened(arm[row].as_py())):
+            advice += f". The log has both {twins[0]!r} and {twins[1]!r}, so they are two arms; "
+            advice += "if they are one, spell them alike"
+        raise BadValueError(row, advice)
+    return {"arm": arm, "arms": make_lists(offsets, items), "arm_position": positions}
 
 
 def _positions_in_varied_lists(

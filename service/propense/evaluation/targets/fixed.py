@@ -51,9 +51,9 @@ class WeightsTarget(Target):
     weights: Mapping[str, float]
 
     def choose(self, block: Block) -> TargetChoice:
-        weighted = [block.codes.code(arm) for arm in self.weights]
+        weighted = [block.codes.code(block.codes.find(arm)) for arm in self.weights]
         by_code = np.zeros(len(block.codes.items) + 1)  # the extra place is NO_ARM's
-        by_code[weighted] = list(self.weights.values())
+        np.add.at(by_code, weighted, list(self.weights.values()))
         return TargetChoice.of(block, by_code[block.arms])
 
     @classmethod
