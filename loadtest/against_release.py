@@ -19,7 +19,7 @@ from loadtest import contextual_speed, evaluation_speed, model_speed
 from loadtest.baselines import ARMS
 from loadtest.rig import Result, Rig, undisturbed
 from loadtest.serving import BODIES, KEYS, redis_use
-from propense_policies.trained.file import dump_model
+from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 from tests.support.processes import run
 from tests.support.releases import RELEASES, unpack_release

@@ -10,7 +10,7 @@ from pathlib import Path
 import typer
 
 from loadtest.rig import Result, Rig, compare
-from propense_policies.trained.file import dump_model
+from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 from tests.support.traffic import Connection
 

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Bounds = tuple[float, float]  # the lowest and the highest
 
 NO_ARM = -1  # pads a row of candidates
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from propense import AsyncClient, Client, PropenseError, ServiceError
-from propense_policies.trained.file import dump_model
+from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from propense import evaluate
 from propense.cli.main import app
-from propense_policies.trained.file import dump_model
+from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 from tests.support.processes import free_port
 from tests.support.traffic import send_visitors, wait_for_rows

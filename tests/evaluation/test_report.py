@@ -19,9 +19,8 @@ from propense.evaluation.results import (
 )
 from propense.report.evaluation import evaluation_page
 from propense.report.formats import number, shorten
-from propense.report.history import history_limits, settled_at
 from propense.report.html import element
-from propense.report.lifts import lift_limits
+from propense.report.lifts import history_limits, lift_limits, settled_at
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from propense import evaluate
-from propense_policies.trained.file import dump_model
+from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 from tests.support.processes import RedisServer, Service, eventually
 from tests.support.state import commands_to_rebuild

@@ -7,7 +7,8 @@ from propense import evaluate
 from propense.domain.errors import LogError
 from propense.log import files
 from propense.log.labelled import read_labelled
-from propense.log.reading import Query, read_log
+from propense.log.query import Query
+from propense.log.reading import read_log
 
 
 @pytest.fixture(params=["one batch", "several batches", "several files"])

@@ -8,7 +8,8 @@ import pytest
 
 from propense import evaluate
 from propense.log import format
-from propense.log.reading import Query, read_log
+from propense.log.query import Query
+from propense.log.reading import read_log
 from propense.log.storage import locate
 from propense.log.writer import LogWriter
 

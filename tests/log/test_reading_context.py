@@ -9,7 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from propense.domain.errors import LogError
-from propense.log.reading import Query, prepare, read_log
+from propense.log.importers.table import prepare
+from propense.log.query import Query
+from propense.log.reading import read_log
 
 FIELDS = frozenset({"context", "arm_features", "arms", "probabilities", "timestamp"})
 

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from propense.domain.errors import LogError
-from propense.log.reading import Query, read_log
+from propense.log.query import Query
+from propense.log.reading import read_log
 
 FIELDS = frozenset({"probabilities", "timestamp", "decision_id", "context", "arm_features"})
 ACTIONS = [{"_tag": "tea", "j": [{"hot": True}, {"size": 2}]}, {"_tag": "cola"}, {"_tag": "milk"}]

@@ -10,7 +10,9 @@ import pytest
 
 from propense.domain.errors import LogError
 from propense.log import spill
-from propense.log.reading import DuplicateCounter, Query, in_time_order, read_ahead, read_log
+from propense.log.query import Query
+from propense.log.reading import read_ahead, read_log
+from propense.log.spill import DuplicateCounter, in_time_order
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,9 @@ import pytest
 
 from propense.domain.errors import LogError
 from propense.log import files
-from propense.log.reading import Query, parse_time, read_log
+from propense.log.query import Query
+from propense.log.reading import read_log
+from propense.log.times import parse_time
 
 HEADER = "arm,propensity,reward\n"
 CLEAN = HEADER + "a,0.25,1\nb,0.5,0\n"

@@ -20,7 +20,8 @@ from pyarrow.fs import AwsStandardS3RetryStrategy, FileSelector, S3FileSystem
 from propense.domain.errors import LogError
 from propense.jobs import archiver
 from propense.log import storage, writer
-from propense.log.reading import Query, read_log
+from propense.log.query import Query
+from propense.log.reading import read_log
 from propense.log.storage import locate
 from propense.store import closed
 from propense.store.link import Link

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from propense import PropenseError, evaluate
-from propense_policies.trained.file import dump_model
+from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 from tests.support.traffic import (
     assert_frequencies_match,

@@ -10,7 +10,7 @@ from propense.experiments.config_file import apply_from_file
 from propense.experiments.history import version_reports
 from propense.experiments.service import ExperimentService
 from propense.store.link import Link
-from propense_policies.trained.file import dump_model
+from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 
 

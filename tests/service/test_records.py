@@ -12,8 +12,7 @@ from pydantic_core import to_json
 
 from propense.domain.decision import Decision, JsonText, Offer, Outcome, Unlogged, field_types
 from propense.domain.errors import ConflictError
-from propense.log.format import SCHEMA
-from propense.log.rows import to_table
+from propense.log.format import SCHEMA, to_table
 from propense.store import decisions, format1
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from propense.experiments.intervals import mean_intervals
-from propense.experiments.trouble import troubles
+from propense.experiments.status import troubles
 from propense.store import history
 from propense.store.link import Link
 from tests.support.processes import eventually

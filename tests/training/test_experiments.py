@@ -8,11 +8,10 @@ from typer.testing import CliRunner
 from propense.cli.main import app
 from propense.domain.errors import SetupError
 from propense.studies.two_stage.bandit_log import empty_log, play
+from propense.studies.two_stage.compare import Comparison, MeanInterval, SeedResult
 from propense.studies.two_stage.metrics import measure, ranking_metrics
 from propense.studies.two_stage.multilabel import FEATURES_PER_ROW, read_multilabel, read_rows
-from propense.studies.two_stage.ratings import Ratings, read_ratings
-from propense.studies.two_stage.results import Comparison, MeanInterval, SeedResult
-from propense.studies.two_stage.simulator import simulated_task
+from propense.studies.two_stage.ratings import Ratings, read_ratings, simulated_task
 from propense.studies.two_stage.task import Task
 from propense.training.settings import Loss, TrainingSettings
 from propense_policies.visits import Item

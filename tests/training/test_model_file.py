@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from propense_policies.trained.file import ModelFileError, dump_model, load_model
+from propense_policies.trained.model import ModelFileError, dump_model, load_model
 from tests.support.models import random_model
 
 MODEL = random_model(20)

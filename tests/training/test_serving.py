@@ -4,7 +4,7 @@ import math
 import pytest
 
 from propense import evaluate
-from propense_policies.trained.file import dump_model
+from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 from tests.support.traffic import in_parallel, wait_for_rows
 

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from propense.cli.main import app
-from propense_policies.trained.file import dump_model, load_model
+from propense_policies.trained.model import dump_model, load_model
 from tests.support.logs import evaluate_json
 from tests.support.models import random_model
 from tests.support.traffic import in_parallel, wait_for_rows

@@ -1,14 +1,32 @@
-"""A trained model: its catalogue, its vocabularies and its networks."""
+"""A trained model, and its file. Nothing in the file is ever run.
 
+Format 1 is a line that names it, a line of JSON, little-endian float32 arrays, and their SHA-256.
+"""
+
+import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from propense_policies.features.vocabulary import Vocabulary
-from propense_policies.trained.networks import Items, NetworkWeights
+from propense_policies.trained.networks import Items, NetworkWeights, Sizes
 from propense_policies.visits import Item
+
+FORMAT_VERSION = 1
+MAX_SET_SIZE = 200
+
+_MAGIC = b"propense-model "
+_DIGEST_BYTES = 32
+# Training that has not diverged stays far below this.
+_MAX_WEIGHT = 1e3
+_MAX_WIDTH = 512
+
+_Id = Annotated[str, Field(min_length=1)]
 
 
 @dataclass(frozen=True)
@@ -34,3 +52,110 @@ class TrainedModel:
             for item, place in zip(items, places, strict=True)
         ]
         return Items(np.array(places, np.int32) + 1, self.features.bags(features))
+
+
+class ModelFileError(ValueError):
+    """A model file cannot be used. The message completes "the model file ..."."""
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+    catalogue: list[tuple[_Id, dict[str, str | bool | int | float]]] = Field(min_length=1)
+    # Field, value, centre, scale.
+    contexts: list[tuple[str, str | bool | None, float, float]] = Field(min_length=1)
+    features: list[tuple[str, str | bool | None, float, float]] = Field(min_length=1)
+    width: int = Field(ge=1, le=_MAX_WIDTH)
+    hidden: int = Field(ge=1, le=_MAX_WIDTH)
+    stages: Literal[1, 2]
+    set_size: int = Field(ge=1, le=MAX_SET_SIZE)
+    notes: dict[str, str | int | float]
+
+    def shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        counts = len(self.contexts), len(self.features), len(self.catalogue)
+        sizes = Sizes(*counts, self.width, self.hidden)
+        return [sizes.generator_shapes(), sizes.ranker_shapes()][: self.stages]
+
+
+def dump_model(model: TrainedModel) -> bytes:
+    networks = [model.generator] if model.ranker is None else [model.generator, model.ranker]
+    width, hidden = model.generator["context_in"].shape
+    contexts, features = (
+        [
+            (*key, c, s)
+            for key, c, s in zip(v.keys, v.centre.tolist(), v.scale.tolist(), strict=True)
+        ]
+        for v in (model.contexts, model.features)
+    )
+    header = _Header.model_validate(
+        {
+            "catalogue": [(item.id, dict(item.features)) for item in model.catalogue],
+            "contexts": contexts,
+            "features": features,
+            "width": width,
+            "hidden": hidden,
+            "stages": len(networks),
+            "set_size": model.set_size,
+            "notes": dict(model.notes),
+        }
+    )
+    parts = [b"%b%d\n%b\n" % (_MAGIC, FORMAT_VERSION, header.model_dump_json().encode())]
+    for weights, shapes in zip(networks, header.shapes(), strict=True):
+        parts += [np.asarray(weights[name], "<f4").tobytes() for name in shapes]
+    content = b"".join(parts)
+    return content + hashlib.sha256(content).digest()
+
+
+def digest_of(file: bytes) -> str:
+    """A short name for a file's content."""
+    return file[-_DIGEST_BYTES:].hex()[:16]
+
+
+def load_model(file: bytes) -> TrainedModel:
+    header, packed = _split(file)
+    if len({item_id for item_id, _ in header.catalogue}) < len(header.catalogue):
+        raise ModelFileError("lists an item twice")
+    shapes = header.shapes()
+    if len(packed) != 4 * sum(math.prod(shape) for some in shapes for shape in some.values()):
+        raise ModelFileError("has weights that do not fit its header")
+    values = np.frombuffer(packed, "<f4").copy()
+    if not np.abs(values).max() <= _MAX_WEIGHT:
+        raise ModelFileError("has weights that are huge or not numbers; its training diverged")
+    networks: list[NetworkWeights] = []
+    for some in shapes:
+        weights = {}
+        for name, shape in some.items():
+            own, values = np.split(values, [math.prod(shape)])
+            weights[name] = own.reshape(shape)
+        networks.append(weights)
+    contexts, features = (
+        Vocabulary([row[:2] for row in rows], *np.array([row[2:] for row in rows]).T)
+        for rows in (header.contexts, header.features)
+    )
+    catalogue = [Item(*item) for item in header.catalogue]
+    ranker = networks[1] if header.stages == 2 else None
+    return TrainedModel(
+        catalogue, contexts, features, networks[0], ranker, header.set_size, header.notes
+    )
+
+
+def _split(file: bytes) -> tuple[_Header, memoryview]:
+    first_line = file[:40].partition(b"\n")[0]
+    if not first_line.startswith(_MAGIC):
+        raise ModelFileError("was not written by `propense train`")
+    if first_line != b"%b%d" % (_MAGIC, FORMAT_VERSION):
+        found = first_line.removeprefix(_MAGIC).decode(errors="replace")
+        raise ModelFileError(
+            f"is in format {found}, and this Propense reads format {FORMAT_VERSION}; upgrade it"
+        )
+    content = memoryview(file)[:-_DIGEST_BYTES]
+    if hashlib.sha256(content).digest() != file[-_DIGEST_BYTES:]:
+        raise ModelFileError("is cut short or damaged; with curl, send it with --data-binary")
+    header_end = file.find(b"\n", len(first_line) + 1)
+    try:
+        header = _Header.model_validate_json(file[len(first_line) : header_end])
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        place = ".".join(map(str, problem["loc"]))[:100]
+        raise ModelFileError(f"has a bad header: {place}: {problem['msg']}") from None
+    return header, content[header_end + 1 :]

@@ -12,10 +12,9 @@ from starlette.types import ASGIApp
 from propense.api import metrics, openapi
 from propense.api.access import Access, with_access
 from propense.api.console import console_routes
-from propense.api.experiments import experiment_routes, rollout_routes
+from propense.api.experiments import experiment_routes, model_routes
 from propense.api.health import health_routes
 from propense.api.hot_path import HANDLERS, with_hot_path
-from propense.api.models import model_routes
 from propense.api.refusals import problem, refusal
 from propense.domain.errors import RequestError
 from propense.experiments.service import ExperimentService
@@ -31,7 +30,6 @@ def create_app(link: Link, access: Access) -> ASGIApp:
     snapshots = Snapshots(link)
     service, reports = ExperimentService(link), Reports(link, snapshots)
     app.include_router(experiment_routes(service, reports))
-    app.include_router(rollout_routes(service, reports))
     app.include_router(model_routes(service))
     app.include_router(health_routes(link))
     app.include_router(console_routes())

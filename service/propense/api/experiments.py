@@ -8,13 +8,15 @@ from pydantic import BaseModel, Field, RootModel
 from propense.api.hot_path import read_body
 from propense.api.openapi import errors, request_body
 from propense.api.parameters import CheckedName, ExpectedVersion
+from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.validation import Strict, parse
 from propense.experiments.history import History, Span, VersionReport, history, version_reports
-from propense.experiments.service import ExperimentService
+from propense.experiments.service import ExperimentService, ModelSummary
 from propense.experiments.status import ExperimentReport, ExperimentSummary, Reports
 
 _Fields = RootModel[dict[str, Any]]
+_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
 class ExperimentList(BaseModel):
@@ -86,15 +88,7 @@ def experiment_routes(service: ExperimentService, reports: Reports) -> APIRouter
         """Decisions and rewards over time."""
         return await history(service.link, name, span)
 
-    return router
-
-
-def rollout_routes(service: ExperimentService, reports: Reports) -> APIRouter:
-    router = APIRouter(
-        prefix="/experiments/{name}", tags=["rollouts"], responses=errors(401, 403, 404, 422, 503)
-    )
-
-    @router.get("/versions")
+    @router.get("/{name}/versions", responses=errors(404, 422))
     async def list_versions(
         name: CheckedName,
         before: Annotated[int | None, Query(ge=1, description="Only older than this.")] = None,
@@ -102,7 +96,7 @@ def rollout_routes(service: ExperimentService, reports: Reports) -> APIRouter:
     ) -> VersionList:
         return VersionList(versions=await version_reports(service.link, name, before, limit))
 
-    @router.post("/promote", responses=errors(409, 412))
+    @router.post("/{name}/promote", responses=errors(404, 409, 412, 422))
     async def promote(
         name: CheckedName, expected: ExpectedVersion, response: Response
     ) -> ExperimentReport:
@@ -111,8 +105,8 @@ def rollout_routes(service: ExperimentService, reports: Reports) -> APIRouter:
         return _tagged(await reports.of(name), response)
 
     @router.post(
-        "/rollback",
-        responses=errors(409, 412, 413),
+        "/{name}/rollback",
+        responses=errors(404, 409, 412, 413, 422),
         openapi_extra=request_body(Rollback, required=False),
     )
     async def roll_back(
@@ -122,5 +116,40 @@ def rollout_routes(service: ExperimentService, reports: Reports) -> APIRouter:
         rollback = parse(Rollback, await read_body(request.receive) or b"{}")
         await service.roll_back(name, rollback.version, expected)
         return _tagged(await reports.of(name), response)
+
+    return router
+
+
+class ModelList(BaseModel):
+    models: list[ModelSummary]
+
+
+def model_routes(service: ExperimentService) -> APIRouter:
+    router = APIRouter(prefix="/models", tags=["models"], responses=errors(401, 403, 503))
+
+    @router.get("")
+    async def list_models() -> ModelList:
+        return ModelList(models=await service.models())
+
+    @router.get("/{name}", responses=errors(404, 422))
+    async def get_model(name: CheckedName) -> ModelSummary:
+        return await service.model(name)
+
+    @router.put(
+        "/{name}",
+        responses={201: {"model": ModelSummary, "description": "Created."}, **errors(413, 422)},
+        openapi_extra={"requestBody": {"required": True, "content": _FILE}},
+    )
+    async def put_model(name: CheckedName, request: Request, response: Response) -> ModelSummary:
+        """Store a file that `propense train` wrote. Experiments that use the name switch to it."""
+        file = await read_body(request.receive, limits.MODEL_BYTES)
+        summary, is_new = await service.put_model(name, file)
+        if is_new:
+            response.status_code = 201
+        return summary
+
+    @router.delete("/{name}", status_code=204, responses=errors(404, 409, 422))
+    async def delete_model(name: CheckedName) -> None:
+        await service.delete_model(name)
 
     return router

@@ -33,6 +33,13 @@ BATCH_SIZE = Histogram(
 )
 STORE_ERRORS = Counter("propense_store_errors", "Requests answered 503 because of the store.")
 SHED = Counter("propense_shed", "Requests answered 503 because of overload.")
+# Each field of StoreHealth, with its label and its meaning.
+_GAUGES = {
+    "archive_lag_seconds": ("experiment", "How long the oldest closed decision has waited."),
+    "learner_backlog": ("experiment", "Batches that the linear model has yet to learn."),
+    "redis_used_bytes": ("server", "Memory in use."),
+    "redis_max_bytes": ("server", "The server's maxmemory, or 0."),
+}
 
 
 class _StoreGauges(Collector):
@@ -42,31 +49,10 @@ class _StoreGauges(Collector):
         self._health = health
 
     def collect(self) -> Iterable[Metric]:
-        health = self._health
-        yield GaugeMetricFamily("propense_store_up", "Whether Redis answered.", health is not None)
-        for name, meaning, label, values in (
-            (
-                "archive_lag_seconds",
-                "How long the oldest closed decision has waited.",
-                "experiment",
-                health and health.archive_lags,
-            ),
-            (
-                "learner_backlog",
-                "Batches that the linear model has yet to learn.",
-                "experiment",
-                health and health.backlogs,
-            ),
-            ("redis_used_bytes", "Memory in use.", "server", health and health.used_bytes),
-            (
-                "redis_max_bytes",
-                "The server's maxmemory, or 0.",
-                "server",
-                health and health.max_bytes,
-            ),
-        ):
+        yield GaugeMetricFamily("propense_store_up", "Whether Redis answered.", bool(self._health))
+        for name, (label, meaning) in _GAUGES.items():
             gauge = GaugeMetricFamily(f"propense_{name}", meaning, labels=[label])
-            for key, value in (values or {}).items():
+            for key, value in getattr(self._health, name, {}).items():
                 gauge.add_metric([key], value)
             yield gauge
 

@@ -5,11 +5,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from propense.api import metrics
-from propense.domain.errors import (
-    RequestError,
-    StoreUnavailableError,
-    UnavailableError,
-)
+from propense.domain.errors import RequestError, StoreUnavailableError, UnavailableError
 
 
 class Problem(BaseModel):

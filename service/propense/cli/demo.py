@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING
 
-from propense.cli.terminal import console, new_table, plain_errors
+from propense.cli.terminal import plain_errors, print_table
 from propense.domain.errors import SetupError
 
 if TYPE_CHECKING:
@@ -92,9 +92,9 @@ def _compare_with_truth(logs: Path) -> None:
         f"\nThe log has {evaluation.rows:,} decisions, with a click rate of "
         f"{evaluation.logged_value:.3f}. What would other policies have earned?"
     )
-    table = new_table("policy", "true value", "estimate, 95% interval", "verdict")
-    for result in evaluation.policies:
-        truth = number(truths[result.policy])
-        table.add_row(result.policy, truth, with_interval(result.value), result.verdict)
-    console().print(table)
+    rows = (
+        (result.policy, number(truths[result.policy]), with_interval(result.value), result.verdict)
+        for result in evaluation.policies
+    )
+    print_table(["policy", "true value", "estimate, 95% interval", "verdict"], rows)
     print("A log this short leaves much undecided; evaluate-logs says how much more would do.")

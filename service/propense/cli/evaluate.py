@@ -5,22 +5,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from propense.cli.options import (
-    AsJson,
-    Columns,
-    ContextColumns,
-    Experiment,
-    Html,
-    LogPaths,
-    RewardRange,
-    Since,
-    Until,
-    check_output,
-    column_names,
-    comma_separated,
-    number_pair,
-    write_output,
-)
+from propense.cli import options
 from propense.cli.terminal import new_app, plain_errors, print_json, progress, warn
 
 app = new_app()
@@ -39,7 +24,7 @@ _PASSING = {Requirement.BETTER: {"better"}, Requirement.NOT_WORSE: {"better", "u
 
 @app.command(no_args_is_help=True)
 def evaluate_logs(
-    paths: LogPaths,
+    paths: options.LogPaths,
     policy: Annotated[
         list[str],
         Option(
@@ -49,13 +34,13 @@ def evaluate_logs(
             "epsilon_greedy:epsilon=0.2. Repeatable.",
         ),
     ],
-    column: Columns = None,
-    context: ContextColumns = None,
-    experiment: Experiment = None,
-    since: Since = None,
-    until: Until = None,
+    column: options.Columns = None,
+    context: options.ContextColumns = None,
+    experiment: options.Experiment = None,
+    since: options.Since = None,
+    until: options.Until = None,
     by: Annotated[str | None, Option(metavar="FIELD", help="Also break down by it.")] = None,
-    reward_range: RewardRange = None,
+    reward_range: options.RewardRange = None,
     clip: Annotated[float | None, Option(help="Add IPS with weights cut at this size.")] = None,
     confidence: Annotated[float, Option(help="For all the candidates together.")] = 0.95,
     replay: Annotated[
@@ -66,26 +51,26 @@ def evaluate_logs(
         Requirement | None,
         Option(help=f"Exit with status {GATE_FAILED} unless every candidate's verdict is this."),
     ] = None,
-    as_json: AsJson = False,
-    html: Html = None,
+    as_json: options.AsJson = False,
+    html: options.Html = None,
 ) -> None:
     """Say whether other policies would beat the one that made a log."""
     from propense.cli.tables import print_evaluation
     from propense.evaluation.evaluate import evaluate
 
     with plain_errors():
-        check_output("--html", html)
+        options.check_output("--html", html)
         with progress("Evaluating") as show:
             evaluation = evaluate(
                 paths,
                 policy,
-                columns=column_names(column),
-                context=comma_separated(context),
+                columns=options.column_names(column),
+                context=options.comma_separated(context),
                 experiment=experiment,
                 since=since,
                 until=until,
                 by=by,
-                reward_range=number_pair("--reward-range", reward_range),
+                reward_range=options.number_pair("--reward-range", reward_range),
                 clip=clip,
                 confidence=confidence,
                 replay=replay,
@@ -100,7 +85,7 @@ def evaluate_logs(
         if html:
             from propense.report.evaluation import evaluation_page
 
-            write_output("--html", html, evaluation_page(evaluation).encode())
+            options.write_output("--html", html, evaluation_page(evaluation).encode())
     candidates = [result for result in evaluation.policies if result.policy != "logged"]
     if require and not (candidates and all(c.verdict in _PASSING[require] for c in candidates)):
         raise Exit(GATE_FAILED)

@@ -5,14 +5,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from propense.cli import experiment_tables as tables
 from propense.cli.options import AsJson
-from propense.cli.proof import check_proof
 from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_object
-from propense.cli.terminal import new_app
+from propense.cli.terminal import new_app, print_json, print_table, warn
 from propense.domain import limits
 from propense.domain.errors import SetupError
 
+Json = dict[str, Any]
 app = new_app("Manage the experiments of a running service.")
 
 _SPEC_HELP = "Such as thompson, epsilon_greedy:epsilon=0.2 or model:name=NAME."
@@ -23,6 +22,73 @@ Floor = Annotated[float | None, Option(help="Each of K arms gets at least floor 
 Window = Annotated[float | None, Option(help="How long a decision accepts a reward.")]
 File = Annotated[Path | None, Option(metavar="FILE.json", help="Any fields, as a JSON object.")]
 IfVersion = Annotated[int | None, Option(min=1, help="Fail unless it is still at this version.")]
+_MAX_BYTES = 64 * 1024 * 1024
+
+
+def _policy(policy: Json) -> str:
+    return f"model {policy['name']}" if policy["type"] == "model" else str(policy["type"])
+
+
+def _policies(config: Json) -> str:
+    trial = config["challenger"]
+    against = trial and f", challenged by {_policy(trial['policy'])} at {trial['share'] * 100:g}%"
+    return _policy(config["policy"]) + (against or "")
+
+
+def print_state(report: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+    else:
+        config = report["config"]
+        arms = f"; {count} arm{'s' * (count > 1)}" if (count := len(config["arms"])) else ""
+        print(f"{report['name']} is at version {report['version']}: {_policies(config)}{arms}")
+    warn(trouble["message"] for trouble in report["trouble"])
+
+
+def print_arms(report: Json, as_json: bool) -> None:
+    print_state(report, as_json)
+    if as_json:
+        return
+    rows = [
+        (
+            arm["id"],
+            f"{arm['pulls']:,}",
+            f"{arm['mean']:.3g}",
+            f"{arm['low']:.3g} to {arm['high']:.3g}",
+            f"{arm['probability']:.1%}",
+        )
+        for arm in sorted(report["arms"], key=lambda arm: -arm["pulls"])
+    ]
+    print_table(["arm", "pulls", "mean", "95% interval", "chance now"], rows)
+
+
+def print_experiments(experiments: list[Json], as_json: bool) -> None:
+    if as_json:
+        print_json({"experiments": experiments})
+    else:
+        rows = [
+            (one["name"], one["version"], f"{one['decisions']:,}", _policies(one["config"]))
+            for one in experiments
+        ]
+        print_table(["experiment", "version", "decisions", "policy"], rows)
+    warn(f"{one['name']}: {each['message']}" for one in experiments for each in one["trouble"])
+
+
+def print_versions(versions: list[Json], as_json: bool) -> None:
+    if as_json:
+        print_json({"versions": versions})
+        return
+    rows = [
+        (
+            one["version"],
+            one["created_at"][:19].replace("T", " "),
+            one["source"],
+            ", ".join(one["changed"]),
+            _policies(one["config"]),
+        )
+        for one in versions
+    ]
+    print_table(["version", "made, UTC", "by", "changed", "policy"], rows)
 
 
 def _policy_and_settings(spec: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -48,14 +114,14 @@ def _fields(file: Path | None, spec: str | None, **options: object) -> dict[str,
 def list_experiments(url: Url = LOCAL, key: Key = None, as_json: AsJson = False) -> None:
     """List them."""
     with connected(url, key) as client:
-        tables.print_experiments(client.experiments(), as_json)
+        print_experiments(client.experiments(), as_json)
 
 
 @app.command()
 def show(name: Name, url: Url = LOCAL, key: Key = None, as_json: AsJson = False) -> None:
     """Show what each arm has earned."""
     with connected(url, key) as client:
-        tables.print_arms(client.experiment(name), as_json)
+        print_arms(client.experiment(name), as_json)
 
 
 @app.command()
@@ -73,7 +139,7 @@ def create(
     """Make a new one."""
     with connected(url, key) as client:
         fields = _fields(file, policy, arms=arm, floor=floor, reward_window_s=reward_window_s)
-        tables.print_state(client.put_experiment(name, if_version=0, **fields), as_json)
+        print_state(client.put_experiment(name, if_version=0, **fields), as_json)
 
 
 @app.command()
@@ -97,7 +163,7 @@ def update(
             described = {one["id"]: one for one in live["config"]["arms"] if isinstance(one, dict)}
             fields["arms"] = [described.get(one, one) for one in arm]
             if_version = if_version or live["version"]
-        tables.print_state(client.update_experiment(name, if_version=if_version, **fields), as_json)
+        print_state(client.update_experiment(name, if_version=if_version, **fields), as_json)
 
 
 @app.command()
@@ -120,7 +186,7 @@ def challenge(
                 raise SetupError(f"{spec}: a challenger shares the experiment's {shared}")
             challenger = {"policy": policy, "share": share}
         report = client.update_experiment(name, if_version=if_version, challenger=challenger)
-        tables.print_state(report, as_json)
+        print_state(report, as_json)
 
 
 @app.command()
@@ -139,7 +205,7 @@ def promote(
     with connected(url, key) as client:
         if proof:
             if_version = check_proof(proof, name, if_version or client.experiment(name)["version"])
-        tables.print_state(client.promote(name, if_version=if_version), as_json)
+        print_state(client.promote(name, if_version=if_version), as_json)
 
 
 @app.command()
@@ -153,7 +219,7 @@ def rollback(
 ) -> None:
     """Serve an earlier configuration again."""
     with connected(url, key) as client:
-        tables.print_state(client.rollback(name, to, if_version=if_version), as_json)
+        print_state(client.rollback(name, to, if_version=if_version), as_json)
 
 
 @app.command()
@@ -167,7 +233,7 @@ def versions(
 ) -> None:
     """List the changes, newest first."""
     with connected(url, key) as client:
-        tables.print_versions(client.versions(name, before=before, limit=limit), as_json)
+        print_versions(client.versions(name, before=before, limit=limit), as_json)
 
 
 @app.command()
@@ -176,3 +242,26 @@ def delete(name: Name, yes: Yes = False, url: Url = LOCAL, key: Key = None) -> N
     with connected(url, key) as client:
         make_sure(f"Delete {name}, its versions and all that it has learned?", yes)
         client.delete_experiment(name)
+
+
+def check_proof(path: Path, name: str, live_version: int) -> int:
+    """Refuses an evaluation that does not prove the live challenger. Returns its version."""
+    evaluation = read_object(path, _MAX_BYTES)
+    try:
+        experiment, judged = evaluation["experiment"], int(evaluation["trial"]["last_version"])
+        result = next(one for one in evaluation["policies"] if one["policy"] == "challenger")
+        verdict, reason = result["verdict"], result["reason"]
+    except (KeyError, TypeError, ValueError, OverflowError, StopIteration):
+        raise SetupError(
+            f"{path}: expected the output of evaluate-logs --policy challenger --json"
+        ) from None
+    if experiment != name:
+        raise SetupError(f"{path}: it is about the experiment {experiment!r}, not {name!r}")
+    if judged != live_version:
+        raise SetupError(
+            f"{path}: its newest row is of version {judged}, but {name} is at version "
+            f"{live_version}; evaluate again once rows of that version have reached the log"
+        )
+    if verdict != "better":
+        raise SetupError(f"{path}: the challenger is not proven, but {verdict}. {reason}")
+    return judged

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from propense.domain.errors import SetupError
+from propense.domain.errors import SetupError, explaining
 
 LogPaths = Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")]
 Columns = Annotated[
@@ -65,7 +65,5 @@ def check_output(option: str, path: Path | None) -> None:
 
 
 def write_output(option: str, path: Path, content: bytes) -> None:
-    try:
+    with explaining(f"{option} {path}: cannot write it"):
         path.write_bytes(content)
-    except OSError as error:
-        raise SetupError(f"{option} {path}: cannot write it: {error.strerror}") from None

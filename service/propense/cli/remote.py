@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, confirm
 
 from propense.cli.terminal import plain_errors
-from propense.domain.errors import ServiceError, SetupError
+from propense.domain.errors import ServiceError, SetupError, explaining
 
 if TYPE_CHECKING:
     from propense.client.blocking import Client
@@ -38,11 +38,8 @@ def connected(url: str, key: str | None) -> Iterator["Client"]:
 
 
 def read_input(path: Path, limit: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
-    except OSError as error:
-        raise SetupError(f"{path}: cannot read it: {error.strerror}") from None
+    with explaining(f"{path}: cannot read it"), path.open("rb") as file:
+        content = file.read(limit + 1)
     if len(content) > limit:
         raise SetupError(f"{path}: it is larger than the limit of {limit} bytes")
     return content

@@ -110,15 +110,14 @@ def archive(
 
 def upgrade(redis_url: Annotated[str, Option(envvar="PROPENSE_REDIS_URL")]) -> None:
     """Move Redis to this release's format. Run it once no earlier release uses that Redis."""
-    from propense.store import state_format
-    from propense.store.checks import check_server
+    from propense.store.checks import STATE_FORMAT, check_server, upgrade
     from propense.store.link import Link
 
     async def run() -> None:
         async with Link(redis_url) as link:
             found = await check_server(link)
-            await state_format.upgrade(link)
-        print(f"Redis was in state format {found}, and is in format {state_format.STATE_FORMAT}.")
+            await upgrade(link)
+        print(f"Redis was in state format {found}, and is in format {STATE_FORMAT}.")
 
     with plain_errors():
         asyncio.run(run())

@@ -8,9 +8,9 @@ from typer import Option
 from propense.cli.options import AsJson, Html, check_output, numbers, write_output
 from propense.cli.terminal import (
     console,
-    new_table,
     plain_errors,
     print_json,
+    print_table,
     printable,
     progress,
     warn,
@@ -131,8 +131,6 @@ def _print_tables(
     out = console()
     out.print(printable(setting(simulation)))
     for title, results in comparisons.items():
-        table = new_table(title or "Policy", *HEADINGS)
-        for result in results:
-            table.add_row(printable(result.policy), *cells(result))
-        out.print(table)
+        rows = ([result.policy, *cells(result)] for result in results)
+        print_table([title or "Policy", *HEADINGS], rows)
     out.print(LEGEND)

@@ -79,7 +79,7 @@ def train(
         from propense.evaluation.stream import Log, query_for
         from propense.evaluation.targets.specs import parse_target
         from propense.training.train import train
-        from propense_policies.trained.file import dump_model
+        from propense_policies.trained.model import dump_model
 
         query = query_for(
             options.column_names(column), options.comma_separated(context), experiment, since, until

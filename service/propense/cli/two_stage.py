@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from propense.cli.options import AsJson, Html, check_output, write_output
-from propense.cli.terminal import console, new_app, new_table, plain_errors, print_json, progress
+from propense.cli.terminal import console, new_app, plain_errors, print_json, print_table, progress
 from propense.cli.train import require_learn_extra
 from propense.training.settings import TrainingSettings
 
@@ -24,12 +24,7 @@ Sets = Annotated[int, Option(min=1, max=200, metavar="N", help="The τ of two-st
 _EPOCHS = 6
 _SETS = 5
 
-app = new_app()
-
-
-@app.callback(no_args_is_help=True)
-def two_stage() -> None:
-    """Compare the losses of `train` on data whose rewards are all known."""
+app = new_app("Compare the losses of `train` on data whose rewards are all known.")
 
 
 @app.command()
@@ -67,8 +62,7 @@ def ratings(
     with plain_errors():
         require_learn_extra()
         check_output("--html", html)
-        from propense.studies.two_stage.ratings import read_ratings
-        from propense.studies.two_stage.simulator import simulated_task
+        from propense.studies.two_stage.ratings import read_ratings, simulated_task
 
         settings = TrainingSettings(epochs=epochs, patience=epochs, sets=sets)
         with progress("Fitting the simulator") as show:
@@ -96,10 +90,7 @@ def _compare(
         out = console()
         out.print(comparison.setting())
         for stages, rows in means.items():
-            table = new_table(stages, *metric_names(rows))
-            for row in cells(rows, differences[stages]):
-                table.add_row(*row)
-            out.print(table)
+            print_table([stages, *metric_names(rows)], cells(rows, differences[stages]))
         out.print(LEGEND)
     if html:
         page = two_stage_page(comparison.setting(), means, differences)

@@ -1,5 +1,8 @@
 """Every failure that a user is meant to see. A message names the cause and, if it can, the fix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class PropenseError(Exception):
     """The base of all errors that Propense raises on purpose."""
@@ -101,3 +104,12 @@ class StoreUnavailableError(UnavailableError):
     """Redis did not confirm in time. A write may or may not have been applied."""
 
     code = "store_unavailable"
+
+
+@contextmanager
+def explaining(what: str, kind: type[PropenseError] = SetupError) -> Iterator[None]:
+    """Turns an OSError into a message for the user: `what` failed, and the system's reason."""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"{what}: {error.strerror or error}") from None

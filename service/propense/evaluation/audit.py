@@ -62,14 +62,9 @@ class LogChecks:
         tolerance = np.sqrt(2 * variance * log_term) + 2 * log_term / 3 + _ROUNDING * expected
         agrees = np.abs(played - expected) <= tolerance
         arms = [
-            ArmFrequency(
-                log.codes.items[code].id,
-                int(played[code]),
-                float(expected[code]),
-                bool(agrees[code]),
-            )
-            for code in np.lexsort((-expected, agrees))[:_ARMS_SHOWN].tolist()
-            if expected[code] > 0
+            ArmFrequency(log.codes.items[c].id, int(played[c]), expected.item(c), agrees.item(c))
+            for c in np.lexsort((-expected, agrees))[:_ARMS_SHOWN].tolist()
+            if expected[c] > 0
         ]
         finding: Literal["agree", "disagree"] = "agree" if agrees.all() else "disagree"
         return Audit(

@@ -8,17 +8,18 @@ from typing import Any
 from propense.domain.errors import LogError
 from propense.evaluation import audit
 from propense.evaluation.block import Block
-from propense.evaluation.breakdown import Breakdown
+from propense.evaluation.estimators import RewardModel
 from propense.evaluation.replay import Replay, largest_weight
-from propense.evaluation.results import Evaluation
-from propense.evaluation.reward_model import RewardModel
+from propense.evaluation.results import Evaluation, Terms
 from propense.evaluation.stream import Log, Progress, in_periods, query_for
-from propense.evaluation.tally import Candidate
+from propense.evaluation.tally import Breakdown, Candidate
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.function import PolicyFunction
 from propense.evaluation.targets.specs import CONTESTANTS, TargetSpec, parse_target
-from propense.evaluation.verdicts import Terms
-from propense.log.reading import Query, Source, prepare, read_log
+from propense.log.importers.table import Source, prepare
+from propense.log.query import Query
+from propense.log.reading import read_log
+from propense_policies.arrays import Bounds
 
 _SURVEY_SHARE = 0.2
 
@@ -33,7 +34,7 @@ def evaluate(
     since: datetime | str | None = None,
     until: datetime | str | None = None,
     by: str | None = None,
-    reward_range: tuple[float, float] | None = None,
+    reward_range: Bounds | None = None,
     clip: float | None = None,
     confidence: float = 0.95,
     replay: bool = False,
@@ -47,7 +48,11 @@ def evaluate(
     """
     listed = [policies] if isinstance(policies, str) or callable(policies) else policies
     specs = [parse_target(policy) for policy in listed]
-    _check_options(len(specs), reward_range, clip, confidence, replay and by is not None)
+    _check_options(reward_range, clip, confidence)
+    if not specs:
+        raise LogError("--policy: name at least one")
+    if replay and by is not None:
+        raise LogError("--by does not go with --replay, which follows one run through all the rows")
     source = prepare(log)
     query = replace(
         query_for(columns, context, experiment, since, until),
@@ -162,23 +167,13 @@ def _replay(
     return replays
 
 
-def _check_options(
-    policy_count: int,
-    reward_range: tuple[float, float] | None,
-    clip: float | None,
-    confidence: float,
-    replay_by_segment: bool,
-) -> None:
-    if not policy_count:
-        raise LogError("--policy: name at least one")
+def _check_options(reward_range: Bounds | None, clip: float | None, confidence: float) -> None:
     if reward_range and not 0 < reward_range[1] - reward_range[0] < 1e30:
         raise LogError("--reward-range: give the lowest possible reward and then the highest")
     if clip is not None and not clip > 0:
         raise LogError("--clip: the largest weight must be above 0")
     if not 0.5 <= confidence < 1:
         raise LogError("--confidence: give a number from 0.5 to below 1, such as 0.95")
-    if replay_by_segment:
-        raise LogError("--by does not go with --replay, which follows one run through all the rows")
 
 
 def _lacks_context_field(source: Source, query: Query, field: str) -> bool:

@@ -10,10 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 from propense.evaluation.block import Block
-from propense.evaluation.results import Checkpoint, Estimate, PolicyResult
+from propense.evaluation.results import (
+    Checkpoint,
+    Estimate,
+    PolicyResult,
+    Terms,
+    reason_for,
+    verdict_of,
+)
 from propense.evaluation.scores import ConfidenceSequence, Score
 from propense.evaluation.targets.base import Target
-from propense.evaluation.verdicts import Terms, reason_for, verdict_of
 from propense.evaluation.weights import ImportanceWeights
 from propense_policies.arrays import Floats
 
@@ -123,14 +129,10 @@ class Replay:
             )
         verdict = verdict_of(lift, obstacle)
         value = self._terms.value(self._kept.value, self._kept.bounds(self._terms.alpha))
-        more_rows = None
-        if (
-            verdict == "undecided"
-            and lift.value
-            and abs(lift.value) > (lift.high - lift.low) / 2000
-        ):
+        more_rows, margin = None, (lift.high - lift.low) / 2
+        if verdict == "undecided" and lift.value and abs(lift.value) > margin / 1000:
             # Intervals shrink about as 1/√rows.
-            growth = max(((lift.high - lift.low) / 2 / lift.value) ** 2, 1.1)
+            growth = max((margin / lift.value) ** 2, 1.1)
             more_rows = int(float(f"{rows * (growth - 1):.2g}"))
         reason = f"{reason_for(verdict, lift, more_rows)} Replay kept {kept:,} of {rows:,} rows."
         earlier = [point for point in self._history if point.rows < rows]

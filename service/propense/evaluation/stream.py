@@ -1,32 +1,147 @@
 """A surveyed log as blocks in time order, and the points at which models are refitted."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import numpy as np
 
-from propense.evaluation import survey
-from propense.evaluation.batches import to_blocks
-from propense.evaluation.block import ArmCodes, Block
+from propense.domain.errors import LogError
+from propense.evaluation.block import ArmCodes, Block, to_blocks
+from propense.log.batch import Batch, Trial
 from propense.log.ids import TwoSpellingsError
-from propense.log.reading import (
-    Batch,
-    DuplicateCounter,
-    LogReader,
-    Query,
-    Source,
-    in_time_order,
-    parse_time,
-    read_ahead,
-)
+from propense.log.importers.table import Source
+from propense.log.query import Query
+from propense.log.reading import LogReader, read_ahead
+from propense.log.spill import DuplicateCounter, in_time_order
+from propense.log.times import parse_time
+from propense_policies.arrays import Bounds, Ints
 
+_SURVEYED = frozenset({"timestamp", "reward_low", "reward_high", "floor"})
+
+_ROWS_PER_TIME_SAMPLE = 1000
+_SAMPLES_PER_RANGE = 200
+_LEAST_PROPENSITY = 1e-100
+_MAX_REWARD = 1e30
 Progress = Callable[[float], None]
 
 _FIELDS = frozenset({"probabilities", "decision_id", "context", "arm_features", "timestamp"})
 _MIN_PERIOD = 25
 _MAX_PERIOD = 32_768
+
+
+@dataclass
+class Span:
+    low: float = math.inf
+    high: float = -math.inf
+
+    def widen(self, low: float, high: float) -> None:
+        self.low, self.high = min(self.low, float(low)), max(self.high, float(high))
+
+
+@dataclass
+class Survey:
+    """What a first, light pass over a log finds, which must be known before any row is scored."""
+
+    asked_range: Bounds | None  # the user's word, which outranks the log's
+    rows_by_source: Counter[str] = field(default_factory=Counter)
+    experiments: set[str | None] = field(default_factory=set)
+    played: set[str] = field(default_factory=set)
+    min_propensity: float = 1.0
+    floor: float = 0.0  # the latest
+    trial: Trial | None = None
+    rewards: Span = field(default_factory=Span)
+    declared: Span = field(default_factory=Span)
+    all_declared: bool = True
+    times: Span = field(default_factory=Span)
+    all_timed: bool = True
+    in_time_order: bool = True
+    _time_samples: list[Ints] = field(default_factory=list)
+    _arm_runs: int = 0
+    _reward_rises: bool = False
+    _reward_falls: bool = False
+
+    def add(self, batch: Batch) -> None:
+        self.experiments.add(batch.experiment)
+        self.trial = batch.trial
+        self.rows_by_source[batch.source] += len(batch)
+        indices = np.asarray(batch.arm.indices)
+        used = np.flatnonzero(np.bincount(indices))
+        self.played.update(map(str, batch.arm.dictionary.take(used).to_pylist()))
+        self._arm_runs += int(np.count_nonzero(indices[1:] != indices[:-1]))
+        self._reward_rises |= bool((batch.reward[1:] > batch.reward[:-1]).any())
+        self._reward_falls |= bool((batch.reward[1:] < batch.reward[:-1]).any())
+        self.min_propensity = min(self.min_propensity, float(batch.propensity.min()))
+        if self.min_propensity < _LEAST_PROPENSITY:
+            _refuse(batch, int(batch.propensity.argmin()), "propensity", "is too small to weigh by")
+        if batch.floor is not None:
+            self.floor = float(batch.floor[-1])
+        self._add_rewards(batch)
+        if batch.timestamp is None:
+            self.all_timed = False
+        else:
+            times = batch.timestamp
+            self.in_time_order &= bool(times[0] >= self.times.high and (np.diff(times) >= 0).all())
+            self.times.widen(times.min(), times.max())
+            self._time_samples.append(times[::_ROWS_PER_TIME_SAMPLE].copy())
+
+    def _add_rewards(self, batch: Batch) -> None:
+        self.rewards.widen(batch.reward.min(), batch.reward.max())
+        bounds: tuple[object, object] = self.asked_range or (-_MAX_REWARD, _MAX_REWARD)
+        if batch.reward_low is None or batch.reward_high is None:
+            self.all_declared = False
+        else:
+            self.declared.widen(batch.reward_low.min(), batch.reward_high.max())
+            bounds = self.asked_range or (batch.reward_low, batch.reward_high)
+        outside = np.less(batch.reward, bounds[0]) | np.greater(batch.reward, bounds[1])  # type: ignore[call-overload]
+        if outside.any():
+            advice = "is outside the range of rewards; mend it, or give a wider --reward-range"
+            _refuse(batch, int(outside.argmax()), "reward", advice)
+
+    @property
+    def rows(self) -> int:
+        return self.rows_by_source.total()
+
+    def experiment(self) -> str | None:
+        if len(self.experiments) > 1:
+            names = ", ".join(sorted(name or "(unnamed)" for name in self.experiments)[:20])
+            raise LogError(
+                f"the log holds {len(self.experiments)} experiments ({names}), whose rows cannot "
+                "be pooled; choose one with --experiment NAME"
+            )
+        return next(iter(self.experiments))
+
+    def known_range(self) -> Bounds | None:
+        """A range that does not depend on which rewards happened to occur."""
+        if self.asked_range:
+            return self.asked_range
+        if self.all_declared:
+            return self.declared.low, self.declared.high
+        return (0.0, 1.0) if self.rewards.low >= 0 and self.rewards.high <= 1 else None
+
+    def reward_range(self) -> Bounds:
+        return self.known_range() or (min(self.rewards.low, 0.0), max(self.rewards.high, 0.0))
+
+    def time_boundaries(self) -> Ints:
+        """Times that cut the log into ranges small enough to sort in memory."""
+        samples = np.sort(np.concatenate(self._time_samples))
+        return np.unique(samples[_SAMPLES_PER_RANGE::_SAMPLES_PER_RANGE])
+
+    def sorted_by(self) -> str | None:
+        """The column that a log without times has evidently been sorted by."""
+        if self.all_timed or self.rows < 20 * max(len(self.played), 2):
+            return None
+        if len(self.played) > 1 and self._arm_runs < len(self.played):
+            return "arm"
+        return "reward" if self._reward_rises != self._reward_falls else None
+
+
+def _refuse(batch: Batch, index: int, column: str, problem: str) -> None:
+    value = getattr(batch, column)[index]
+    raise LogError(f"{batch.source}, row {batch.rows[index]}, column {column!r}: {value} {problem}")
 
 
 def query_for(
@@ -46,14 +161,10 @@ def query_for(
 
 
 class Log:
-    """Reads the source once to survey it, and again for each call of `blocks`."""
+    """A surveyed log. Its source is read once for the survey, and again for each `blocks`."""
 
     def __init__(
-        self,
-        source: Source,
-        query: Query,
-        reward_range: tuple[float, float] | None,
-        progress: Progress,
+        self, source: Source, query: Query, reward_range: Bounds | None, progress: Progress
     ) -> None:
         self._reader = LogReader(source)
         self.spellings = self._reader.arms
@@ -67,15 +178,13 @@ class Log:
         self.rows = self.survey.rows
         self.first_time_us = self.survey.times.low
 
-    def _surveyed(
-        self, reward_range: tuple[float, float] | None, progress: Progress
-    ) -> survey.Survey:
+    def _surveyed(self, reward_range: Bounds | None, progress: Progress) -> Survey:
         """Surveys the log, starting again whenever it turns out that ids must be read otherwise."""
         while True:
             # Whether the arm 2.0 is the arm 2 depends on the lists too, which are slow to read.
             with_lists = self.spellings.has_decimals
-            query = replace(self.query, fields=survey.FIELDS | ({"arms"} if with_lists else set()))
-            found, batches = survey.Survey(reward_range), self._reader.read(query, progress)
+            query = replace(self.query, fields=_SURVEYED | ({"arms"} if with_lists else set()))
+            found, batches = Survey(reward_range), self._reader.read(query, progress)
             with suppress(TwoSpellingsError), closing(read_ahead(batches)) as ahead:
                 for batch in ahead:
                     if self.spellings.has_decimals and not with_lists:
@@ -85,7 +194,7 @@ class Log:
                     return found
 
     def skip(self, count: int) -> None:
-        """From now on, leave out the earliest rows."""
+        """Leaves out the earliest rows from now on."""
         self.rows -= count
 
     def blocks(self, progress: Progress = lambda fraction: None) -> Iterator[Block]:

@@ -19,7 +19,7 @@ from propense.store import models, versions
 from propense.store.experiments import list_experiments
 from propense.store.link import Link
 from propense.store.versions import Version
-from propense_policies.trained.file import ModelFileError, digest_of, load_model
+from propense_policies.trained.model import ModelFileError, digest_of, load_model
 
 # From the live version to the next configuration, and a word on where that came from.
 _Change = Callable[[Version], Awaitable[tuple[ExperimentConfig, str]]]

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from propense.domain.errors import LogError, StoreUnavailableError
-from propense.log.rows import to_table
+from propense.log.format import to_table
 from propense.log.storage import Location
 from propense.log.writer import LogWriter
 from propense.store.closed import Claim, archive_lags

@@ -12,9 +12,8 @@ from contextlib import suppress
 
 from propense.domain.errors import StoreUnavailableError
 from propense.store import keys
-from propense.store.absent import clear_absent
 from propense.store.backlog import Backlog, claim_backlogs
-from propense.store.experiments import all_names, list_experiments
+from propense.store.experiments import all_names, clear_absent, list_experiments
 from propense.store.history import record_history
 from propense.store.linear import LinearCopy
 from propense.store.link import Link

@@ -154,12 +154,9 @@ def find_column(source: str, header: Sequence[str], name: str, field: str = "") 
 
 def require_column(source: str, header: Sequence[str], name: str, reason: str) -> str:
     if (column := find_column(source, header, name)) is None:
-        raise _absent(source, header, name, reason)
+        columns = listing(header)
+        raise LogError(f"{source} has no column {name!r}{reason}. Its columns are: {columns}")
     return column
-
-
-def _absent(source: str, header: Sequence[str], name: str, reason: str) -> LogError:
-    return LogError(f"{source} has no column {name!r}{reason}. Its columns are: {listing(header)}")
 
 
 def _context_columns(source: str, header: Sequence[str], query: Query, own: bool) -> list[str]:
@@ -180,7 +177,7 @@ def _context_columns(source: str, header: Sequence[str], query: Query, own: bool
             )
         matches = [named] if named else [name for name in eligible if _matches(name, pattern)]
         if not matches:
-            raise _absent(source, header, pattern, " that --context can take")
+            require_column(source, header, pattern, " that --context can take")
         picked.update(find_column(source, header, name) or name for name in matches)
     return [name for name in header if name in picked]
 

@@ -8,13 +8,12 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from propense.domain.errors import LogError
-from propense.log.batch import MAX_ROWS, Batch, Documents, Trial
+from propense.log.batch import MAX_ROWS, Batch
 from propense.log.files import find_files
 from propense.log.ids import Spellings
 from propense.log.importers import BY_ENDING, read_file, why_empty
@@ -22,24 +21,8 @@ from propense.log.importers.table import TABLE, Source, prepare, read_table
 from propense.log.numbers import NumberReader
 from propense.log.query import Query
 from propense.log.selection import Selection
-from propense.log.spill import DuplicateCounter, in_time_order
-from propense.log.times import TimeReader, parse_time
+from propense.log.times import TimeReader
 from propense.log.validation import validate
-
-__all__ = [
-    "Batch",
-    "Documents",
-    "DuplicateCounter",
-    "LogReader",
-    "Query",
-    "Source",
-    "Trial",
-    "in_time_order",
-    "parse_time",
-    "prepare",
-    "read_ahead",
-    "read_log",
-]
 
 _BATCHES_AHEAD = 2
 
@@ -65,36 +48,31 @@ class LogReader:
         """As `read_log`. After a TwoSpellingsError, another read keeps those ids apart."""
         with self.arms.reading(), self._experiments.reading():
             selection = Selection(query, self._experiments)
-            yield from _read(prepare(self._source), selection, self.arms, progress)
+            yield from self._batches(selection, progress)
 
-
-def _read(
-    prepared: list[str | Path] | pa.Table,
-    selection: Selection,
-    arms: Spellings,
-    report: Callable[[float], None],
-) -> Iterator[Batch]:
-    query = selection.query
-    if isinstance(prepared, pa.Table):
-        parts, empty = [(read_table(prepared, query), 1)], f"{TABLE} has no rows"
-    else:
-        files = find_files(prepared, BY_ENDING)
-        parts, empty = [(read_file(file, selection), file.size) for file in files], why_empty(files)
-    total_size = sum(size for _, size in parts) or 1
-    size_read, found = 0, False
-    for chunks, size in parts:
-        numbers, times = NumberReader(), TimeReader(steps_allowed=not query.filters_by_time)
-        for chunk in chunks:
-            for start in range(0, len(chunk.rows), MAX_ROWS):
-                piece = chunk.take(np.arange(start, min(start + MAX_ROWS, len(chunk.rows))))
-                for part in selection.apply(piece, times):
-                    found = True
-                    yield replace(validate(part, query, numbers, arms), trial=selection.trial)
-            report((size_read + chunk.done * size) / total_size)
-        size_read += size
-        report(size_read / total_size)
-    if not found:
-        raise LogError(selection.why_nothing_matched() or empty)
+    def _batches(self, selection: Selection, report: Callable[[float], None]) -> Iterator[Batch]:
+        prepared, query = prepare(self._source), selection.query
+        if isinstance(prepared, pa.Table):
+            parts, empty = [(read_table(prepared, query), 1)], f"{TABLE} has no rows"
+        else:
+            files = find_files(prepared, BY_ENDING)
+            parts, empty = [(read_file(f, selection), f.size) for f in files], why_empty(files)
+        total_size = sum(size for _, size in parts) or 1
+        size_read, found = 0, False
+        for chunks, size in parts:
+            numbers, times = NumberReader(), TimeReader(steps_allowed=not query.filters_by_time)
+            for chunk in chunks:
+                for start in range(0, len(chunk.rows), MAX_ROWS):
+                    piece = chunk.take(np.arange(start, min(start + MAX_ROWS, len(chunk.rows))))
+                    for part in selection.apply(piece, times):
+                        found = True
+                        batch = validate(part, query, numbers, self.arms)
+                        yield replace(batch, trial=selection.trial)
+                report((size_read + chunk.done * size) / total_size)
+            size_read += size
+            report(size_read / total_size)
+        if not found:
+            raise LogError(selection.why_nothing_matched() or empty)
 
 
 def read_ahead(batches: Iterable[Batch]) -> Generator[Batch, None, None]:

@@ -2,32 +2,30 @@
 
 import pickle
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
-from hashlib import blake2b
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic_core import to_json
 
-from propense.domain.errors import LogError
+from propense.domain.errors import LogError, explaining
 from propense.log.batch import MAX_ROWS, Batch, Documents, runs
 from propense.log.chunk import Distinct
 
 T = TypeVar("T")
 
+_NO_ROOM = "a log this long needs temporary files; set TMPDIR to a folder with room"
 HASHES_HELD = 1 << 20
 _PARTITION_STARTS = np.arange(1, 128, dtype=np.uint64) << np.uint64(57)
 # Odd, so multiplying loses no bit: 2**64 over the golden ratio.
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-# Few enough for their text to stay in the processor's cache from one word to the next.
-_IDS_AT_ONCE = 8_192
-_LONGEST_VECTORISED = 512
-_WORD = 8
+_WORDS_AT_ONCE = 1 << 16  # few enough to stay in the processor's cache
 # What a field holds for a count of rows that lack it, when they are sorted among rows that have it.
 _FILLERS: dict[str, Callable[[int], Any]] = {
     "weight": np.ones,
@@ -48,7 +46,7 @@ class Spill(Generic[T]):
         return sorted(self._paths)
 
     def append(self, partition: int, piece: T) -> None:
-        with _explaining_failure():
+        with explaining(_NO_ROOM, LogError):
             self._folder = self._folder or TemporaryDirectory(prefix="propense-")
             path = self._paths.setdefault(partition, Path(self._folder.name, str(partition)))
             with path.open("ab") as file:
@@ -56,7 +54,7 @@ class Spill(Generic[T]):
 
     def read(self, partition: int) -> Iterator[T]:
         """The partition's pieces, in the order of appending."""
-        with _explaining_failure(), self._paths[partition].open("rb") as file:
+        with explaining(_NO_ROOM, LogError), self._paths[partition].open("rb") as file:
             while file.peek(1):
                 yield pickle.load(file)
 
@@ -64,17 +62,6 @@ class Spill(Generic[T]):
         if self._folder:
             self._folder.cleanup()
         self._folder, self._paths = None, {}
-
-
-@contextmanager
-def _explaining_failure() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise LogError(
-            f"a log this long needs temporary files, which failed ({error}); "
-            "set TMPDIR to a folder with room"
-        ) from None
 
 
 def in_time_order(
@@ -190,11 +177,10 @@ class DuplicateCounter:
         self._spill.close()
 
     def add(self, ids: pa.StringArray) -> None:
-        for start in range(0, len(ids), _IDS_AT_ONCE):
-            self._held.append(_hash(ids.slice(start, _IDS_AT_ONCE)))
-            self._held_count += len(self._held[-1])
-            if self._held_count >= HASHES_HELD:
-                self._spill_held()
+        self._held.append(_hash(ids))
+        self._held_count += len(ids)
+        if self._held_count >= HASHES_HELD:
+            self._spill_held()
 
     def count(self) -> int:
         """How many of the ids so far repeat an earlier one."""
@@ -222,34 +208,15 @@ def _repeats(pieces: list[NDArray[np.uint64]]) -> int:
     return int(np.count_nonzero(hashes[1:] == hashes[:-1]))
 
 
-def _hash(ids: pa.StringArray) -> NDArray[np.uint64]:
-    buffers: list[Any] = ids.cast(pa.string()).buffers()
-    offsets = np.frombuffer(buffers[1], np.int32)[ids.offset :][: len(ids) + 1]
-    text = np.frombuffer(buffers[2] or b"", np.uint8)
-    lengths = np.diff(offsets)
-    if (lengths == lengths[0]).all():
-        return _hash_rows(text[offsets[0] : offsets[-1]].reshape(len(ids), lengths[0]))
-    hashes = np.empty(len(ids), np.uint64)
-    for length in np.unique(lengths):
-        rows = np.flatnonzero(lengths == length)
-        windows = np.lib.stride_tricks.sliding_window_view(text, length)
-        hashes[rows] = _hash_rows(windows[offsets[rows]])
-    return hashes
-
-
-def _hash_rows(characters: NDArray[np.uint8]) -> NDArray[np.uint64]:
-    count, length = characters.shape
-    if length > _LONGEST_VECTORISED:
-        digests = (blake2b(row.tobytes(), digest_size=_WORD).digest() for row in characters)
-        return np.frombuffer(b"".join(digests), np.uint64)
-    hashes = np.full(count, length, np.uint64) * _MULTIPLIER
-    if length < _WORD:
-        characters = np.pad(characters, ((0, 0), (0, _WORD - length)))
-    last = characters.shape[1] - _WORD
-    for start in (*range(0, last, _WORD), last):
-        hashes ^= characters[:, start : start + _WORD].view(np.uint64)[:, 0]
-        # With one multiplication, the next word could undo a change in this one's last byte.
-        hashes *= _MULTIPLIER
-        hashes ^= hashes >> np.uint64(32)
-        hashes *= _MULTIPLIER
-    return hashes
+def _hash(ids: Any) -> NDArray[np.uint64]:
+    """Each id's hash: a sum over its 8-byte words, to which the padding adds nothing."""
+    lengths = np.asarray(pc.binary_length(ids)).astype(np.uint64)
+    width = int(lengths.max()) // 8 + 1
+    if len(ids) > 1 and len(ids) * width > _WORDS_AT_ONCE:
+        return np.concatenate([_hash(ids[: len(ids) // 2]), _hash(ids[len(ids) // 2 :])])
+    padded: Any = pc.ascii_rpad(ids, 8 * width, "\0").buffers()[2]
+    words = np.frombuffer(padded, np.uint64, len(ids) * width).reshape(-1, width).T.copy()
+    for multiplier in np.full((width, 1), _MULTIPLIER).cumprod(axis=0), _MULTIPLIER, _MULTIPLIER:
+        words *= multiplier
+        words ^= words >> np.uint64(32)
+    return np.asarray(words.sum(axis=0) + lengths * _MULTIPLIER)

@@ -107,15 +107,13 @@ class LocalLocation:
     def open_bytes(self) -> BinaryIO:
         return self.path.open("rb")
 
-    def make_folder(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-
     def prepare_folder(self) -> None:
         """Fails at once if this cannot be the folder of a log."""
-        self.make_folder()
+        self.path.mkdir(parents=True, exist_ok=True)
 
     def write(self, content: pa.Buffer) -> None:
         """Writes the file durably. A failure may leave a part of it."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_bytes(memoryview(content))
         _sync(self.path)
 
@@ -207,9 +205,6 @@ class S3Location:
         with self.open_arrow() as opened:
             raw: Any = opened
             yield io.BufferedReader(raw, _TEXT_BUFFER_BYTES)
-
-    def make_folder(self) -> None:
-        """A prefix exists as soon as an object has it."""
 
     def prepare_folder(self) -> None:
         if self.kind() == "file":

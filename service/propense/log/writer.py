@@ -50,7 +50,6 @@ class LogWriter:
 
     def discard_staged(self) -> None:
         """Also stops an archiver that was paused after staging from publishing when it wakes."""
-        self._staging.make_folder()
         for name in self._staging.names():
             (self._staging / name).delete()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from propense.domain.errors import LogError, SetupError
+from propense.domain.errors import LogError, SetupError, explaining
 from propense.jobs.archiver import archive_until
 from propense.log.storage import locate
 from propense.processes.child import settings_from_supervisor, stop_event
@@ -14,11 +14,10 @@ async def archive(redis_url: str, logs: str, interval_s: float) -> None:
     stop = stop_event()
     try:
         folder = locate(logs)
-        await asyncio.to_thread(folder.prepare_folder)
     except LogError as error:
         raise SetupError(f"--logs: {error}") from None
-    except OSError as error:
-        raise SetupError(f"--logs: cannot use {folder}: {error.strerror}") from None
+    with explaining(f"--logs: cannot use {folder}"):
+        await asyncio.to_thread(folder.prepare_folder)
     async with Link(redis_url) as link:
         await check_server(link)
         await archive_until(stop, link, folder, interval_s)

@@ -23,10 +23,9 @@ from propense.experiments.service import ExperimentService
 from propense.processes.child import spawn
 from propense.processes.json_logging import configure_logging
 from propense.processes.supervisor import Supervisor
-from propense.store.checks import check_server
+from propense.store.checks import STATE_FORMAT, check_server, upgrade
 from propense.store.link import Link
 from propense.store.private_server import PrivateServer, private_server
-from propense.store.state_format import STATE_FORMAT, upgrade
 
 logger = logging.getLogger(__name__)
 

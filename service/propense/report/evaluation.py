@@ -1,12 +1,14 @@
-"""The page that `evaluate-logs --html` writes."""
+"""The page that `evaluate-logs --html` writes. Its verdicts come first, and need nothing else."""
 
-from propense.evaluation.results import Evaluation
-from propense.report.audit import audit_section
-from propense.report.estimates import breakdown_section, estimates_section
-from propense.report.history import history_section
-from propense.report.html import page
-from propense.report.lifts import lifts_section
-from propense.report.verdicts import verdicts_section
+from collections import Counter
+from datetime import datetime
+
+from propense.evaluation.results import Evaluation, PolicyResult
+from propense.report.estimates import audit_section, breakdown_section, estimates_section
+from propense.report.formats import counted, number, shorten
+from propense.report.html import Html, element, facts, join, note, page, section
+from propense.report.labels import LOOKS, badge, with_interval
+from propense.report.lifts import history_section, lifts_section
 from propense.report.weights import weights_section
 
 
@@ -22,4 +24,100 @@ def evaluation_page(evaluation: Evaluation) -> str:
         breakdown_section(evaluation),
         weights_section(evaluation),
         audit_section(evaluation),
+    )
+
+
+def verdicts_section(evaluation: Evaluation) -> Html:
+    return section(
+        "verdicts",
+        "Would a candidate beat the logged policy?",
+        element("p", _tally(evaluation), class_="lead"),
+        _log_line(evaluation),
+        element("p", evaluation.trial.sentence()) if evaluation.trial else None,
+        _warning_notice(evaluation),
+        (_card(position, result) for position, result in enumerate(evaluation.policies, 1)),
+        note(
+            "Value is the mean reward per decision. Lift is a candidate's value minus the logged "
+            "policy's. An interval is anytime-valid, which means that it holds however often you "
+            "look as the log grows, unless it is marked approximate: those have no such guarantee."
+        ),
+    )
+
+
+def _tally(evaluation: Evaluation) -> str:
+    counts = Counter(result.verdict for result in evaluation.policies)
+    parts = [f"{counts[key]} {look.words}" for key, look in LOOKS.items() if counts[key]]
+    return f"{counted(len(evaluation.policies), 'candidate')}: {', '.join(parts)}."
+
+
+def _log_line(evaluation: Evaluation) -> Html:
+    experiment = None
+    if evaluation.experiment is not None:
+        experiment = join(" of experiment ", element("bdi", evaluation.experiment, class_="name"))
+    span = "".join(
+        f" {word} {_time(moment)}"
+        for word, moment in (("from", evaluation.first_time), ("to", evaluation.last_time))
+        if moment is not None
+    )
+    low, high = evaluation.reward_range
+    scope = " for all candidates together" if len(evaluation.policies) > 1 else ""
+    if any(result.lift.interval == "approximate" for result in evaluation.policies):
+        scope += ", though only roughly where marked approximate"
+    return element(
+        "p",
+        element("strong", counted(evaluation.rows, "row")),
+        experiment,
+        f"{span}. The logged policy's value is ",
+        element("strong", number(evaluation.logged_value)),
+        f", with rewards from {number(low)} to {number(high)}. The lift intervals hold with ",
+        element("strong", f"{100 * evaluation.confidence:.10g}% confidence"),
+        f"{scope}.",
+    )
+
+
+def _time(moment: str) -> str:
+    try:
+        return datetime.fromisoformat(moment).strftime("%Y-%m-%d %H:%M %Z").strip()
+    except ValueError:
+        return moment
+
+
+def _warning_notice(evaluation: Evaluation) -> Html | None:
+    if not evaluation.warnings:
+        return None
+    return element(
+        "p",
+        element("strong", f"{counted(len(evaluation.warnings), 'warning')}."),
+        " Read ",
+        element("a", "the audit", href="#audit"),
+        " before you act on these verdicts.",
+        class_="notice",
+    )
+
+
+def _card(position: int, result: PolicyResult) -> Html:
+    needed, kept = result.more_rows_needed, result.rows_kept
+    short, whole = shorten(result.policy, 140), None
+    if short != result.policy:
+        whole = element("details", element("summary", "Whole name"), result.policy, class_="note")
+    name = element(
+        "h3",
+        element("span", f"{position}.", class_="position"),
+        "\N{NO-BREAK SPACE}",
+        element("bdi", short, class_="name"),
+    )
+    figures = facts(
+        [
+            ("Lift", with_interval(result.lift, signed=True)),
+            ("Value", with_interval(result.value)),
+            ("More rows needed", None if needed is None else f"about {number(needed)}"),
+            ("Rows kept by replay", None if kept is None else f"{kept:,}"),
+        ]
+    )
+    return element(
+        "article",
+        element("div", badge(result.verdict), name, whole, element("p", result.reason)),
+        figures,
+        id=f"candidate-{position}",
+        class_=f"card {LOOKS[result.verdict].tone}",
     )

@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from propense.report.html import Html, element
+from propense.report.html import Content, Html, element
 
 # The hues are Okabe and Ito's, darkened to read as text. style.css repeats them.
 INK, GREY, RULE = "#1c2430", "#5b6675", "#e1e5ea"
@@ -94,6 +94,12 @@ def figure_svg(
         role="img",
         aria_label=description,
     )
+
+
+def panel(caption: Content, draw: Callable[[Axes], None], *below: Content, **options: Any) -> Html:
+    """One of a row of small plots, under its caption. `options` are those of `figure_svg`."""
+    plot = figure_svg(draw, width=330, **options)
+    return element("figure", element("figcaption", caption), plot, *below)
 
 
 def _inline(node: ElementTree.Element, ids: dict[str, str]) -> Html | None:

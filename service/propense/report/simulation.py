@@ -7,7 +7,7 @@ from operator import attrgetter
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from propense.report.figures import BLUE, GREEN, INK, RED, figure_svg
+from propense.report.figures import BLUE, GREEN, INK, RED, panel
 from propense.report.formats import compact, percent
 from propense.report.html import Html, element, join, note, page, section, table
 from propense.report.simulation_table import HEADINGS, LEGEND, cells, setting
@@ -47,16 +47,12 @@ def _page(title: str, simulation: Simulation, comparisons: dict[str, list[Simula
 
 def _comparison(anchor: str, heading: str, results: Sequence[SimulatedPolicy]) -> Html:
     panels = (
-        element(
-            "figure",
-            element("figcaption", caption),
-            figure_svg(
-                partial(_draw, results, attrgetter(curve), is_share=curve == "best_arm_curve"),
-                name=f"{anchor}-{curve}",
-                description=f"{caption} for each policy, against plays",
-                width=330,
-                height=270,
-            ),
+        panel(
+            caption,
+            partial(_draw, results, attrgetter(curve), is_share=curve == "best_arm_curve"),
+            name=f"{anchor}-{curve}",
+            description=f"{caption} for each policy, against plays",
+            height=270,
         )
         for curve, caption in _PANELS.items()
     )

@@ -6,7 +6,7 @@ from functools import partial
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from propense.report.figures import BLUE, GREY, Margins, figure_svg
+from propense.report.figures import BLUE, GREY, Margins, panel
 from propense.report.html import Html, element, note, page, section, table
 
 # By policy, then by metric: the mean and the two ends of its interval.
@@ -43,17 +43,13 @@ def two_stage_page(setting: str, means: Mapping[str, Rows], differences: Mapping
 def _stages(anchor: str, heading: str, means: Rows, differences: Rows) -> Html:
     metrics = metric_names(means)
     panels = (
-        element(
-            "figure",
-            element("figcaption", metric + suffix),
-            figure_svg(
-                partial(_draw, rows, metric, marks_zero=rows is differences),
-                name=f"{anchor}-{place}-{part}",
-                description=f"{heading}: {metric}{suffix} for each policy, with 95% intervals",
-                width=330,
-                height=40 + 24 * len(rows),
-                margins=Margins(left=104, bottom=26),
-            ),
+        panel(
+            metric + suffix,
+            partial(_draw, rows, metric, marks_zero=rows is differences),
+            name=f"{anchor}-{place}-{part}",
+            description=f"{heading}: {metric}{suffix} for each policy, with 95% intervals",
+            height=40 + 24 * len(rows),
+            margins=Margins(left=104, bottom=26),
         )
         for part, (rows, suffix) in enumerate(((means, ""), (differences, ", less that of ips")))
         # The table alone has precision at 1, so that the plots make rows of three.

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from propense.evaluation.results import Evaluation, PolicyResult, WeightBin
-from propense.report.figures import BLUE, GREY, figure_svg
+from propense.report.figures import BLUE, GREY, panel
 from propense.report.formats import compact, number, percent
 from propense.report.html import Html, element, note, section, table
 from propense.report.labels import candidate_name
@@ -45,18 +45,11 @@ def weights_section(evaluation: Evaluation) -> Html:
 
 
 def _panel(position: int, result: PolicyResult) -> Html:
-    caption = element("figcaption", candidate_name(position, result))
-    bins = [bin_ for bin_ in result.weights if bin_.rows]
-    if not bins:
-        return element("figure", caption, note("No weights were recorded."))
-    plot = figure_svg(
-        partial(_draw, bins),
-        name=f"weights-{position}",
-        description=f"A histogram of the weights of candidate {position}",
-        width=330,
-        height=180,
-    )
-    return element("figure", caption, plot)
+    caption, name = candidate_name(position, result), f"weights-{position}"
+    if not (bins := [bin_ for bin_ in result.weights if bin_.rows]):
+        return element("figure", element("figcaption", caption), note("No weights were recorded."))
+    description = f"A histogram of the weights of candidate {position}"
+    return panel(caption, partial(_draw, bins), name=name, description=description, height=180)
 
 
 def _exponents(bin_: WeightBin) -> tuple[float, float]:

@@ -1,13 +1,17 @@
-"""The arms that are eligible in a request, with all that depends only on them."""
+"""The arms that are eligible in a request, and the distribution that one is drawn from."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from propense.domain.errors import RequestError
 from propense.domain.experiment import arm_features, arm_ids
 from propense.domain.messages import ChooseRequest
 from propense.store.decisions import PackedOffer
+from propense_policies.arrays import Floats
+from propense_policies.sampler import Sampler
 from propense_policies.visits import Features, Item
 
 MAX_CACHED_ARMS = 100_000
@@ -72,3 +76,35 @@ class ArmSets:
             arm: known for arm in arms if (known := own_features.get(arm) or self._usual.get(arm))
         }
         return ArmSet(arms, features, self._make_offer(arms, features))
+
+
+def mixture(parts: Sequence[Floats], share: float) -> Floats:
+    """The champion's probabilities mixed with any challenger's. Equal ones stay exactly so."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.clip(
+        (1 - share) * parts[0] + share * parts[1], np.minimum(*parts), np.maximum(*parts)
+    )
+
+
+class Distribution:
+    """The probabilities of a set of arms, ready to draw from and to store.
+
+    `parts` are the champion's and any challenger's. `stands_for` is how many equally likely arms
+    each one is drawn on behalf of.
+    """
+
+    __slots__ = ("arm_set", "contested", "packed", "probabilities", "sampler")
+
+    def __init__(
+        self,
+        arm_set: ArmSet,
+        parts: Sequence[Floats],
+        share: float,
+        stands_for: Floats | None = None,
+    ) -> None:
+        self.arm_set = arm_set
+        self.contested = (parts[0], parts[1]) if len(parts) > 1 else None
+        self.probabilities = mixed = mixture(parts, share)
+        self.packed = mixed.astype("<f8", copy=False).tobytes()
+        self.sampler = Sampler(mixed if stands_for is None else mixed * stands_for)

@@ -9,8 +9,7 @@ import numpy as np
 
 from propense.domain.errors import RequestError
 from propense.domain.messages import ChooseRequest
-from propense.serving.arm_sets import ArmSet
-from propense.serving.distribution import Distribution, mixture
+from propense.serving.arm_sets import ArmSet, Distribution, mixture
 from propense.serving.scorers import JOBS_FOR_A_THREAD, Batcher
 from propense.store.decisions import PackedOffer
 from propense.store.models import PackedCatalogue

@@ -22,7 +22,7 @@ from propense.domain.errors import (
     WindowClosedError,
 )
 from propense.domain.messages import ChooseRequest, RewardRequest
-from propense.serving.distribution import Distribution
+from propense.serving.arm_sets import Distribution
 from propense.serving.snapshots import Snapshot, Snapshots
 from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, decision_from_head
 from propense.store.link import Link

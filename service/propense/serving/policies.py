@@ -9,9 +9,8 @@ from pydantic_core import to_json
 
 from propense.domain.decision import Offer
 from propense.domain.experiment import ExperimentConfig
-from propense.serving.arm_sets import ArmSet
+from propense.serving.arm_sets import ArmSet, mixture
 from propense.serving.catalogue import LargeCatalogue
-from propense.serving.distribution import mixture
 from propense.serving.scorers import BatchScorer, CachedScorer
 from propense.store.decisions import PackedOffer, pack_offer
 from propense_policies.agent import LearningAgent
@@ -19,7 +18,7 @@ from propense_policies.rules.base import LearningPolicy, Policy
 from propense_policies.rules.model_policy import ModelPolicy
 from propense_policies.state.base import PolicyState
 from propense_policies.trained.agent import TrainedAgent
-from propense_policies.trained.file import digest_of, load_model
+from propense_policies.trained.model import digest_of, load_model
 from propense_policies.trained.shortlists import LISTED
 from propense_policies.visits import Features, Item
 

@@ -5,12 +5,10 @@ import time
 
 from propense.domain.errors import UnknownExperimentError
 from propense.domain.messages import ChooseRequest
-from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets
-from propense.serving.distribution import Distribution
+from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets, Distribution
 from propense.serving.policies import ServedPolicies
 from propense.serving.scorers import CachedScorer
-from propense.store.absent import mark_offered
-from propense.store.experiments import StoredExperiment, read_experiment
+from propense.store.experiments import StoredExperiment, mark_offered, read_experiment
 from propense.store.linear import LinearCopy
 from propense.store.link import Link
 from propense.store.models import keep_catalogue, model_field

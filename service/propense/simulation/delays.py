@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from propense_policies.arrays import Floats, Ints
+from propense_policies.arrays import Bounds, Floats, Ints
 from propense_policies.visits import Features, Feedback, Item
 
 _WAITING = np.dtype([("play", "f8"), ("context", "i8"), ("item", "i8"), ("reward", "f8")])
@@ -21,7 +21,7 @@ class DelayedRewards:
         contexts: Sequence[Features],
         items: Sequence[Item],
         delay: float,
-        reward_range: tuple[float, float],
+        reward_range: Bounds,
         random: np.random.Generator,
     ) -> None:
         self._contexts, self._items, self._delay, self._random = contexts, items, delay, random

@@ -1,8 +1,7 @@
 """One run's decisions, written as the service would log them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,9 @@ import pyarrow as pa
 from pydantic_core import to_json
 
 from propense.domain.decision import Decision, Offer, Outcome, make_token
-from propense.domain.errors import SetupError
+from propense.domain.errors import SetupError, explaining
 from propense.domain.limits import NAME_LENGTH
-from propense.log.rows import to_table
+from propense.log.format import to_table
 from propense.log.storage import LocalLocation
 from propense.log.writer import LogWriter
 from propense.simulation.contenders import Contender
@@ -32,12 +31,12 @@ class RunLog:
     def __init__(
         self, logs: Path, experiment: str, contender: Contender, environment: Environment
     ) -> None:
-        self._logs, self._experiment = logs, experiment
+        self._failure, self._experiment = f"--logs {logs}: cannot write there", experiment
         self._contender, self._environment = contender, environment
         self._writer = LogWriter(LocalLocation(logs), experiment, "simulated")
         self._parts: list[tuple[Ints, Floats, Ints, Floats]] = []
         self._written = self._added = 0
-        with _explaining_failure(logs):
+        with explaining(self._failure):
             if (folder := logs / f"experiment={experiment}").exists():
                 raise SetupError(f"--logs: {folder} exists; delete it, or name another folder")
             self._writer.discard_staged()
@@ -53,7 +52,7 @@ class RunLog:
         if not self._parts:
             return
         table = self._table(*map(np.concatenate, zip(*self._parts, strict=True)))
-        with _explaining_failure(self._logs):
+        with explaining(self._failure):
             for file in self._writer.stage(table, _START_US + self._added * _PLAY_US):
                 file.publish()
         self._parts, self._written = [], self._added
@@ -94,11 +93,3 @@ def open_logs(
         name = f"{name}--{position}" if name in opened else name
         opened[name] = RunLog(logs, name, contender, environment)
     return list(opened.values())
-
-
-@contextmanager
-def _explaining_failure(logs: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SetupError(f"--logs {logs}: cannot write there: {error.strerror or error}") from None

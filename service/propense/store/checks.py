@@ -1,4 +1,7 @@
-"""Is this Redis fit to hold our state?"""
+"""Whether a Redis is fit to hold our state, and the step from an earlier format of that state.
+
+Until that step, we write only what the earlier release can read, so both can share a Redis.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -9,11 +12,35 @@ from propense.store import keys
 from propense.store.closed import archive_lags
 from propense.store.experiments import all_names
 from propense.store.link import Link, Script
-from propense.store.state_format import STATE_FORMAT, read_format
 
+STATE_FORMAT = 2
 logger = logging.getLogger(__name__)
 
 _PROBE = Script("probe")
+
+
+async def read_format(link: Link) -> int:
+    """The format of this Redis: the present one if it is empty. Refuses a newer one by name."""
+    found = await link.one(("GET", keys.FORMAT)) or b"%d" % STATE_FORMAT
+    if not (found.isdigit() and 0 < int(found) <= STATE_FORMAT):
+        raise SetupError(
+            f"this Redis holds Propense state in format {found.decode(errors='replace')}, and "
+            f"this version reads formats up to {STATE_FORMAT}; upgrade Propense"
+        )
+    return int(found)
+
+
+async def upgrade(link: Link) -> None:
+    """Moves to the present format, which no earlier release can use. It is safe to repeat."""
+    # Workers read the format with each experiment. The second round covers those made meanwhile.
+    await _mark_experiments(link)
+    await link.one(("SET", keys.FORMAT, STATE_FORMAT), durable=True)
+    await _mark_experiments(link)
+
+
+async def _mark_experiments(link: Link) -> None:
+    marks = [("HSET", keys.meta(name), "format", STATE_FORMAT) for name in await all_names(link)]
+    await link.all(marks, durable=True)
 
 
 async def check_writable(link: Link) -> None:
@@ -58,12 +85,12 @@ def _check_settings(info: dict[str, str]) -> None:
 
 @dataclass(frozen=True)
 class StoreHealth:
-    # By experiment.
-    archive_lags: Mapping[str, float]
-    backlogs: Mapping[str, float]
-    # By primary.
-    used_bytes: Mapping[str, float]
-    max_bytes: Mapping[str, float]
+    """The gauges of /metrics, by experiment or by primary."""
+
+    archive_lag_seconds: Mapping[str, float]
+    learner_backlog: Mapping[str, float]
+    redis_used_bytes: Mapping[str, float]
+    redis_max_bytes: Mapping[str, float]
 
 
 async def read_health(link: Link) -> StoreHealth:

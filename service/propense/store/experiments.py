@@ -1,7 +1,8 @@
-"""Reads experiments from Redis: their configurations, and what their arms have earned."""
+"""An experiment in Redis: reading its configuration and its arms' totals, and clearing old arms."""
 
 import struct
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from propense_policies.state.counts import ArmCounts
 
 _SNAPSHOT = Script("snapshot")
 _ENDED_HALF_LIFE = struct.Struct("<dd")  # when it ended and how long it was, in microseconds
+_CLEAR = Script("clear_absent")
+_MAX_AT_ONCE = 10_000
 
 
 class Totals(NamedTuple):
@@ -122,3 +125,20 @@ async def read_experiment(
 def unpack_forgetting(half_life_us: bytes | None, ended: bytes | None) -> Forgetting:
     earlier = [(end / 1e6, us / 1e6) for end, us in _ENDED_HALF_LIFE.iter_unpack(ended or b"")]
     return Forgetting(float(half_life_us) / 1e6 if half_life_us else None, tuple(earlier))
+
+
+async def mark_offered(link: Link, stored: StoredExperiment, arms: Iterable[str]) -> None:
+    """Notes that these arms are still on offer, so that they are not cleared."""
+    played = (arm for arm in arms if arm in stored.counts.columns)
+    scored = [part for arm in played for part in (stored.read_at_us, arm)]
+    if scored:
+        await link.one(("ZADD", keys.touched(stored.name), "XX", "GT", *scored))
+
+
+async def clear_absent(link: Link, name: str, config: ExperimentConfig) -> None:
+    # An arm must outlast its open decisions, whose rewards correct its totals.
+    age_us = round(max(config.forget_arms_after_s, config.reward_window_s) * 1e6)
+    used = [*keys.statistics(name), keys.linear(name)]
+    old = await link.one(_CLEAR(used, age_us, _MAX_AT_ONCE))
+    if absent := {arm.decode() for arm in old}.difference(config.arm_ids):
+        await link.one(_CLEAR(used, age_us, 0, *absent))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 from urllib.parse import quote
 
-from propense.domain.errors import SetupError
+from propense.domain.errors import SetupError, explaining
 
 _MAX_SOCKET_PATH = 100
 _LEFTOVER_GRACE_S = 20
@@ -83,12 +83,10 @@ def private_server(data_dir: Path) -> Iterator[PrivateServer]:
         raise SetupError(_NOT_INSTALLED)
     folder = data_dir.resolve() / "redis"
     with ExitStack() as stack:
-        try:
+        with explaining(f"--data-dir: cannot use {data_dir}"):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             service_lock = stack.enter_context((folder / "serve.lock").open("a"))
             server_lock = stack.enter_context((folder / "server.pid").open("a"))
-        except OSError as error:
-            raise SetupError(f"--data-dir: cannot use {data_dir}: {error.strerror}") from None
         if not _try_lock(service_lock):
             raise SetupError(
                 f"another `propense serve` is using {data_dir}; stop it, or give this one "

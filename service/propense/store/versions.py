@@ -7,9 +7,9 @@ from propense.domain import limits
 from propense.domain.errors import StaleVersionError, UnknownExperimentError, UnknownVersionError
 from propense.domain.experiment import Counts, ExperimentConfig
 from propense.store import keys
+from propense.store.checks import read_format
 from propense.store.history import history_keys
 from propense.store.link import Argument, Link, Script, lua
-from propense.store.state_format import read_format
 
 ABSENT = 0  # the version of an experiment that does not exist
 

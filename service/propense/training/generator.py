@@ -5,14 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from propense.training.descent import (
-    Fitted,
-    Minibatch,
-    Progress,
-    descend,
-    in_batches,
-    initial_weights,
-)
+from propense.training import descent
+from propense.training.descent import Fitted, Minibatch, Progress
 from propense.training.examples import Examples
 from propense.training.losses import LOSSES, LoggedRows, draw_sets, first_occurrences
 from propense.training.settings import Loss, TrainingSettings
@@ -76,7 +70,7 @@ def fit_generator(
 
     def score(weights: NetworkWeights) -> float:
         """SNIPS less its standard error, so that a few lucky rows cannot win."""
-        batches = enumerate(in_batches(validation, min(len(validation), 512)))
+        batches = enumerate(descent.in_batches(validation, min(len(validation), 512)))
         each = [importance_weights(weights, Minibatch.of(some), number) for number, some in batches]
         w = np.concatenate(each, dtype=np.float64)[: len(validation)] + 1e-100
         w /= w.sum()
@@ -86,8 +80,8 @@ def fit_generator(
         return float(value - np.sqrt(variance))
 
     sizes = training.sizes(settings.width, settings.hidden)
-    return descend(
-        initial_weights(sizes.generator_shapes(), settings.seed),
+    return descent.descend(
+        descent.initial_weights(sizes.generator_shapes(), settings.seed),
         loss,
         # Every loss is 0 for a row that earned nothing.
         training.take(np.flatnonzero(training.reward > 0)),

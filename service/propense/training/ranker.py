@@ -11,14 +11,8 @@ import numpy as np
 import optax
 from jax import Array
 
-from propense.training.descent import (
-    Fitted,
-    Minibatch,
-    Progress,
-    descend,
-    in_batches,
-    initial_weights,
-)
+from propense.training import descent
+from propense.training.descent import Fitted, Minibatch, Progress
 from propense.training.examples import Examples
 from propense.training.settings import TrainingSettings
 from propense_policies.trained import networks
@@ -58,10 +52,10 @@ def fit_ranker(
         return jnp.mean(optax.sigmoid_binary_cross_entropy(scored, batch.reward))
 
     training, validation = (replace(part, arm_sets=None) for part in (training, validation))
-    held_out = [Minibatch.of(some) for some in in_batches(validation, min(len(validation), 2048))]
+    held_out = list(map(Minibatch.of, descent.in_batches(validation, min(len(validation), 2048))))
     sizes = training.sizes(settings.width, settings.hidden)
-    fitted = descend(
-        initial_weights(sizes.ranker_shapes(), settings.seed + 1),
+    fitted = descent.descend(
+        descent.initial_weights(sizes.ranker_shapes(), settings.seed + 1),
         loss,
         training,
         lambda weights: -float(np.mean([misfit(weights, batch) for batch in held_out])),

@@ -1,22 +1,80 @@
-"""The sums from which a ridge regression for each arm is solved."""
+"""The sums of a ridge regression for each arm, and of one that the arms share."""
 
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import sparse
 
-from propense_policies.arrays import Floats, in_use, sums_by
+from propense_policies.arrays import Floats, Ints, in_use, sums_by
 from propense_policies.features.encoder import Encoder, Sparse
 from propense_policies.state.base import PolicyState
 from propense_policies.state.linear.predictor import Predictions, Predictor
-from propense_policies.state.linear.shared import FEATURE_SLOTS, SharedRegression
 from propense_policies.visits import Feedback, VisitBatch
 
+FEATURE_SLOTS = 64
+_PRODUCT_SLOTS = 256
+_SIZE = FEATURE_SLOTS + _PRODUCT_SLOTS
+_ROWS_AT_ONCE = 512
 CONTEXT_SLOTS = 128
 MAX_ARMS = 1024
 RIDGE = 3.0
 _NOISE_PRIOR = 10
 _LEAST_NOISE = 1e-7
+
+
+@dataclass
+class SharedRegression:
+    """The sums of a regression over all arms, in which each arm feature has a weight.
+
+    A feature's products with the context are numbered as they appear, and past the first 256 they
+    share weights, with pseudo-random signs.
+    """
+
+    serials: Ints = field(default_factory=lambda: np.zeros((1, 0), np.int64))
+    gram: Floats = field(default_factory=lambda: np.zeros((_SIZE, _SIZE)))
+    moment: Floats = field(default_factory=lambda: np.zeros(_SIZE))
+
+    def grow(self, feature_count: int, context_count: int) -> None:
+        old = self.serials
+        if old.shape != (feature_count, context_count - 1):
+            self.serials = np.full((feature_count, context_count - 1), -1)
+            self.serials[: old.shape[0], : old.shape[1]] = old
+            self.serials[self.serials < 0] = np.arange(old.size, self.serials.size)
+
+    def _layout(self) -> tuple[Ints, Floats]:
+        """The weight and the sign for each pair of a feature slot and a context slot."""
+        own = np.arange(len(self.serials))[:, None]
+        places = np.hstack([own, FEATURE_SLOTS + self.serials % _PRODUCT_SLOTS])
+        signs = 1.0 - 2 * ((self.serials * 2654435761 >> 15) & 1)
+        return places, np.hstack([np.ones_like(own), signs])
+
+    def learn(self, features: Floats, contexts: Floats, pulls: Floats, rewards: Floats) -> None:
+        places, signs = self._layout()
+        used, columns = np.unique(places.ravel(), return_inverse=True)
+        fold = sparse.csr_array((signs.ravel(), (np.arange(places.size), columns)))
+        for start in range(0, len(pulls), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            products = features[rows, :, None] * contexts[rows, None, :]
+            folded = np.asarray(products.reshape(-1, places.size) @ fold)
+            self.gram[np.ix_(used, used)] += (folded.T * pulls[rows]) @ folded
+            self.moment[used] += rewards[rows] @ folded
+
+    def clear_slots(self, feature_slots: list[int], context_slots: list[int]) -> None:
+        """Clears the weights that only these slots use."""
+        places, _ = self._layout()
+        kept = np.delete(np.delete(places, feature_slots, axis=0), context_slots, axis=1)
+        cleared = np.setdiff1d(places, kept)
+        self.gram[cleared] = self.gram[:, cleared] = self.moment[cleared] = 0.0
+
+    def solve(self, ridge: float, baseline: float) -> Floats:
+        """W, such that the predicted reward is baseline + features @ W @ context."""
+        places, signs = self._layout()
+        used = np.unique(places)
+        weights = np.zeros(_SIZE)
+        penalised = self.gram[np.ix_(used, used)] + ridge * np.eye(len(used))
+        weights[used] = np.linalg.solve(penalised, (self.moment - baseline * self.gram[0])[used])
+        return weights[places] * signs
 
 
 @dataclass

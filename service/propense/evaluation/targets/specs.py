@@ -8,15 +8,14 @@ import numpy as np
 
 from propense.domain.errors import SpecError
 from propense.domain.specs import parse_policy
-from propense.evaluation.targets import fixed
-from propense.evaluation.targets.agent import AgentTarget
+from propense.evaluation.targets import builtin
 from propense.evaluation.targets.base import Target
+from propense.evaluation.targets.builtin import AgentTarget
 from propense.evaluation.targets.function import FunctionTarget, PolicyFunction
 from propense_policies import POLICIES
 from propense_policies.agent import LearningAgent
 from propense_policies.trained.agent import TrainedAgent
-from propense_policies.trained.file import ModelFileError, load_model
-from propense_policies.trained.model import TrainedModel
+from propense_policies.trained.model import ModelFileError, TrainedModel, load_model
 
 CONTESTANTS = ("champion", "challenger")
 _FORMS = (
@@ -41,18 +40,18 @@ def parse_target(spec: str | PolicyFunction) -> TargetSpec:
     kind, _, argument = spec.partition(":")
     target: Target
     if spec == "logged":
-        target = fixed.LoggedTarget()
+        target = builtin.LoggedTarget()
     elif spec == "uniform":
-        target = fixed.UniformTarget()
+        target = builtin.UniformTarget()
     elif spec in CONTESTANTS:
-        contestant = fixed.ContestantTarget(spec)
+        contestant = builtin.ContestantTarget(spec)
         return TargetSpec(spec, lambda floor: contestant, contestant.columns)
     elif kind == "always" and argument:
-        target = fixed.WeightsTarget({argument: 1.0})
+        target = builtin.WeightsTarget({argument: 1.0})
     elif kind == "weights":
-        target = fixed.WeightsTarget.parse(spec)
+        target = builtin.WeightsTarget.parse(spec)
     elif kind == "column" and argument:
-        return TargetSpec(spec, lambda floor: fixed.ColumnTarget(argument), (argument,))
+        return TargetSpec(spec, lambda floor: builtin.ColumnTarget(argument), (argument,))
     elif kind == "python":
         target = FunctionTarget.load(spec)
     elif kind == "file" and argument:

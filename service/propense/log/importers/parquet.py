@@ -12,16 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from propense.domain.errors import LogError
+from propense.log import format
 from propense.log.batch import MAX_BYTES, MAX_ROWS
 from propense.log.chunk import Chunk
 from propense.log.files import LogFile
-from propense.log.format import (
-    CATALOGUE_PREFIX,
-    EXPERIMENT_KEY,
-    FORMAT_KEY,
-    FORMAT_VERSION,
-    SPECIAL_COLUMNS,
-)
 from propense.log.query import DOCUMENT_FIELDS, choose_columns
 from propense.log.selection import Selection
 from propense.log.storage import StorageError
@@ -58,16 +52,16 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
     metadata = footer.metadata
     labels = metadata.metadata or {}
     experiment = file.experiment
-    if EXPERIMENT_KEY in labels and "experiment" not in query.columns:
-        experiment = labels[EXPERIMENT_KEY].decode()
+    if format.EXPERIMENT_KEY in labels and "experiment" not in query.columns:
+        experiment = labels[format.EXPERIMENT_KEY].decode()
     if not selection.wants_experiment(experiment):
         return
     _check_version(source, labels)
-    header, own = footer.schema_arrow.names, FORMAT_KEY in labels
+    header, own = footer.schema_arrow.names, format.FORMAT_KEY in labels
     # A release without these columns had nothing to put in them, so they are read as null.
-    absent = [name for name in SPECIAL_COLUMNS if own and query.challenged and name not in header]
+    absent = [n for n in format.SPECIAL_COLUMNS if own and query.challenged and n not in header]
     names = choose_columns(source, header + absent, query, experiment, own)
-    if "probabilities" in names and any(key.startswith(CATALOGUE_PREFIX) for key in labels):
+    if "probabilities" in names and any(key.startswith(format.CATALOGUE_PREFIX) for key in labels):
         names |= {"catalogue": "catalogue", "other_probability": "other_probability"}
 
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
@@ -124,11 +118,11 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
 
 
 def _check_version(source: str, labels: Mapping[bytes, bytes]) -> None:
-    version = labels.get(FORMAT_KEY)
-    if version is not None and not (version.isdigit() and int(version) <= FORMAT_VERSION):
+    version = labels.get(format.FORMAT_KEY)
+    if version is not None and not (version.isdigit() and int(version) <= format.FORMAT_VERSION):
         raise LogError(
             f"{source} is in log format {version.decode(errors='replace')}, but this Propense "
-            f"reads formats up to {FORMAT_VERSION}; upgrade Propense"
+            f"reads formats up to {format.FORMAT_VERSION}; upgrade Propense"
         )
 
 

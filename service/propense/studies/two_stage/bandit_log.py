@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import softmax
 
 from propense.domain.errors import SetupError
-from propense.studies.two_stage.scoring import CatalogueLogits
+from propense.studies.two_stage.metrics import CatalogueLogits
 from propense.studies.two_stage.task import Task, chunks, examples_of, split
 from propense.training.descent import Progress
 from propense.training.examples import Examples
@@ -25,15 +25,8 @@ Policy = Callable[[Ints], Floats]  # from contexts to probabilities, (contexts, 
 
 def empty_log(task: Task) -> Examples:
     """The catalogue and the training contexts, encoded once for all logs."""
-    no_places, no_values = np.zeros(0, np.int64), np.zeros(0)
-    return examples_of(
-        task.contexts[: task.training_count],
-        task.items,
-        context_of=no_places,
-        item_of=no_places,
-        reward=no_values,
-        propensity=no_values,
-    )
+    no_rows = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0)
+    return examples_of(task.contexts[: task.training_count], task.items, no_rows)
 
 
 def play(

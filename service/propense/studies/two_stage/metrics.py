@@ -1,4 +1,4 @@
-"""How good a generator's ranking is, alone and reordered by the ranker."""
+"""A network's logits over a whole catalogue, and how good the rankings are that they give."""
 
 from collections import defaultdict
 
@@ -7,15 +7,36 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from propense.domain.errors import SetupError
-from propense.studies.two_stage.scoring import CatalogueLogits
 from propense.studies.two_stage.task import Task, chunks
 from propense.training.examples import Examples
 from propense_policies.arrays import Floats, Ints
+from propense_policies.features.vocabulary import Bags
+from propense_policies.trained import networks
+from propense_policies.trained.networks import Items, NetworkWeights
 
 CUTOFF = 10
 GENERATOR_ALONE, BOTH_STAGES = "Generator alone", "Both stages"
 
 Measured = dict[str, dict[str, float]]  # by stages, then by metric
+
+
+class CatalogueLogits:
+    """A network with its items' vectors, which are worked out once for all contexts."""
+
+    def __init__(self, weights: NetworkWeights, items: Items) -> None:
+        self._weights = weights
+        self._vectors, self._biases = networks.item_vectors(weights, items)
+
+    def as_generator(self, contexts: Bags) -> Floats:
+        vectors = networks.context_vectors(self._weights, contexts)
+        logits = networks.generator_logits(vectors, self._vectors, self._biases)
+        return np.asarray(logits, np.float64)
+
+    def as_ranker(self, contexts: Bags, places: Ints) -> Floats:
+        """The ranker's logits of `places`: (contexts, k), or (k,) if they share their items."""
+        vectors = networks.context_vectors(self._weights, contexts)
+        items = self._vectors[places], self._biases[places]
+        return np.asarray(networks.ranker_logits(self._weights, vectors, *items), np.float64)
 
 
 def ranking_metrics(hits: NDArray[np.bool_], relevant_counts: Ints) -> dict[str, Floats]:

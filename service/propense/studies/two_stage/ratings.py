@@ -1,4 +1,4 @@
-"""Reads MovieLens ratings, in the layout of MovieLens-1M or the CSV one."""
+"""The MovieLens task: its ratings, as .dat or .csv, and the network that labels every pair."""
 
 import csv
 import re
@@ -8,13 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
 from propense.domain.errors import SetupError
 from propense.log.files import LogFile, open_lines
 from propense.log.importers.delimited import Header, find_header
 from propense.log.query import fold
 from propense.log.storage import LocalLocation
+from propense.studies.two_stage.metrics import CatalogueLogits
+from propense.studies.two_stage.task import Task, chunks, examples_of, split
 from propense.studies.two_stage.text import at_line, number_within, read_text, whole_number
+from propense.training.descent import Progress
+from propense.training.ranker import fit_ranker
+from propense.training.settings import TrainingSettings
 from propense_policies.arrays import Floats, Ints
 from propense_policies.visits import Features, Item
 
@@ -25,6 +31,10 @@ _COLUMNS = {
 }
 _DAT_FIELDS = {"ratings": 4, "movies": 3, "users": 5}
 _DECADE = re.compile(r"\((\d{3})\d\)$")
+_LIKED_STARS = 4
+# People rate what they chose to watch, so about half of all ratings are 4 and up. With that share
+# of all pairs relevant, any policy would fill its top ten.
+_RELEVANT_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -135,3 +145,33 @@ def _filled(rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[s
     for line, fields in rows:
         if any(stripped := [field.strip() for field in fields]):
             yield line, stripped
+
+
+def simulated_task(ratings: Ratings, settings: TrainingSettings, progress: Progress) -> Task:
+    likes = (ratings.stars >= _LIKED_STARS).astype(np.float64)
+    rated = examples_of(ratings.users, ratings.movies, (ratings.user_of, ratings.movie_of, likes))
+    order = np.random.default_rng(settings.seed).permutation(len(rated))
+    training, validation = split(rated.take(order))
+    if any(len(np.unique(part.reward)) < 2 for part in (training, validation)):
+        raise SetupError(
+            f"the simulator needs more ratings, both below {_LIKED_STARS} and from it up"
+        )
+    simulator = CatalogueLogits(
+        fit_ranker(training, validation, settings, progress).weights, rated.items
+    )
+    users, movies = np.arange(len(ratings.users)), np.arange(len(ratings.movies))
+    scores = np.vstack(
+        [simulator.as_ranker(rated.contexts.take(some), movies) for some in chunks(users)]
+    )
+    held_out = scores[validation.context_of, validation.item]
+    liked, others = held_out[validation.reward == 1], held_out[validation.reward == 0]
+    auc = mannwhitneyu(liked, others).statistic / (len(liked) * len(others))
+    threshold = np.quantile(scores, 1 - _RELEVANT_SHARE)
+    return Task(
+        f"{len(users):,} users, {len(movies):,} movies and {len(rated):,} ratings; "
+        f"the simulator's AUC on its validation ratings is {auc:.3f}.",
+        ratings.movies,
+        ratings.users,
+        [np.flatnonzero(row >= threshold) for row in scores],
+        training_count=len(users),
+    )

@@ -40,17 +40,11 @@ def chunks(rows: Ints) -> list[Ints]:
 
 
 def examples_of(
-    contexts: Sequence[Features],
-    items: Sequence[Item],
-    *,
-    context_of: Ints,
-    item_of: Ints,
-    reward: Floats,
-    propensity: Floats,
+    contexts: Sequence[Features], items: Sequence[Item], rows: tuple[Ints, Ints, Floats]
 ) -> Examples:
-    pulls = np.ones(len(reward))
-    feedback = Feedback(contexts, context_of, items, item_of, pulls, reward, reward**2)
-    return Examples.of(feedback, propensity)
+    """Examples of propensity 1, from each row's context, item and reward."""
+    (context_of, item_of, reward), ones = rows, np.ones(len(rows[0]))
+    return Examples.of(Feedback(contexts, context_of, items, item_of, ones, reward, reward), ones)
 
 
 def split(examples: Examples, validation_share: float = 0.15) -> tuple[Examples, Examples]:

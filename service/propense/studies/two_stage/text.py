@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from propense.domain.errors import SetupError
+from propense.domain.errors import SetupError, explaining
 
 
 def read_text(path: Path, encoding: str = "utf-8-sig") -> str:
     try:
-        return path.read_text(encoding=encoding)
-    except OSError as error:
-        raise SetupError(f"{path}: cannot read it: {error.strerror}") from None
+        with explaining(f"{path}: cannot read it"):
+            return path.read_text(encoding=encoding)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None

@@ -1,4 +1,4 @@
-"""Targets that learn nothing."""
+"""The targets that Propense has built in: fixed ones, and the service's own policies."""
 
 import math
 from collections.abc import Mapping
@@ -9,21 +9,29 @@ import numpy as np
 from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
 from propense.evaluation.targets.base import Target, TargetChoice
+from propense_policies.agent import Agent, LearningAgent
 from propense_policies.arrays import NO_ARM, normalised
+from propense_policies.visits import Feedback
 
 
 class LoggedTarget(Target):
+    """The policy that made the log."""
+
     def choose(self, block: Block) -> TargetChoice:
         return TargetChoice(block.propensity, block.logged)
 
 
 class UniformTarget(Target):
+    """Each eligible arm equally often."""
+
     def choose(self, block: Block) -> TargetChoice:
         return TargetChoice.of(block, normalised((block.arms != NO_ARM).astype(np.float64)))
 
 
 @dataclass(frozen=True)
 class ColumnTarget(Target):
+    """A policy whose probability of each logged arm is a column of the log."""
+
     name: str
 
     def choose(self, block: Block) -> TargetChoice:
@@ -48,6 +56,8 @@ class ContestantTarget(Target):
 
 @dataclass(frozen=True)
 class WeightsTarget(Target):
+    """A fixed probability for each named arm."""
+
     weights: Mapping[str, float]
 
     def choose(self, block: Block) -> TargetChoice:
@@ -73,3 +83,29 @@ class WeightsTarget(Target):
         if abs(total - 1) > 0.0101:
             raise SpecError(spec, f"the weights sum to {total:g}, and must sum to 1")
         return cls({arm: weight / total for arm, weight in weights.items()})
+
+
+class AgentTarget(Target):
+    """An agent that learns from the log's rows, at each refit from those that it has observed."""
+
+    def __init__(self, spec: str, agent: Agent) -> None:
+        self._spec = spec
+        self._agent = agent
+        self._observed: list[Feedback] = []
+        self.learns = isinstance(agent, LearningAgent)
+        self._needs_times = isinstance(agent, LearningAgent) and bool(agent.state.forgetting)
+
+    def choose(self, block: Block) -> TargetChoice:
+        return TargetChoice.of(block, self._agent.probabilities(block.visits))
+
+    def observe(self, block: Block) -> None:
+        if self._needs_times and block.timestamp is None:
+            raise SpecError(self._spec, "a half-life needs a log with timestamps")
+        if self.learns:
+            self._observed.append(block.feedback)
+
+    def refit(self) -> None:
+        if self._observed:
+            feedback, self._observed = Feedback.join(self._observed), []
+            times_s = feedback.decided_at_s
+            self._agent.learn(feedback, 0.0 if times_s is None else float(times_s.max()))
