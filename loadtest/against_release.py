@@ -1,4 +1,8 @@
-"""The benchmarks under an earlier release and under today's code, taking turns in one run."""
+"""The benchmarks under an earlier release and under today's code, both at the same time.
+
+The two sides compete for the same cores, so whatever disturbs one disturbs the other. Each rate is
+then about half of what that side reaches alone, and only their ratio means anything.
+"""
 
 import os
 import re
@@ -6,8 +10,8 @@ import statistics
 import sys
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from random import Random
@@ -17,15 +21,16 @@ import typer
 
 from loadtest import contextual_speed, evaluation_speed, model_speed
 from loadtest.baselines import ARMS
-from loadtest.rig import Result, Rig, undisturbed
+from loadtest.rig import Rig
 from loadtest.serving import BODIES, KEYS, redis_use
 from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 from tests.support.processes import run
 from tests.support.releases import RELEASES, unpack_release
 
-# From the settings that select the code to figures by name. The first is a rate.
-Case = Callable[[dict[str, str]], dict[str, float]]
+Figures = dict[str, float]  # by name; the first is a rate
+# From the settings that select the code to nothing once it is ready, and then each round's figures.
+Case = Callable[[dict[str, str]], Iterator[Figures]]
 
 
 def serving(
@@ -36,27 +41,22 @@ def serving(
     rewarded: float = 0,
     items: int = 0,
     **config: object,
-) -> dict[str, float]:
-    figures, names = {}, {str(body["experiment"]) for body in bodies}
+) -> Iterator[Figures]:
     interval_s = config.get("reward_window_s", 30)
-
-    def measure() -> Result:
-        with rig.propense("--archive-interval", interval_s, **KEYS, **settings) as service:
-            if items:
-                model = random_model(items, set_size=30, width=32, spread=0.2)
-                service.http.put("/models/m", content=dump_model(model)).raise_for_status()
-            for name in names:
-                usual = {"policy": {"type": "model", "name": "m"}} if items else {"arms": ARMS}
-                service.put(name, **usual, **config)
-                service.choose(name)
+    with rig.propense("--archive-interval", interval_s, **KEYS, **settings) as service:
+        if items:
+            model = random_model(items, set_size=30, width=32, spread=0.2)
+            service.http.put("/models/m", content=dump_model(model)).raise_for_status()
+        for name in {str(body["experiment"]) for body in bodies}:
+            usual = {"policy": {"type": "model", "name": "m"}} if items else {"arms": ARMS}
+            service.put(name, **usual, **config)
+            service.choose(name)
+        yield {}
+        while True:
             before = redis_use(redis := service.private_redis())
             result = rig.load(service.url, bodies, connections, rewarded)
-            held, cpu_s = (redis_use(redis) - before) / result.requests
-        figures.update({"requests/s": result.rate, "Redis µs": 1e6 * cpu_s, "Redis bytes": held})
-        return result
-
-    undisturbed(measure)
-    return figures
+            _, cpu_s = (redis_use(redis) - before) / result.requests
+            yield {"requests/s": result.rate, "Redis µs": 1e6 * cpu_s}
 
 
 def serving_cases(rig: Rig) -> dict[str, Case]:
@@ -84,12 +84,12 @@ def serving_cases(rig: Rig) -> dict[str, Case]:
 
 def offline_cases(folder: Path, rows: int, cores: set[int]) -> dict[str, Case]:
     @cache
-    def log(contexts: str, ending: str = "") -> list[Path]:
+    def log(contexts: str, ending: str) -> list[Path]:
         if not ending:
             evaluation_speed.write_log(folder / contexts, rows, evaluation_speed.CONTEXTS[contexts])
             return sorted((folder / contexts).iterdir())
         columns = ["decision_id", "timestamp", "context", "arm", "propensity", "reward"]
-        frame = pq.read_table(log(contexts)[:3], columns=columns).to_pandas()
+        frame = pq.read_table(log(contexts, "")[:3], columns=columns).to_pandas()
         path = folder / f"log.{ending}"
         if ending == "csv":
             frame.to_csv(path, index=False)
@@ -99,17 +99,21 @@ def offline_cases(folder: Path, rows: int, cores: set[int]) -> dict[str, Case]:
 
     def evaluating(
         settings: dict[str, str], contexts: str, ending: str = "", options: str = "always:9"
-    ) -> dict[str, float]:
-        os.sched_setaffinity(0, cores)
+    ) -> Iterator[Figures]:
         paths = log(contexts, ending)[: None if options == "always:9" else 3]
-        rate, memory = evaluation_speed.ours(paths, options.split(), **settings)
-        return {"rows/s": rate, "peak MB": memory}
+        yield {}
+        while True:
+            os.sched_setaffinity(0, cores)
+            rate, memory = evaluation_speed.ours(paths, options.split(), **settings)
+            yield {"rows/s": rate, "peak MB": memory}
 
-    def command(settings: dict[str, str], arguments: str) -> dict[str, float]:
-        os.sched_setaffinity(0, cores)
-        started = time.perf_counter()
-        run("propense", *arguments.split(), "--json", **settings).check_returncode()
-        return {"runs/hour": 3600 / (time.perf_counter() - started)}
+    def command(settings: dict[str, str], arguments: str) -> Iterator[Figures]:
+        yield {}
+        while True:
+            os.sched_setaffinity(0, cores)
+            started = time.perf_counter()
+            run("propense", *arguments.split(), "--json", **settings).check_returncode()
+            yield {"runs/hour": 3600 / (time.perf_counter() - started)}
 
     cases = {f"evaluate, {c}": partial(evaluating, contexts=c) for c in evaluation_speed.CONTEXTS}
     some = partial(evaluating, contexts="180 distinct contexts")
@@ -141,13 +145,17 @@ def main(
         # The rig pins this process to one core, which the offline cases, coming last, undo.
         cases = serving_cases(Rig(Path(folder), seconds)) | cases
         for label in filter(re.compile(only).search, cases):
-            found: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-            for round_number in range(rounds):
-                print(f"{label}: round {round_number + 1}/{rounds}", file=sys.stderr)
-                for side in (0, 1) if round_number % 2 else (1, 0):
-                    for figure, value in cases[label](sides[side]).items():
-                        found[figure][side].append(value)
-            for figure, (before, now) in found.items():
+            runs = [cases[label](settings) for settings in sides]
+            for one in runs:
+                next(one)
+            found = []
+            with ThreadPoolExecutor(2) as pool:
+                for round_number in range(rounds):
+                    print(f"{label}: round {round_number + 1}/{rounds}", file=sys.stderr)
+                    found.append(list(pool.map(next, runs)))
+                list(pool.map(lambda one: one.close(), runs))
+            for figure in found[0][0]:
+                before, now = ([pair[side][figure] for pair in found] for side in (0, 1))
                 ratios = [b / a for a, b in zip(before, now, strict=True)]
                 medians = " | ".join(f"{statistics.median(one):,.1f}" for one in (before, now))
                 ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"

@@ -88,7 +88,7 @@ class Rig:
     def load(
         self, url: str, bodies: Sequence[object], connections: int = 64, rewarded: float = 0
     ) -> Result:
-        file = self.folder / "bodies.jsonl"
+        file = self.folder / f"bodies-{url.rpartition(':')[2]}.jsonl"
         file.write_text("".join(json.dumps(body) + "\n" for body in bodies))
         script = Path(__file__).with_name("visitors.lua")
         wrk = ["wrk", "-t1", f"-c{connections}", f"-d{self._seconds}s", "--timeout", "10s"]

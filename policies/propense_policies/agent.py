@@ -59,10 +59,9 @@ class LearningAgent:
     def _probabilities(self, visits: VisitBatch, estimates: Estimates) -> Floats:
         """Calls the policy on rows with the same number of candidates, so it sees no padding."""
         count, widest = estimates.shape
-        # Without context, visits with the same candidates have the same answer.
-        rows, row_of = (
-            (np.arange(count),) * 2 if self.state.uses_context else visits.distinct_candidates
-        )
+        rows = row_of = np.arange(count)
+        if count > 1 and not self.state.uses_context:  # The same candidates have the same answer.
+            rows, row_of = visits.distinct_candidates
         if len(rows) == count and count * widest <= ARMS_AT_ONCE and not visits.is_padded:
             return self._floored(estimates)
         widths = np.broadcast_to((visits.candidates != NO_ARM).sum(axis=1), count)[rows]

@@ -12,7 +12,6 @@ from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
 Features = Mapping[str, str | bool | int | float]
 
 _SUMS = ("pulls", "rewards", "squares")
-_FIRST = np.zeros(1, np.int64)
 
 
 class Item(NamedTuple):
@@ -51,8 +50,6 @@ class VisitBatch:
     @cached_property
     def distinct_candidates(self) -> tuple[Ints, Ints]:
         """A row for each different set of candidates, and every row's place among those."""
-        if len(self.candidates) == 1:
-            return _FIRST, _FIRST
         return np.unique(self.candidates, axis=0, return_index=True, return_inverse=True)[1:]
 
 

@@ -37,9 +37,9 @@ def chance_of_being_highest(
     mass *= (upper > start)[..., None]
 
     # The trapezoid rule from the top down, with its end correction, gives each CDF.
-    below = 1.0 + mass / 2 - np.cumsum(mass[..., ::-1], axis=-1)[..., ::-1]
+    below = 1.0 + mass / 2 - mass[..., ::-1].cumsum(axis=-1)[..., ::-1]
     below[..., 1:-1] -= (mass[..., 2:] - mass[..., :-2]) / 24
-    np.clip(below, 1e-12, 1.0, out=below)
+    np.minimum(np.maximum(below, 1e-12, out=below), 1.0, out=below)
 
     all_below = below.prod(axis=-2)
     mass /= below

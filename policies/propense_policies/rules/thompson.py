@@ -36,20 +36,20 @@ class Thompson(CountingPolicy):
     def probabilities(self, stats: ArmStats) -> Floats:
         a, b = self.posterior(stats)
         # Past this count, rounding would swamp the log density.
-        shrink = np.minimum(1.0, 1e11 / (a + b))
-        a, b = np.maximum(a * shrink, 0.001), np.maximum(b * shrink, 0.001)
+        a, b = both = np.maximum(np.array([a, b]) * np.minimum(1.0, 1e11 / (a + b)), 0.001)
         # Which arm is highest is the same on any increasing scale. On asinh(logit(x)) every
         # Beta density is smooth and has short tails, even where it is unbounded in x.
-        coefficients = np.stack([a, b, -betaln(a, b), np.ones_like(a)], axis=-1)
+        coefficients = np.ones((*a.shape, 4))
+        coefficients[..., 0], coefficients[..., 1], coefficients[..., 2] = a, b, -betaln(a, b)
 
         def log_density(knots: Floats) -> Floats:
-            logit = np.sinh(knots)
+            logit = np.sinh(knots := knots[..., None, :])
             log_x = -np.logaddexp(0.0, -logit)
-            terms = [log_x, log_x - logit, np.ones_like(knots), np.log(np.cosh(knots))]
-            return np.asarray(coefficients @ np.stack(terms, axis=-2))
+            terms = [log_x, log_x - logit, np.ones(knots.shape), np.log(np.cosh(knots))]
+            return np.asarray(coefficients @ np.concatenate(terms, axis=-2))
 
         # The lower edge of Beta(a, b) mirrors the upper edge of Beta(b, a).
-        edges = np.arcsinh(_upper_logit(np.stack([b, a]), np.stack([a, b])))
+        edges = np.arcsinh(_upper_logit(both[::-1], both))
         return chance_of_being_highest(log_density, -edges[0], edges[1])
 
 

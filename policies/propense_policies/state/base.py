@@ -26,6 +26,8 @@ class Forgetting:
 
     def halvings(self, since_s: Floats | float, now_s: float) -> Floats:
         """The half-lives that pass from each time until now; negative for a later time."""
+        if not self.earlier:
+            return np.asarray((now_s - since_s) / (self.half_life_s or math.inf))
         total, start_s = np.zeros(()), -math.inf
         for end_s, half_life_s in (*self.earlier, (math.inf, self.half_life_s or math.inf)):
             within_s = min(max(now_s, start_s), end_s) - np.clip(since_s, start_s, end_s)

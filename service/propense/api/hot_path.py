@@ -1,7 +1,5 @@
 """/choose and /reward as plain ASGI handlers, in front of FastAPI and its per-request costs."""
 
-import asyncio
-from functools import cache
 from time import perf_counter
 
 from pydantic_core import to_json
@@ -23,18 +21,12 @@ from propense.serving.decider import Decider
 
 _JSON = (b"content-type", b"application/json")
 
-_decisions_of = cache(metrics.DECISIONS.labels)
-_uncounted: dict[str, int] = {}
-
 
 async def choose(decider: Decider, body: bytes) -> bytes:
     decision, is_new = await decider.choose(parse(ChooseRequest, body))
     name = decision.experiment
     if is_new:
-        # A batch's decisions are counted together, once their replies have been written.
-        if not _uncounted:
-            asyncio.get_running_loop().call_soon(_count_decisions)
-        _uncounted[name] = _uncounted.get(name, 0) + 1
+        metrics.decided.append(name)
     return to_json(
         {
             "decision_id": decision.decision_id,
@@ -44,12 +36,6 @@ async def choose(decider: Decider, body: bytes) -> bytes:
             "version": decision.version,
         }
     )
-
-
-def _count_decisions() -> None:
-    while _uncounted:
-        name, count = _uncounted.popitem()
-        _decisions_of(name).inc(count)
 
 
 async def reward(decider: Decider, body: bytes) -> bytes:
@@ -110,6 +96,6 @@ def with_hot_path(decider: Decider, other_routes: ASGIApp) -> ASGIApp:
             headers = [_JSON, (b"content-length", b"%d" % len(reply))]
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": reply})
-        metrics.LATENCY[scope["path"]].observe(perf_counter() - started)
+        metrics.answered(scope["path"], perf_counter() - started)
 
     return app

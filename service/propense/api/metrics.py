@@ -4,7 +4,11 @@ PROMETHEUS_MULTIPROC_DIR must be set before this module is imported. No label ta
 from a request unless Redis has confirmed it, so the number of series is bounded.
 """
 
+import asyncio
+import collections
+from bisect import bisect_left
 from collections.abc import Iterable
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -13,19 +17,21 @@ from prometheus_client.registry import Collector
 
 from propense.store.checks import StoreHealth
 
-DECISIONS = Counter("propense_decisions", "Decisions stored.", ["experiment"])
+_SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5)
+_DECISIONS = Counter("propense_decisions", "Decisions stored.", ["experiment"])
 _REWARDS = Counter("propense_rewards", "Rewards received, by outcome.", ["outcome"])
 _LATENCY = Histogram(
-    "propense_request_seconds",
-    "Time from the start of a request to its reply.",
-    ["route"],
-    buckets=(0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5),
+    "propense_request_seconds", "Time from a request to its reply.", ["route"], buckets=_SECONDS
 )
 
 REWARDS = {
     outcome: _REWARDS.labels(outcome) for outcome in ("recorded", "duplicate", "late", "unknown")
 }
-LATENCY = {route: _LATENCY.labels(route) for route in ("/choose", "/reward")}
+_decisions_of = cache(_DECISIONS.labels)
+# What has yet to be counted: each new decision's experiment, and each route's times.
+decided: list[str] = []
+_times: dict[str, list[float]] = {"/choose": [], "/reward": []}
+_histograms = {route: _LATENCY.labels(route) for route in _times}
 BATCH_SIZE = Histogram(
     "propense_batch_size",
     "Operations that shared one round trip to Redis.",
@@ -40,6 +46,23 @@ _GAUGES = {
     "redis_used_bytes": ("server", "Memory in use."),
     "redis_max_bytes": ("server", "The server's maxmemory, or 0."),
 }
+
+
+def answered(route: str, seconds: float) -> None:
+    """Notes a reply. A batch's are counted together once all are written, which is cheaper."""
+    if not (times := _times[route]):
+        asyncio.get_running_loop().call_soon(_count, _histograms[route], times)
+    times.append(seconds)
+
+
+def _count(histogram: Histogram, times: list[float]) -> None:
+    # A histogram has no public way to observe many values at once.
+    histogram._sum.inc(sum(times))
+    for bucket, count in collections.Counter(map(partial(bisect_left, _SECONDS), times)).items():
+        histogram._buckets[bucket].inc(count)
+    for name, count in collections.Counter(decided).items():
+        _decisions_of(name).inc(count)
+    del times[:], decided[:]
 
 
 class _StoreGauges(Collector):

@@ -154,9 +154,8 @@ def _replay(
 ) -> list[Replay]:
     def weight_bound(target: Target) -> float:
         # A learner may come to want any arm with certainty.
-        return (
-            1 / log.survey.min_propensity if target.learns else largest_weight(target, log.blocks())
-        )
+        least = log.survey.min_propensity
+        return 1 / least if target.learns else largest_weight(target, log.blocks())
 
     replays = [Replay(target, weight_bound(target), terms, seed) for target in targets]
     for block, ends_period in in_periods(blocks):

@@ -7,8 +7,6 @@ import numpy as np
 from propense_policies.arrays import Bounds, Floats, Ints
 from propense_policies.visits import Features, Feedback, Item
 
-_WAITING = np.dtype([("play", "f8"), ("context", "i8"), ("item", "i8"), ("reward", "f8")])
-
 
 class DelayedRewards:
     """Holds each reward back for its own geometric delay, of mean `delay` plays.
@@ -26,7 +24,7 @@ class DelayedRewards:
     ) -> None:
         self._contexts, self._items, self._delay, self._random = contexts, items, delay, random
         self._low, self._width = reward_range[0], reward_range[1] - reward_range[0]
-        self._waiting = np.empty(0, _WAITING)
+        self._waiting = np.empty((0, 4))  # each reward's play, context, item and amount
         self._count = 0
 
     def feedback(self, start: int, context_of: Ints, item_of: Ints, rewards: Floats) -> Feedback:
@@ -41,29 +39,28 @@ class DelayedRewards:
 
         zero = -self._low / self._width
         still_away = self._delay / (1 + self._delay)
-        fresh = np.empty(rewards.size, _WAITING)
-        fresh["play"], fresh["context"], fresh["item"] = plays, context_of, item_of
-        fresh["reward"] = scaled
+        fresh = np.array([plays, context_of, item_of, scaled]).T
         waits = self._random.random(rewards.size) < still_away ** (start + count - plays)
         earned = scaled != zero
         come = np.concatenate([self._take(1 - still_away**count), fresh[earned & ~waits]])
         self._keep(fresh[earned & waits])
+        played_at, (contexts, items), amounts = come.T[0], come.T[1:3].astype(np.int64), come.T[3]
         return Feedback(
             self._contexts,
-            np.concatenate([context_of, come["context"]]),
+            np.concatenate([context_of, contexts]),
             self._items,
-            np.concatenate([item_of, come["item"]]),
+            np.concatenate([item_of, items]),
             np.concatenate([pulls, np.zeros(len(come))]),
-            np.concatenate([zero * pulls, come["reward"] - zero]),
-            np.concatenate([zero**2 * pulls, come["reward"] ** 2 - zero**2]),
-            np.concatenate([plays, come["play"]]),
+            np.concatenate([zero * pulls, amounts - zero]),
+            np.concatenate([zero**2 * pulls, amounts**2 - zero**2]),
+            np.concatenate([plays, played_at]),
         )
 
-    def _take(self, chance: float) -> np.ndarray:
+    def _take(self, chance: float) -> Floats:
         """Removes the rewards that come now. A geometric delay has no memory, so any may."""
         taken_count = self._random.binomial(self._count, chance)
         places = self._random.choice(self._count, taken_count, replace=False)
-        taken = self._waiting[places]
+        taken = self._waiting.take(places, axis=0)
         self._count -= taken_count
         # The last rows fill the holes, so the cost does not grow with the number waiting.
         stays = np.ones(taken_count, dtype=bool)
@@ -72,9 +69,9 @@ class DelayedRewards:
         self._waiting[places[places < self._count]] = last[stays]
         return taken
 
-    def _keep(self, rows: np.ndarray) -> None:
+    def _keep(self, rows: Floats) -> None:
         end = self._count + len(rows)
         if end > len(self._waiting):
-            self._waiting = np.resize(self._waiting, 2 * end)
+            self._waiting = np.resize(self._waiting, (2 * end, 4))
         self._waiting[self._count : end] = rows
         self._count = end

@@ -59,8 +59,9 @@ class _Lines:
         self._is_json = [types[name] == JsonText for name in names]
 
     def pack(self, record: tuple[Any, ...]) -> bytes:
-        if (values := record[self._start :]) == self._defaults:
-            return b""
+        values = record[self._start :]
+        if self._is_json[0] and values[1:] == self._defaults[1:]:  # as for most decisions
+            return b"" if values[0] == self._defaults[0] else values[0]
         lines = [
             b"" if value == default else value if is_json else to_json(value)
             for value, default, is_json in zip(values, self._defaults, self._is_json, strict=True)

@@ -76,9 +76,8 @@ class Examples:
         mask = np.zeros((len(self), len(self.catalogue)), dtype=bool)
         for row, place in zip(mask, self.arm_set_of.tolist(), strict=True):
             arm_set = self.arm_sets[place]
-            row[
-                np.flatnonzero(np.unpackbits(arm_set)) if arm_set.dtype == np.uint8 else arm_set
-            ] = True
+            is_bits = arm_set.dtype == np.uint8
+            row[np.flatnonzero(np.unpackbits(arm_set)) if is_bits else arm_set] = True
         return mask
 
 
