@@ -21,7 +21,7 @@ from propense.store.closed import LEASE_US
 from tests.support.processes import BIN, Service, eventually
 
 # On three shards, these names fall on all three.
-EXPERIMENTS = {"headline": "thompson", "offer": "linucb", "layout": "ucb", "banner": "softmax"}
+EXPERIMENTS = {"headline": "thompson", "offer": "linucb", "layout": "ucb", "banner": "auto"}
 
 
 @dataclass(frozen=True)

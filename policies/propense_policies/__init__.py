@@ -3,6 +3,6 @@
 from propense_policies.rules.base import ContextualPolicy, CountingPolicy
 from propense_policies.rules.registry import POLICIES
 from propense_policies.state.counts import ArmStats
-from propense_policies.state.linear.predictor import Predictions
+from propense_policies.state.predictions import Predictions
 
 __all__ = ["POLICIES", "ArmStats", "ContextualPolicy", "CountingPolicy", "Predictions"]

@@ -8,7 +8,8 @@ import numpy as np
 from propense_policies.arrays import NO_ARM, Floats, Ints
 from propense_policies.rules.base import LearningPolicy
 from propense_policies.sampler import draw_each, with_floor
-from propense_policies.state.base import Estimates, Forgetting, PolicyState
+from propense_policies.state.base import Estimates, PolicyState
+from propense_policies.state.forgetting import Forgetting
 from propense_policies.visits import Feedback, VisitBatch
 
 # A quadrature takes a few hundred numbers for each arm.
@@ -42,6 +43,8 @@ class LearningAgent:
         return cls(policy, floor, policy.state_type(forgetting=Forgetting(half_life_s)))
 
     def learn(self, feedback: Feedback, now_s: float) -> None:
+        if self.state.pending:
+            self.state.pending.add(feedback, now_s)
         self.state.learn(feedback, now_s)
 
     def probabilities(self, visits: VisitBatch) -> Floats:

@@ -9,7 +9,8 @@ import numpy as np
 
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
 
-Features = Mapping[str, str | bool | int | float]
+# Flat fields, as features/fields.py makes them. A list is tags or a vector.
+Features = Mapping[str, str | bool | int | float | list[str] | list[float]]
 
 _SUMS = ("pulls", "rewards", "squares")
 
@@ -67,7 +68,8 @@ class Feedback:
     pulls: Floats
     rewards: Floats
     squares: Floats
-    decided_at_s: Floats | None = None  # needed only to forget
+    decided_at_s: Floats | None = None  # needed only to forget, and to allow for delays
+    ids: Ints | None = None  # of the decisions; needed only where rewards come later
 
     def weighted(self, weights: Floats) -> Self:
         return replace(self, **{name: getattr(self, name) * weights for name in _SUMS})
@@ -87,7 +89,7 @@ class Feedback:
             items += [part.items[place] for place in used.tolist()]
         columns = {
             name: np.concatenate([getattr(part, name) for part in parts])
-            for name in (*_SUMS, "decided_at_s")
+            for name in (*_SUMS, "decided_at_s", "ids")
             if all(getattr(part, name) is not None for part in parts)
         }
         return cls(contexts, np.concatenate(context_of), items, np.concatenate(item_of), **columns)

@@ -7,11 +7,10 @@ import pytest
 
 from loadtest.simulated_logs import fixed_log
 from propense import PropenseError, evaluate
-from propense_policies import POLICIES
 from tests.support.logs import evaluate_json, invoke
+from tests.support.policies import LEARNING
 
 LOG = fixed_log(np.full(3, 1 / 3), [0.1, 0.2, 0.6], 6000, seed=0)
-LEARNING = sorted(set(POLICIES) - {"uniform"})
 
 
 @pytest.mark.parametrize("replay", [False, True])

@@ -64,7 +64,7 @@ def test_nested_objects_are_flattened_and_shared(saved, spell):
             arm_features=[spell({"a": {"x": {"y": 1.5}}}), None, spell({"b": {"z": "v"}})],
         )
     )
-    flat = {"user.age": 30, "size.0": 4, "size.1": 3, "new": True}
+    flat = {"user.age": 30, "size": [4, 3], "new": True}
     assert per_row(batch.context) == [flat, {}, {"user.plan": "pro"}]
     assert per_row(batch.arm_features) == [{"a": {"x.y": 1.5}}, {}, {"b": {"z": "v"}}]
     assert batch.take([2, 2]).context.values == [{"user.plan": "pro"}]

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from propense_policies import POLICIES, ArmStats, ContextualPolicy, Predictions
 from propense_policies.agent import LearningAgent
 from propense_policies.arrays import NO_ARM
+from propense_policies.state.offered import Offered, OfferedArms
 from propense_policies.visits import Feedback, Item, VisitBatch
 
 pytestmark = [
@@ -22,6 +23,8 @@ arms = st.lists(st.tuples(st.integers(0, 10**9), st.floats(0, 1)), min_size=1, m
 def probabilities_of(policy, arms):
     """`arms` holds (pulls, mean) pairs on its last two axes."""
     pulls, means = np.moveaxis(np.array(arms, dtype=float), -1, 0)
+    if policy.state_type is Offered:
+        return policy.probabilities(OfferedArms(np.full(means.shape, "a", object), means))
     if isinstance(policy, ContextualPolicy):
         return policy.probabilities(Predictions(means, 0.5 / np.sqrt(pulls + 1), 1000))
     return policy.probabilities(ArmStats.of_clicks(pulls, pulls * means))

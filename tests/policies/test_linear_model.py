@@ -7,20 +7,12 @@ from propense_policies.agent import LearningAgent
 from propense_policies.arrays import NO_ARM
 from propense_policies.state.linear import model as linear
 from propense_policies.state.linear.model import LinearModel
-from propense_policies.visits import Feedback, Item, VisitBatch
+from propense_policies.visits import Item, VisitBatch
+from tests.support.learning import teach
 
 pytestmark = pytest.mark.filterwarnings("error")
 CONTEXTUAL = [kind() for kind in POLICIES.values() if issubclass(kind, ContextualPolicy)]
 A, B = Item("a", {}), Item("b", {})
-
-
-def teach(model, rows, at_once=50):
-    """Each row is (context, item, reward)."""
-    for start in range(0, len(rows), at_once):
-        contexts, items, rewards = zip(*rows[start : start + at_once], strict=True)
-        each, rewards = np.arange(len(contexts)), np.array(rewards, dtype=float)
-        model.learn(Feedback(contexts, each, items, each, np.ones(len(each)), rewards, rewards**2))
-    return model
 
 
 def visit(context, *items):

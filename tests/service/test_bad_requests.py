@@ -14,6 +14,10 @@ def assert_refused(reply, status, named):
     assert named in reply.json()["error"]["message"]
 
 
+def nested(levels):
+    return '{"a":' * levels + "1" + "}" * levels
+
+
 def short(value):
     return value[:30]
 
@@ -25,8 +29,16 @@ def short(value):
         ('"context": {"age": NaN}', "context.age"),
         ('"context": {"age": 1e999}', "context.age"),
         (f'"context": {{"age": {10**400}}}', "context.age"),
-        ('"context": {"user": {"age": 1}}', "context.user"),
-        ('"context": {"user": null}', "context.user"),
+        ('"context": {"user": {"age": NaN}}', "context.user.age: expected text, a finite"),
+        ('"context": {"user": {"": 1}}', "context.user.: expected a name"),
+        (f'"context": {{"v": [1, {10**400}]}}', "context.v.1"),
+        ('"context": {"a.b": 1, "a": {"b": 2}}', "context.a.b: two fields"),
+        (f'"context": {nested(9)}', "context.a.a.a.a.a.a.a.a: expected at most 8 levels"),
+        (f'"context": {{"v": {[0.5] * 8193}}}', "context.v: expected at most 8,192 numbers"),
+        (f'"context": {{"n": 1, "v": {[0.5] * 60_000}}}', "context.v: expected at most 8,192"),
+        (f'"context": {{"tags": ["{"x" * 4097}"]}}', "context.tags: expected text of at most"),
+        (f'"context": {{"many": {MANY_FIELDS}}}', "context.many.1024: expected at most 1,024"),
+        ('"context": [1]', "context: Input should be"),
         (f'"context": {MANY_FIELDS}', "context"),
         (f'"context": {"[" * 50_000}', "body"),
         ('"key": "\\ud800"', "body"),
@@ -36,7 +48,9 @@ def short(value):
         ('"arms": [1]', "arms.0"),
         ('"arms": ["a", {"id": "a"}]', "arms: 'a' is listed more than once"),
         ('"arms": ["a", {"name": "b"}]', "arms.1.id"),
-        ('"arms": [{"id": "b", "features": {"x": []}}]', "arms.0.features.x"),
+        ('"arms": [{"id": "b", "features": {"x": [NaN]}}]', "arms.0.features.x.0"),
+        ('"arms": [{"id": "b", "score": "1"}]', "arms.0.score"),
+        ('"arms": [{"id": "b", "score": 1, "features": {"score": 2}}]', "arms.0: its score"),
         (f'"arms": [{LONG_ID}]', "arms.0: String should have at most 256"),
         (f'"arms": {MANY_ARMS}', "arms: List should have at most 5000"),
         ('"exclude": ["a", "b"]', "exclude"),
@@ -68,6 +82,9 @@ def test_invalid_reward(service, name, reward):
         ('{"policy": {"type": "softmax", "temperature": NaN}}', "temperature"),
         ('{"policy": {"type": "thompsen"}}', "'thompson'"),
         ('{"policy": {"type": "ucb", "epsilon": 0.1}}', "epsilon: unknown field"),
+        ('{"policy": {"type": "fixed", "arm": "a", "weights": {"a": 1}}}', "either arm or"),
+        ('{"policy": {"type": "fixed", "weights": {"a": 0}}}', "above 0"),
+        ('{"arms": ["a"], "policy": {"type": "fixed", "arm": "A"}}', "policy: 'A' is not one"),
         ('{"floor": 1.5}', "floor"),
         ('{"reward_window_s": 0.5}', "reward_window_s"),
         ('{"reward_range": [1, 1]}', "reward_range"),

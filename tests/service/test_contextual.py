@@ -12,7 +12,7 @@ from propense.jobs.learner import Learner
 from propense.serving.decider import Decider
 from propense.serving.snapshots import Snapshots
 from propense.store import backlog
-from propense.store.linear import LinearCopy
+from propense.store.learned import LearnedModels
 from propense.store.link import Link
 from propense.store.versions import put_experiment
 from tests.support.processes import eventually
@@ -101,8 +101,8 @@ def test_each_decision_is_learned_once_across_replicas_and_kills(
 
     async def stored_model():
         async with Link(redis_server.url) as link:
-            await (copy := LinearCopy("e")).update(link)
-            return copy.model
+            await (copy := LearnedModels("e")).update(link)
+            return copy.linear
 
     learned = {a: (s.gram[0, 0], s.moment[0]) for a, s in asyncio.run(stored_model()).arms.items()}
     assert learned == {a: (s["pulls"], s["reward_sum"]) for a, s in replicas[0].arms("e").items()}
@@ -118,12 +118,12 @@ def test_a_learner_paused_past_its_lease_cannot_commit(redis_server, monkeypatch
             )
             decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
             await decider.choose(ChooseRequest(experiment="e"))
-            [stale] = await backlog.claim_backlogs(link, ["e"], "paused")
+            [stale] = await backlog.claim_backlogs(link, {"e": 10_000}, "paused")
             await Learner(link).one_pass()
             await decider.choose(ChooseRequest(experiment="e"))
-            assert not await LinearCopy("e").commit(link, stale)
+            assert not await LearnedModels("e").commit(link, stale)
             await Learner(link).one_pass()
-            await (copy := LinearCopy("e")).update(link)
-            return copy.model.arms["a"].gram[0, 0]
+            await (copy := LearnedModels("e")).update(link)
+            return copy.linear.arms["a"].gram[0, 0]
 
     assert asyncio.run(scenario()) == 2

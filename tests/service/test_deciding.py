@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from propense_policies import POLICIES
+from tests.support.policies import LEARNING, UNSCORED
 from tests.support.traffic import (
     assert_frequencies_match,
     in_parallel,
@@ -92,7 +92,7 @@ def test_a_request_can_bring_a_thousand_arms(service, name):
     assert service.arms(name)[decision["arm"]]["mean"] == 1
 
 
-@pytest.mark.parametrize("policy", sorted(set(POLICIES) - {"uniform"}))
+@pytest.mark.parametrize("policy", LEARNING)
 def test_the_better_arm_soon_has_most_of_the_traffic(service, name, policy):
     # The floor lets softmax recover from an unlucky first pull.
     service.put(name, arms=["poor", "good"], policy={"type": policy}, floor=0.2)
@@ -103,7 +103,7 @@ def test_the_better_arm_soon_has_most_of_the_traffic(service, name, policy):
     assert sum(decision["arm"] == "good" for decision in later) > 200
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", UNSCORED)
 def test_the_log_holds_each_decision_as_its_caller_was_told(service, name, policy):
     rates = {"a": 0.2, "b": 0.25, "c": 0.3, "d": 0.1}
     service.put(name, arms=list(rates), policy={"type": policy}, floor=0.3, reward_window_s=1)

@@ -13,18 +13,18 @@ from propense.jobs.learner import Learner
 from propense.serving.decider import Decider
 from propense.serving.snapshots import Snapshots
 from propense.store.experiments import read_experiment
-from propense.store.linear import LinearCopy
+from propense.store.learned import LearnedModels
 from propense.store.link import Link
 from propense.store.versions import live_version
-from propense_policies import POLICIES
-from propense_policies.state.base import Forgetting
 from propense_policies.state.counts import ArmCounts
+from propense_policies.state.forgetting import Forgetting
 from propense_policies.visits import Feedback, Item
+from tests.support.policies import LEARNING
 from tests.support.processes import eventually
 from tests.support.traffic import send_visitors, wait_for_rows
 
 
-@pytest.mark.parametrize("policy", sorted(set(POLICIES) - {"uniform"}))
+@pytest.mark.parametrize("policy", LEARNING)
 def test_forgetting_ends_at_the_prior(service, name, policy):
     def probabilities_of():
         return [arm["probability"] for arm in service.get(name)["arms"]]
@@ -106,8 +106,8 @@ def test_redis_counts_as_the_policies_own_state_does(redis_server):
                     rows.append(("c", given["at_s"], added, 2 * added, 4 * added))
                 if step % 10 == 0:
                     await learner.one_pass()
-            await (linear := LinearCopy("e")).update(link)
-            return await read_experiment(link, "e"), linear.model, half_life_s
+            await (linear := LearnedModels("e")).update(link)
+            return await read_experiment(link, "e"), linear.linear, half_life_s
 
     stored, model, half_life_s = asyncio.run(scenario())
     played, times_s, *sums = zip(*rows, strict=True)
@@ -148,7 +148,7 @@ def test_negative_pulls_that_a_release_stored_count_as_none(redis_server, start_
     redis_server.client.hset("propense:{e}:stats", "a", broken)
     assert service.arms("e")["a"]["probability"] == pytest.approx(0.5)
     service.reward(service.choose("e", arms=["a"]))
-    assert struct.unpack("<6d", redis_server.client.hget("propense:{e}:stats", "a"))[2:5] == (
+    assert struct.unpack_from("<6d", redis_server.client.hget("propense:{e}:stats", "a"))[2:5] == (
         1,
         1,
         1,

@@ -8,6 +8,7 @@ from propense.log.labelled import read_labelled
 from propense.simulation.engine import simulate
 from propense.simulation.environments import Dataset
 from propense_policies import POLICIES, ContextualPolicy
+from tests.support.policies import UNSCORED
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_a_bad_file_is_refused_with_its_cause(saved, text, message):
         Dataset(saved(text), "kind")
 
 
-@pytest.mark.parametrize("name", POLICIES)
+@pytest.mark.parametrize("name", UNSCORED)
 def test_only_contextual_policies_beat_chance_on_balanced_classes(saved, name):
     path = saved("colour,kind\n" + "red,a\n" * 100 + "blue,b\n" * 100)
     [result] = simulate(Dataset(path, "kind"), [name], runs=1).policies

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from propense.simulation.delays import DelayedRewards
-from propense_policies.state.base import Forgetting
 from propense_policies.state.counts import ArmCounts
+from propense_policies.state.forgetting import Forgetting
 from propense_policies.visits import Item, VisitBatch
 
 

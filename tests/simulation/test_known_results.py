@@ -9,6 +9,7 @@ from propense.simulation.engine import simulate
 from propense.simulation.environments import Arms
 from propense.studies import ten_arms
 from propense_policies import POLICIES, ArmStats, CountingPolicy
+from tests.support.policies import LEARNING
 
 # Total reward and its spread over 2,000 runs of an independent simulation of the study.
 REFERENCE = {
@@ -90,7 +91,7 @@ def test_a_result_depends_on_the_seed_and_not_on_the_other_policies():
     assert run(arms, "thompson", seed=2, delay=3).to_dict() != alone
 
 
-@pytest.mark.parametrize("name", sorted(set(POLICIES) - {"uniform"}))
+@pytest.mark.parametrize("name", LEARNING)
 @pytest.mark.parametrize("noise", [None, 0.2])
 def test_every_policy_learns_from_late_rewards_while_it_forgets(name, noise):
     arms = Arms([0.9, 0.1], 150, noise=noise, means_after=[1.0, 0.0], change_over=50)

@@ -1,62 +1,31 @@
-"""From JSON fields with no schema to vectors of bounded length."""
+"""From fields with no schema to vectors of bounded length, for a model that keeps only sums."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
-from typing import Any
 
 import numpy as np
 
 from propense_policies.arrays import Floats, Ints, sums_by
+from propense_policies.features.scale import Scale
+from propense_policies.features.sparse import INTERCEPT, SQUARED, Key, Sparse
 from propense_policies.visits import Features
 
-# A field with one of its values; with None if it holds numbers; or with SQUARED for their squares.
-Key = tuple[str, str | bool | int | None]
-
-SQUARED = 2
-INTERCEPT: Key = ("", None)
-_TEXT = {str, bool}
-_MAX_DEVIATIONS = 5.0
 # Squares are scaled down, so that it takes more evidence to believe in a curve than in a slope.
 SQUARE_SCALE = 0.25
+SAMPLED = 128  # values of each number
 _MAX_SQUARE = 9.0
-_MAX_MAGNITUDE = 1e100
 _MAX_TEXT = 256
 _MAX_WAITING = 4096
+_MAX_LEFT_OUT = 1024
 _ROWS_PER_HALVING = 20_000
 _SLOTS_PER_SIGHTING = 8
+_GROWTH_PER_SCALE = 1.25
+_LEAST_SHIFT = 0.25  # in standard deviations, for a new scale to be worth adopting
 
 
-@dataclass(frozen=True)
-class Sparse:
-    """Rows of features as (row, key, value) triples, with 1 as the value of text."""
-
-    row_count: int
-    keys: list[Key]
-    rows: Ints
-    key_of: Ints
-    values: Floats
-
-    @classmethod
-    def of(cls, rows: Sequence[Features]) -> "Sparse":
-        values = [value for row in rows for value in row.values()]
-        labels: list[Any] = [value if type(value) in _TEXT else None for value in values]
-        places: dict[Key, int] = defaultdict(count().__next__)
-        keys = zip(chain.from_iterable(rows), labels, strict=True)
-        key_of = np.fromiter(map(places.__getitem__, keys), np.int64, len(values))
-        numbers = np.array([1.0 if type(value) in _TEXT else value for value in values], float)
-        return cls(
-            len(rows),
-            list(places),
-            np.repeat(np.arange(len(rows)), list(map(len, rows))),
-            key_of,
-            np.minimum(np.maximum(numbers, -_MAX_MAGNITUDE), _MAX_MAGNITUDE),
-        )
-
-    def slots(self, slot_of: Mapping[Key, int]) -> Ints:
-        """The slot of each triple, or 0 where its key has none."""
-        return np.array([slot_of.get(key, 0) for key in self.keys], np.int64)[self.key_of]
+def _square(scaled: Floats) -> Floats:
+    return np.asarray(SQUARE_SCALE * (np.minimum(scaled**2, _MAX_SQUARE) - 1))
 
 
 @dataclass(frozen=True)
@@ -64,52 +33,69 @@ class Encoding:
     """An encoder's slots and scales at one moment."""
 
     slot_of: Mapping[Key, int]
-    centre: Floats
-    scale: Floats
+    scales: Floats  # the parts of a Scale, for each slot
     square_slot: Ints  # for each slot, the one that holds its square, or 0
+    longest_vector: int
 
-    def encode(self, sparse: Sparse) -> Floats:
+    def encode(self, rows: Sparse | Sequence[Features]) -> Floats:
+        sparse = rows if isinstance(rows, Sparse) else Sparse.of(rows, self.longest_vector)
         slots = sparse.slots(self.slot_of)
-        scaled = (sparse.values - self.centre[slots]) * self.scale[slots]
-        vectors = np.zeros((sparse.row_count, len(self.scale)))
-        vectors[sparse.rows, slots] = scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-        squares = SQUARE_SCALE * (np.minimum(scaled**2, _MAX_SQUARE) - 1)
-        vectors[sparse.rows, self.square_slot[slots]] = squares
+        scaled = Scale(*self.scales.take(slots, axis=1)).apply(sparse.values)
+        vectors = np.zeros((sparse.row_count, len(self.square_slot)))
+        vectors[sparse.rows, slots] = scaled
+        vectors[sparse.rows, self.square_slot[slots]] = _square(scaled)
         vectors[:, 0] = 1.0
         return vectors
 
 
 @dataclass
 class Encoder:
-    """Gives each numeric field, and each common value of another field, a slot of the vector.
+    """Gives each number, and each common value or tag of another field, a slot of the vector.
 
-    Slot 0 is the constant 1. Numbers are standardised by their running mean and deviation, so a
-    missing one counts as the mean. The more slots a field holds, the more often a new value of it
-    must be seen to get one, which keeps user ids out. When all slots are taken, a value that has
-    become common takes over from the rarest. Spare slots go to the squares of numbers, which are
-    never sighted and so are the first to be taken back.
+    Slot 0 is the constant 1. Numbers are standardised by a sample of their values, so a missing
+    one counts as the mean. The more slots a field holds, the more often a new value of it must be
+    seen to get one, which keeps user ids out. When all slots are taken, a value that has become
+    common takes over from the rarest. Spare slots go to the squares of numbers, which are never
+    sighted and so are the first to be taken back.
     """
 
     capacity: int
     keys: list[Key] = field(default_factory=lambda: [INTERCEPT])
-    # For each slot: recent sightings, then the count, mean and sum of squared deviations.
-    moments: Floats = field(default_factory=lambda: np.zeros((4, 1)))
-    waiting: dict[Key, float] = field(default_factory=dict)
+    # For each slot: its recent sightings, all of them, and how many there were when last scaled.
+    sightings: Floats = field(default_factory=lambda: np.zeros((3, 1)))
+    scales: Floats = field(default_factory=lambda: np.array(Scale())[:, None])
+    samples: Floats = field(default_factory=lambda: np.full((1, SAMPLED), np.nan))
     rows_since_halving: float = 0.0
+    left_out: set[str] = field(default_factory=set)  # fields with values that cannot have a slot
+    waiting: dict[Key, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._slots = {key: slot for slot, key in enumerate(self.keys) if slot}
 
+    @property
+    def recent(self) -> Floats:
+        return np.asarray(self.sightings[0])
+
+    @property
+    def is_number(self) -> np.ndarray:
+        return np.array([False, *(value is None for _, value in self.keys[1:])])
+
+    def fields_left_out(self) -> list[str]:
+        """The fields of which some values, or all, have been seen and do not count."""
+        return sorted(self.left_out.union(name for name, _ in self.waiting))[:_MAX_LEFT_OUT]
+
+    def sparse(self, rows: Sequence[Features]) -> Sparse:
+        """The rows' terms. One long vector takes half the slots, and leaves the rest to others."""
+        return Sparse.of(rows, self.capacity // 2)
+
     def frozen(self) -> Encoding:
         """The encoding as it stands, which later rows do not change."""
-        numeric = np.array([value is None for _, value in self.keys])
-        _, seen_count, mean, squares = self.moments
-        deviation = np.sqrt(squares / np.maximum(seen_count, 1))
-        varies = deviation > 1e-12 * np.abs(mean)
-        scale = np.where(numeric, varies / np.where(varies, deviation, 1.0), 1.0)
         squares_at = [self._slots.get((name, SQUARED), 0) for name, _ in self.keys]
-        square_slot = np.where(numeric & varies, squares_at, 0)
-        return Encoding(dict(self._slots), np.where(numeric, mean, 0.0), scale, square_slot)
+        square_slot = np.where(self.is_number & (self.scales[-1] > 0), squares_at, 0)
+        return Encoding(dict(self._slots), self.scales.copy(), square_slot, self.capacity // 2)
+
+    def fade(self, factor: float) -> None:
+        self.sightings[1:] *= factor
 
     def observe(self, sparse: Sparse, counts: Floats) -> list[int]:
         """Takes in rows, each seen `counts` times, and returns the slots with a new meaning."""
@@ -117,36 +103,93 @@ class Encoder:
             return []
         weights = counts[sparse.rows]
         reassigned = self._admit(sparse.keys, sums_by(sparse.key_of, weights))
-
-        slots, size = sparse.slots(self._slots), len(self.keys)
-        recent, seen_count, mean, squares = self.moments
-        added = sums_by(slots, weights, size)
-        added_mean = sums_by(slots, weights * sparse.values, size) / np.maximum(added, 1e-300)
-        spread = sums_by(slots, weights * (sparse.values - added_mean[slots]) ** 2, size)
-        share = added / np.maximum(seen_count + added, 1e-300)
-        squares += spread + (added_mean - mean) ** 2 * seen_count * share
-        mean += (added_mean - mean) * share
-        seen_count += added
-        recent += added
-
+        self.sightings[0] += sums_by(sparse.slots(self._slots), weights, len(self.keys))
         self.rows_since_halving += float(counts.sum())
-        if self.rows_since_halving >= _ROWS_PER_HALVING or len(self.waiting) > _MAX_WAITING:
+        crowded = len(self.waiting) > _MAX_WAITING or len(self.left_out) > _MAX_LEFT_OUT
+        if self.rows_since_halving >= _ROWS_PER_HALVING or crowded:
             self.rows_since_halving = 0.0
-            recent /= 2
+            self.sightings[0] /= 2
             commonest = sorted(self.waiting.items(), key=lambda entry: -entry[1])
             self.waiting = {key: seen / 2 for key, seen in commonest[: _MAX_WAITING // 2]}
+            self.left_out = set()
         return reassigned
 
-    def _may_admit(self, key: Key) -> bool:
-        return key not in self._slots and len(str(key[1])) <= _MAX_TEXT
+    def rescale(self, sparse: Sparse, counts: Floats) -> Floats | None:
+        """Samples the numbers of rows that were just observed, and renews the scales that are due.
+
+        If any changed, returns the matrix that turns earlier vectors into what they would be now.
+        Sums of them must be multiplied by it, or they would mix with sums under the new scales.
+        """
+        _, seen, scaled_at = self.sightings
+        seen_before = seen.copy()
+        seen[0] += counts.sum()
+        slots, weights = sparse.slots(self._slots), counts[sparse.rows]
+        if not (used := self.is_number[slots] & (weights > 1e-12)).any():
+            return None
+        slots, weights, values = slots[used], weights[used], sparse.values[used]
+        seen += sums_by(slots, weights, len(seen))
+        is_due = np.zeros(len(seen), bool)
+        is_due[slots] = seen[slots] > _GROWTH_PER_SCALE * scaled_at[slots]
+        scales = Scale(*self.scales)
+        is_due[slots[(scales.factor[slots] == 0) & (values != scales.origin[slots])]] = True
+        earlier = self.samples[is_due]
+
+        # Reservoir sampling, seeded so that a stored encoder goes on as the original would.
+        points = np.random.default_rng(int(seen.sum())).random(len(slots))
+        places = points * np.maximum(seen[slots] / weights, SAMPLED)
+        kept = places < SAMPLED
+        self.samples[slots[kept], places[kept].astype(int)] = values[kept]
+
+        change, has_changed = np.eye(len(seen)), False
+        for slot, sample in zip(np.flatnonzero(is_due).tolist(), earlier, strict=True):
+            scaled_at[slot], old = seen[slot], Scale(*self.scales[:, slot])
+            sample = sample[~np.isnan(sample)]
+            if self._renew_scale(slot, values[slots == slot], len(sample) > 0) and len(sample):
+                missing = max(seen_before[0] / max(seen_before[slot], 1e-12) - 1, 0)
+                self._fit_change(change, slot, old, sample, missing)
+                has_changed = True
+        return change if has_changed else None
+
+    def _renew_scale(self, slot: int, latest: Floats, has_earlier: bool) -> bool:
+        """Adopts the scale of a slot's sample, unless the present one is about as good."""
+        values = self.samples[slot][~np.isnan(self.samples[slot])] if has_earlier else latest
+        old, new = Scale(*self.scales[:, slot]), Scale.of(values)
+        if not new.factor:
+            new = Scale.of(values := np.concatenate([values, latest]))
+        shift = np.sqrt(np.mean((new.apply(values) - old.apply(values)) ** 2))
+        if old.factor and (not new.factor or shift < _LEAST_SHIFT):
+            return False
+        self.scales[:, slot] = new
+        return bool(new.factor)
+
+    def _fit_change(
+        self, change: Floats, slot: int, old: Scale, sample: Floats, missing: float
+    ) -> None:
+        """Fills in a slot's new terms as a least-squares function of its old ones.
+
+        That is exact if only the mean and the deviation have changed, and the number was never
+        `missing`, which is the ratio of rows without it to rows with it.
+        """
+        square = self._slots.get((self.keys[slot][0], SQUARED))
+        slots = [0, slot, square] if square else [0, slot]
+
+        def terms(scale: Scale) -> Floats:
+            scaled = scale.apply(sample)
+            present = np.c_[np.ones(len(sample)), scaled, _square(scaled) * bool(scale.factor)]
+            return np.vstack([present, [np.sqrt(missing * len(sample)), 0, 0]])[:, : len(slots)]
+
+        before, after = terms(old), terms(Scale(*self.scales[:, slot]))
+        change[np.ix_(slots, slots)] += np.linalg.lstsq(before, after - before, rcond=1e-6)[0].T
 
     def _admit(self, keys: list[Key], sightings: Floats) -> list[int]:
-        newcomers = [place for place, key in enumerate(keys) if self._may_admit(key)]
+        absent = [place for place, key in enumerate(keys) if key not in self._slots]
+        newcomers = [place for place in absent if len(str(keys[place][1])) <= _MAX_TEXT]
+        self.left_out.update(keys[place][0] for place in set(absent).difference(newcomers))
         if not newcomers:
             return []
         held = Counter(name for name, _ in self.keys)
         # These rows count too, or a slot that is busy in them could look rare.
-        recent = self.moments[0].tolist()
+        recent = self.recent.tolist()
         for key, seen in zip(keys, sightings.tolist(), strict=True):
             if key in self._slots:
                 recent[self._slots[key]] += seen
@@ -164,12 +207,11 @@ class Encoder:
             held[key[0]] += 1
             if full:
                 slot = recent.index(rarest)
-                self._slots.pop(self.keys[slot])
-                self.keys[slot], self.moments[:, slot], recent[slot] = key, 0.0, seen
-                self._slots[key] = slot
+                self._assign(slot, key)
+                recent[slot] = seen
                 reassigned.append(slot)
             else:
-                self._append(key)
+                self._assign(len(self.keys), key)
                 recent.append(seen)
             rarest = min(recent)
         for name, value in self.keys[1:]:
@@ -178,10 +220,17 @@ class Encoder:
                 and (name, SQUARED) not in self._slots
                 and len(self.keys) < self.capacity
             ):
-                self._append((name, SQUARED))
+                self._assign(len(self.keys), (name, SQUARED))
         return reassigned
 
-    def _append(self, key: Key) -> None:
-        self._slots[key] = len(self.keys)
-        self.keys.append(key)
-        self.moments = np.pad(self.moments, ((0, 0), (0, 1)))
+    def _assign(self, slot: int, key: Key) -> None:
+        if slot == len(self.keys):
+            self.keys.append(key)
+            self.sightings = np.pad(self.sightings, ((0, 0), (0, 1)))
+            self.scales = np.pad(self.scales, ((0, 0), (0, 1)))
+            self.samples = np.pad(self.samples, ((0, 1), (0, 0)))
+        elif self._slots.pop(self.keys[slot]) and self.keys[slot][1] != SQUARED:
+            self.waiting[self.keys[slot]] = 0.0
+        self.keys[slot], self._slots[key] = key, slot
+        self.sightings[:, slot], self.samples[slot] = 0.0, np.nan
+        self.scales[:, slot] = Scale(factor=float(key[1] is not None))

@@ -1,4 +1,4 @@
-"""From JSON fields to the rows of an embedding table."""
+"""From fields to the rows of an embedding table."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from propense_policies.arrays import Floats, sums_by
-from propense_policies.features.encoder import INTERCEPT, Key, Sparse
+from propense_policies.arrays import Floats
+from propense_policies.features.fields import by_position
+from propense_policies.features.scale import Scale
+from propense_policies.features.sparse import INTERCEPT, Key, Sparse
 from propense_policies.visits import Features
-
-_MAX_DEVIATIONS = 5.0
 
 # numpy's in serving and JAX's in training. The networks use only what the two have in common.
 Array = Any
@@ -32,41 +32,43 @@ class Vocabulary:
     """The fields and values that a trained model knows. Slot 0 is in every bag."""
 
     keys: Sequence[Key]
-    centre: Floats
-    scale: Floats
+    scales: Floats  # the parts of a Scale, for each slot
+    reads_tags: bool = True  # Models of format 1 knew a list's items by their positions.
 
     @classmethod
     def fit(cls, rows: Sequence[Features], size: int = 50_000) -> "Vocabulary":
         sparse = Sparse.of(rows)
         counts = np.bincount(sparse.key_of, minlength=len(sparse.keys))
-        means = sums_by(sparse.key_of, sparse.values, len(counts)) / counts
-        deviations = sparse.values - means[sparse.key_of]
-        spread = np.sqrt(sums_by(sparse.key_of, deviations**2, len(counts)) / counts)
+        kept = np.argsort(-counts, kind="stable")[: size - 1].tolist()
+        by_key = np.split(sparse.values[np.argsort(sparse.key_of)], np.cumsum(counts))
         # Centring a field that is mostly absent, such as a word count, would erase its presence.
-        centred = (counts > len(rows) / 2) & (spread > 1e-12 * np.abs(means))
-        size_of = np.where(centred, spread, np.hypot(means, spread))
-        kept = np.argsort(-counts, kind="stable")[: size - 1]
-        return cls(
-            [INTERCEPT, *(sparse.keys[place] for place in kept.tolist())],
-            np.append(0.0, np.where(centred, means, 0.0)[kept]),
-            np.append(0.0, 1 / np.where(size_of > 1e-100, size_of, 1.0)[kept]),
-        )
+        scales = [_scale_of(by_key[place], counts[place] > len(rows) / 2) for place in kept]
+        keys = [INTERCEPT, *(sparse.keys[place] for place in kept)]
+        return cls(keys, np.array([Scale(), *scales]).T)
 
     @cached_property
     def _slot_of(self) -> dict[Key, int]:
         return {key: slot for slot, key in enumerate(self.keys)}
 
     def bags(self, rows: Sequence[Features]) -> Bags:
-        sparse = Sparse.of(rows)
+        sparse = Sparse.of(rows if self.reads_tags else list(map(by_position, rows)))
         known = sparse.slots(self._slot_of)
         row, values, known = sparse.rows[known > 0], sparse.values[known > 0], known[known > 0]
         place = 1 + np.arange(len(row)) - np.searchsorted(row, row)
         slots = np.zeros((len(rows), place.max(initial=0) + 1), np.int32)
         weights = np.zeros(slots.shape, np.float32)
         slots[row, place] = known
-        scaled = (values - self.centre[known]) * self.scale[known]
-        weights[row, place] = scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
+        weights[row, place] = Scale(*self.scales[:, known]).apply(values)
         weights[:, 0] = 1.0
         # A long bag must not have a longer sum than a short one.
         weights /= np.sqrt(1 + np.bincount(row, minlength=len(rows)), dtype=np.float32)[:, None]
         return Bags(slots, weights)
+
+
+def _scale_of(values: Floats, is_usual: bool) -> Scale:
+    """A term's scale. It ends where the values do, so a number that drifts on changes nothing."""
+    low, high = values.min(), values.max()
+    if low == high:  # as for any text
+        return Scale(low, high, factor=1 / max(abs(low), 1e-100))
+    scale = Scale.of(values, centred=is_usual)
+    return scale._replace(low=max(scale.low, low), high=min(scale.high, high))

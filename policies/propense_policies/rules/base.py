@@ -10,7 +10,7 @@ from propense_policies.arrays import Floats, Ints, normalised
 from propense_policies.state.base import PolicyState
 from propense_policies.state.counts import ArmCounts, ArmStats
 from propense_policies.state.linear.model import LinearModel
-from propense_policies.state.linear.predictor import Predictions
+from propense_policies.state.predictions import Predictions
 
 
 class Policy(BaseModel):
@@ -48,9 +48,9 @@ class CountingPolicy(LearningPolicy):
 
 
 class ContextualPolicy(LearningPolicy):
-    """A policy that goes by a linear model's predictions from context and arm features."""
+    """A policy that goes by a model's predictions from context and arm features."""
 
-    state_type = LinearModel
+    state_type: ClassVar[type[PolicyState]] = LinearModel
 
     @abstractmethod
     def probabilities(self, predictions: Predictions) -> Floats: ...

@@ -4,12 +4,15 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
+from propense_policies.rules.auto import Auto
 from propense_policies.rules.base import LearningPolicy
 from propense_policies.rules.epsilon_greedy import EpsilonGreedy
+from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.gaussian_thompson import GaussianThompson
 from propense_policies.rules.lints import LinTs
 from propense_policies.rules.linucb import LinUcb
 from propense_policies.rules.model_policy import ModelPolicy
+from propense_policies.rules.scores import Scores
 from propense_policies.rules.softmax import Softmax
 from propense_policies.rules.squarecb import SquareCb
 from propense_policies.rules.thompson import Thompson
@@ -26,6 +29,9 @@ _Registered = (
     | LinUcb
     | LinTs
     | SquareCb
+    | Auto
+    | Scores
+    | Fixed
 )
 
 # A trained model is served like the others, but it is a file and learns nothing.

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from propense_policies.arrays import Floats, over_arms
 from propense_policies.rules.base import ContextualPolicy, share_among_best
-from propense_policies.state.linear.predictor import Predictions
+from propense_policies.state.predictions import Predictions
 
 
 class SquareCb(ContextualPolicy):

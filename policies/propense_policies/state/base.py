@@ -1,42 +1,15 @@
 """What every kind of state does: it learns, forgets, and gives estimates for a policy to go by."""
 
-import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, Self
 
-import numpy as np
-
-from propense_policies.arrays import Floats, Ints
+from propense_policies.arrays import Ints
+from propense_policies.state.forgetting import Forgetting
+from propense_policies.state.pending import Pending
 from propense_policies.visits import Feedback, VisitBatch
 
 _LONG_AGO_S = -1e18
-
-
-@dataclass(frozen=True)
-class Forgetting:
-    """How fast what was learned fades. A new half-life applies from the time of the change."""
-
-    half_life_s: float | None = None
-    # The half-lives that held before, oldest first, each after the time at which it ended.
-    earlier: tuple[tuple[float, float], ...] = ()
-
-    def __bool__(self) -> bool:
-        return bool(self.half_life_s or self.earlier)
-
-    def halvings(self, since_s: Floats | float, now_s: float) -> Floats:
-        """The half-lives that pass from each time until now; negative for a later time."""
-        if not self.earlier:
-            return np.asarray((now_s - since_s) / (self.half_life_s or math.inf))
-        total, start_s = np.zeros(()), -math.inf
-        for end_s, half_life_s in (*self.earlier, (math.inf, self.half_life_s or math.inf)):
-            within_s = min(max(now_s, start_s), end_s) - np.clip(since_s, start_s, end_s)
-            total, start_s = total + within_s / half_life_s, end_s
-        return total
-
-    def weight(self, since_s: Floats | float, now_s: float) -> Floats:
-        """How much an observation from each time counts now."""
-        return np.exp2(-self.halvings(since_s, now_s))
 
 
 class Estimates(Protocol):
@@ -55,8 +28,11 @@ class PolicyState(ABC):
 
     uses_context: ClassVar[bool]
 
-    forgetting: Forgetting = Forgetting()
+    forgetting: Forgetting = field(default_factory=Forgetting)
     reward_range: tuple[float, float] = (0.0, 1.0)  # which estimates scale to [0, 1]
+    default_reward: float = 0.0  # at which a pull is counted until its reward comes
+    # If rewards come late: the pulls that may still get one, which estimates allow for.
+    pending: Pending | None = None
     now_s: float = _LONG_AGO_S
     # For a state that is dear to fade: the halvings that must be due before it is faded.
     least_fade: float = 0.0
@@ -76,6 +52,9 @@ class PolicyState(ABC):
             assert feedback.decided_at_s is not None
             feedback = feedback.weighted(self.forgetting.weight(feedback.decided_at_s, self.now_s))
         self.add(feedback)
+
+    def prepare(self) -> None:  # noqa: B027
+        """Does the slow part of `estimates`, if there is one, so that a thread can."""
 
     @abstractmethod
     def add(self, feedback: Feedback) -> None:

@@ -7,7 +7,9 @@ import numpy as np
 
 from propense_policies.arrays import Floats, Ints, over_arms
 from propense_policies.state.base import PolicyState
-from propense_policies.visits import Feedback, Item, VisitBatch
+from propense_policies.state.columns import ArmColumns
+from propense_policies.state.pending import unrewarded
+from propense_policies.visits import Feedback, VisitBatch
 
 
 @dataclass(frozen=True)
@@ -63,23 +65,21 @@ class ArmCounts(PolicyState):
 
     uses_context = False
 
-    columns: dict[str, int] = field(default_factory=dict)  # each known arm's, in `sums`
-    # Rows of pulls, rewards and squared rewards. Column 0 stays empty, for every other arm.
+    columns: ArmColumns = field(default_factory=ArmColumns)
+    # Rows of pulls, rewards and squared rewards.
     sums: Floats = field(default_factory=lambda: np.zeros((3, 1)))
-    _last_looked_up: tuple[Sequence[Item], Ints] | None = None
 
     def add(self, feedback: Feedback) -> None:
-        if not (columns := self._look_up(feedback.items)).all():
-            self._make_room([item.id for item in feedback.items])
-            columns = self._look_up(feedback.items)
-        played = columns[feedback.item_of]
+        played = self.columns.of(feedback.items, add=True)[feedback.item_of]
+        self.sums = self.columns.with_room(self.sums)
         for row, values in enumerate((feedback.pulls, feedback.rewards, feedback.squares)):
             np.add.at(self.sums[row], played, values)
 
     def restore(self, arms: Sequence[str], sums: Floats, as_of_s: Floats, now_s: float) -> None:
         """Advances to `now_s`, and replaces these arms' sums by those counted elsewhere."""
         self.advance(now_s)
-        self._make_room(arms)
+        self.columns.add(arms)
+        self.sums = self.columns.with_room(self.sums)
         if self.forgetting:
             sums = sums * self.forgetting.weight(np.minimum(as_of_s, self.now_s), self.now_s)
         # Release 0.1 could store negative pulls, which count as none.
@@ -90,21 +90,11 @@ class ArmCounts(PolicyState):
 
     def estimates(self, visits: VisitBatch) -> ArmStats:
         # With the visits adjacent in memory, sums and maxima over a few arms are much quicker.
-        sums = self.sums.take(self._look_up(visits.items).take(visits.candidates.T), axis=1)
+        sums = self.sums.take(self.columns.of(visits.items).take(visits.candidates.T), axis=1)
+        if self.pending and self.pending.total():
+            waiting = self.pending.of(visits.items).take(visits.candidates.T)
+            waiting = np.minimum(waiting, unrewarded(sums, self.default_reward))
+            sums[0] -= waiting
+            if self.default_reward:
+                sums[1:] -= [self.default_reward * waiting, self.default_reward**2 * waiting]
         return ArmStats.from_sums(sums[0].T, sums[1].T, sums[2].T, self.reward_range)
-
-    def _look_up(self, items: Sequence[Item]) -> Ints:
-        """Each item's column. A list that comes again, and has not grown, is not searched again."""
-        last = self._last_looked_up
-        if last is None or last[0] is not items or len(last[1]) != len(items):
-            columns = np.array([self.columns.get(arm, 0) for arm, _ in items], np.int64)
-            last = self._last_looked_up = items, columns
-        return last[1]
-
-    def _make_room(self, arms: Sequence[str]) -> None:
-        for arm in arms:
-            if arm not in self.columns:
-                self.columns[arm], self._last_looked_up = len(self.columns) + 1, None
-        if len(self.columns) >= self.sums.shape[1]:
-            room = np.zeros((3, len(self.columns) * 5 // 4 + 1 - self.sums.shape[1]))
-            self.sums = np.concatenate([self.sums, room], axis=1)

@@ -1,6 +1,7 @@
 """A trained model, and its file. Nothing in the file is ever run.
 
-Format 1 is a line that names it, a line of JSON, little-endian float32 arrays, and their SHA-256.
+It is a line that names its format, a line of JSON, little-endian float32 arrays, and their SHA-256.
+Format 1 had no tags, and scaled a number by its mean and deviation alone.
 """
 
 import hashlib
@@ -8,16 +9,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from propense_policies.features.scale import Scale
 from propense_policies.features.vocabulary import Vocabulary
 from propense_policies.trained.networks import Items, NetworkWeights, Sizes
 from propense_policies.visits import Item
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_SET_SIZE = 200
 
 _MAGIC = b"propense-model "
@@ -27,6 +29,12 @@ _MAX_WEIGHT = 1e3
 _MAX_WIDTH = 512
 
 _Id = Annotated[str, Field(min_length=1)]
+_Value = str | bool | int | float | Annotated[list[str] | list[float], Field(min_length=1)]
+# A field, its value, and the parts of its Scale; in format 1, its mean and 1 / deviation.
+_Term = tuple[str, str | bool | None, float, float, float, float, float, float]
+_Terms = Annotated[
+    list[_Term] | list[tuple[str, str | bool | None, float, float]], Field(min_length=1)
+]
 
 
 @dataclass(frozen=True)
@@ -61,10 +69,9 @@ class ModelFileError(ValueError):
 class _Header(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
-    catalogue: list[tuple[_Id, dict[str, str | bool | int | float]]] = Field(min_length=1)
-    # Field, value, centre, scale.
-    contexts: list[tuple[str, str | bool | None, float, float]] = Field(min_length=1)
-    features: list[tuple[str, str | bool | None, float, float]] = Field(min_length=1)
+    catalogue: list[tuple[_Id, dict[str, _Value]]] = Field(min_length=1)
+    contexts: _Terms
+    features: _Terms
     width: int = Field(ge=1, le=_MAX_WIDTH)
     hidden: int = Field(ge=1, le=_MAX_WIDTH)
     stages: Literal[1, 2]
@@ -81,10 +88,7 @@ def dump_model(model: TrainedModel) -> bytes:
     networks = [model.generator] if model.ranker is None else [model.generator, model.ranker]
     width, hidden = model.generator["context_in"].shape
     contexts, features = (
-        [
-            (*key, c, s)
-            for key, c, s in zip(v.keys, v.centre.tolist(), v.scale.tolist(), strict=True)
-        ]
+        [(*key, *scale) for key, scale in zip(v.keys, v.scales.T.tolist(), strict=True)]
         for v in (model.contexts, model.features)
     )
     header = _Header.model_validate(
@@ -128,10 +132,7 @@ def load_model(file: bytes) -> TrainedModel:
             own, values = np.split(values, [math.prod(shape)])
             weights[name] = own.reshape(shape)
         networks.append(weights)
-    contexts, features = (
-        Vocabulary([row[:2] for row in rows], *np.array([row[2:] for row in rows]).T)
-        for rows in (header.contexts, header.features)
-    )
+    contexts, features = map(_vocabulary, (header.contexts, header.features))
     catalogue = [Item(*item) for item in header.catalogue]
     ranker = networks[1] if header.stages == 2 else None
     return TrainedModel(
@@ -139,14 +140,21 @@ def load_model(file: bytes) -> TrainedModel:
     )
 
 
+def _vocabulary(terms: Sequence[tuple[Any, ...]]) -> Vocabulary:
+    keys, scales = [term[:2] for term in terms], [term[2:] for term in terms]
+    if is_format_1 := len(scales[0]) == 2:
+        scales = [Scale(origin=mean, factor=factor) for mean, factor in scales]
+    return Vocabulary(keys, np.array(scales).T, reads_tags=not is_format_1)
+
+
 def _split(file: bytes) -> tuple[_Header, memoryview]:
     first_line = file[:40].partition(b"\n")[0]
     if not first_line.startswith(_MAGIC):
         raise ModelFileError("was not written by `propense train`")
-    if first_line != b"%b%d" % (_MAGIC, FORMAT_VERSION):
+    if first_line not in (b"%b%d" % (_MAGIC, n) for n in range(1, FORMAT_VERSION + 1)):
         found = first_line.removeprefix(_MAGIC).decode(errors="replace")
         raise ModelFileError(
-            f"is in format {found}, and this Propense reads format {FORMAT_VERSION}; upgrade it"
+            f"is in format {found}, and this Propense reads up to {FORMAT_VERSION}; upgrade it"
         )
     content = memoryview(file)[:-_DIGEST_BYTES]
     if hashlib.sha256(content).digest() != file[-_DIGEST_BYTES:]:

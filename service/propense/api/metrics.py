@@ -42,7 +42,7 @@ SHED = Counter("propense_shed", "Requests answered 503 because of overload.")
 # Each field of StoreHealth, with its label and its meaning.
 _GAUGES = {
     "archive_lag_seconds": ("experiment", "How long the oldest closed decision has waited."),
-    "learner_backlog": ("experiment", "Batches that the linear model has yet to learn."),
+    "learner_backlog": ("experiment", "Batches that the contextual models have yet to learn."),
     "redis_used_bytes": ("server", "Memory in use."),
     "redis_max_bytes": ("server", "The server's maxmemory, or 0."),
 }

@@ -1,5 +1,7 @@
 """`propense experiments`."""
 
+import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,11 +9,17 @@ from typer import Argument, Option
 
 from propense.cli.options import AsJson
 from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_object
-from propense.cli.terminal import new_app, print_json, print_table, warn
+from propense.cli.terminal import new_app, print_json, print_table, printable, warn
 from propense.domain import limits
 from propense.domain.errors import SetupError
 
 Json = dict[str, Any]
+_FIELD_LISTS = {
+    "fields_that_matter": "Fields that matter",
+    "fields_that_affect_all_arms": "Fields that affect all arms alike",
+    "fields_that_do_not_matter": "Fields that do not matter so far",
+    "left_out": "Fields left out in part",
+}
 app = new_app("Manage the experiments of a running service.")
 
 _SPEC_HELP = "Such as thompson, epsilon_greedy:epsilon=0.2 or model:name=NAME."
@@ -60,6 +68,25 @@ def print_arms(report: Json, as_json: bool) -> None:
         for arm in sorted(report["arms"], key=lambda arm: -arm["pulls"])
     ]
     print_table(["arm", "pulls", "mean", "95% interval", "chance now"], rows)
+    for line in _learned(report):
+        print(printable(line))
+
+
+def _learned(report: Json) -> Iterator[str]:
+    """Sentences on the rewards' delays, and on what a model has found."""
+    if (delays := report.get("delays")) and delays["rewards"]:
+        yield (
+            f"Half the rewards come within {delays['median_s']:.3g} s and 90% within "
+            f"{delays['p90_s']:.3g} s. The window cuts off {delays['cut_off'] or 0:.1%}."
+        )
+    model = report["model"] or {}
+    for key, label in _FIELD_LISTS.items():
+        if fields := model.get(key):
+            more = f" and {len(fields) - 20} more" if len(fields) > 20 else ""
+            yield f"{label}: {', '.join(fields[:20])}{more}"
+    for best in model.get("best_arms") or ():
+        whom = json.dumps(best["when"], ensure_ascii=False) if best["when"] else "everyone together"
+        yield f"Best for {whom}: {best['arm']}, at about {best['reward']:.3g}"
 
 
 def print_experiments(experiments: list[Json], as_json: bool) -> None:

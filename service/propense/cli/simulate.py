@@ -43,6 +43,9 @@ def simulate(
     ] = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The data set's class.")] = None,
     delay: Annotated[float, Option(metavar="MEAN", help="Plays until a reward comes.")] = 0,
+    window: Annotated[
+        int | None, Option(metavar="N", help="Plays after which a reward is lost: the horizon.")
+    ] = None,
     horizon: Annotated[
         int | None, Option(metavar="N", help="Plays in a run: 10,000, or a data set's rows.")
     ] = None,
@@ -87,6 +90,7 @@ def simulate(
                 seed=seed,
                 floor=floor,
                 delay=delay,
+                window=window,
                 logs=logs,
                 progress=show,
             )

@@ -46,7 +46,7 @@ class Deciding:
         self,
         experiment: str,
         *,
-        context: Mapping[str, str | float | bool] | None = None,
+        context: Mapping[str, Any] | None = None,
         arms: Sequence[str | Mapping[str, Any]] | None = None,
         exclude: Sequence[str] | None = None,
         key: str | None = None,

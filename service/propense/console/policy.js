@@ -1,7 +1,7 @@
 // Chooses a policy and its parameters. They come from the OpenAPI document, so a new policy appears by itself.
 
 import { el, fill } from "./dom.js";
-import { field, numberField } from "./fields.js";
+import { field, jsonField, numberField } from "./fields.js";
 
 /** From each policy's type to its schema. */
 export function policySchemas(schemas) {
@@ -63,7 +63,18 @@ export function policyField(label, policy, { schemas, models }, optional = false
   };
 }
 
-function parameterField(name, { type, description, default: usual }, value, models) {
+function parameterField(name, { type, anyOf, description, default: usual }, value, models) {
+  // A parameter that may be null is left empty for that.
+  const optional = anyOf?.[0].type;
+  if (optional === "object") {
+    const one = jsonField(name, value ?? {}, description);
+    const given = one.value;
+    return Object.assign(one, { value: () => (Object.keys(given()).length ? given() : null) });
+  }
+  if (optional === "string") {
+    const input = el("input", { value: value ?? "", autocomplete: "off" });
+    return field(name, input, description, (text) => text || null);
+  }
   if (type === "boolean") {
     const options = [false, true].map((one) =>
       el("option", { selected: one === value }, one ? "yes" : "no"),

@@ -64,7 +64,7 @@ class Decision(NamedTuple):
 
     context: JsonText = b"{}"
     key: str | None = None
-    features: Unlogged[JsonText | None] = None  # the arm's, if a linear model is to learn from it
+    features: Unlogged[JsonText | None] = None  # the arm's, if a contextual model is to learn
     champion_propensity: float | None = None
     challenger_propensity: float | None = None
 

@@ -1,7 +1,7 @@
 """An experiment's configuration, as users write it over HTTP and in TOML."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -9,25 +9,42 @@ from pydantic import AfterValidator, BeforeValidator, Field, Tag, field_validato
 from pydantic_core import to_json
 
 from propense.domain import limits
-from propense.domain.validation import BRANCH, Features, Id, Strict, parse
-from propense_policies.rules.base import ContextualPolicy, Policy
+from propense.domain.validation import BRANCH, Id, JsonObject, Strict, parse
+from propense_policies.rules.base import ContextualPolicy, LearningPolicy, Policy
+from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
 from propense_policies.rules.registry import AnyPolicy
 from propense_policies.rules.thompson import Thompson
+from propense_policies.state.base import PolicyState
+from propense_policies.state.offered import SCORE
 
 
 class Arm(Strict):
     """An arm with features that describe it."""
 
     id: Id
-    features: Features = Field(default_factory=dict)
+    features: JsonObject = Field(default_factory=dict)
 
 
-def arm_ids(arms: list[str | Arm]) -> list[str]:
+class RequestArm(Arm):
+    """An arm as a request brings it."""
+
+    score: float | None = Field(
+        default=None, description="For the policy `scores`. It is logged as the feature `score`."
+    )
+
+    @model_validator(mode="after")
+    def _one_score(self) -> Self:
+        if self.score is not None and self.features.get(SCORE, self.score) != self.score:
+            raise ValueError("its score differs from its feature of that name; rename the feature")
+        return self
+
+
+def arm_ids(arms: Sequence[str | Arm]) -> list[str]:
     return [arm if isinstance(arm, str) else arm.id for arm in arms]
 
 
-def arm_features(arms: list[str | Arm]) -> dict[str, Features]:
+def arm_features(arms: Sequence[str | Arm]) -> dict[str, JsonObject]:
     return {arm.id: arm.features for arm in arms if not isinstance(arm, str) and arm.features}
 
 
@@ -38,12 +55,16 @@ def _each_once(arms: list[str | Arm]) -> list[str | Arm]:
     return arms
 
 
-_ArmList = list[Annotated[Id, Tag(f"{BRANCH}id")] | Annotated[Arm, Tag(f"{BRANCH}object")]]
+_ById = Annotated[Id, Tag(f"{BRANCH}id")]
 Arms = Annotated[
-    _ArmList, Field(max_length=limits.ARMS, fail_fast=True), AfterValidator(_each_once)
+    list[_ById | Annotated[RequestArm, Tag(f"{BRANCH}object")]],
+    Field(max_length=limits.ARMS, fail_fast=True),
+    AfterValidator(_each_once),
 ]
 _Catalogue = Annotated[
-    _ArmList, Field(max_length=limits.CATALOGUE, fail_fast=True), AfterValidator(_each_once)
+    list[_ById | Annotated[Arm, Tag(f"{BRANCH}object")]],
+    Field(max_length=limits.CATALOGUE, fail_fast=True),
+    AfterValidator(_each_once),
 ]
 _Bound = Annotated[float, Field(ge=-limits.REWARD_MAGNITUDE, le=limits.REWARD_MAGNITUDE)]
 
@@ -136,6 +157,18 @@ class ExperimentConfig(Strict):
             raise ValueError(f"arms: list at most {limits.ARMS}, unless the policy is `model`")
         return self
 
+    @model_validator(mode="after")
+    def _fixed_arms_exist(self) -> Self:
+        known = set(arm_ids(self.arms))
+        for field, policy in zip(("policy", "challenger"), self.policies, strict=False):
+            if (
+                known
+                and isinstance(policy, Fixed)
+                and (unknown := policy.named_arms.keys() - known)
+            ):
+                raise ValueError(f"{field}: {min(unknown)[:64]!r} is not one of the arms")
+        return self
+
     @property
     def policies(self) -> list[Policy]:
         """The champion, and then any challenger."""
@@ -153,6 +186,10 @@ class ExperimentConfig(Strict):
     def catalogue_model(self) -> str | None:
         """The model whose items are the arms, when none are configured."""
         return self.policy.name if isinstance(self.policy, ModelPolicy) and not self.arms else None
+
+    @property
+    def state_types(self) -> set[type[PolicyState]]:
+        return {one.state_type for one in self.policies if isinstance(one, LearningPolicy)}
 
     @cached_property
     def is_contextual(self) -> bool:
@@ -173,5 +210,5 @@ class ExperimentConfig(Strict):
         return tuple(arm_ids(self.arms))
 
     @cached_property
-    def arm_features(self) -> dict[str, Features]:
+    def arm_features(self) -> dict[str, JsonObject]:
         return arm_features(self.arms)

@@ -5,7 +5,10 @@ ARMS = 5_000  # configured in an experiment, or candidates in one request
 CATALOGUE = 50_000  # arms configured for a trained model; one in the model file has no limit
 MODEL_BYTES = 256 * 1024 * 1024
 REMEMBERED_ARMS = 100_000  # past this, the arm that has gone unplayed longest is forgotten
-FIELDS = 256  # in a context, or in one arm's features
+# In a context, or in one arm's features. A list of tags or a vector is one field.
+FIELDS = 1_024
+NUMBERS = 8_192  # and as many tags
+DEPTH = 8
 ID_LENGTH = 256  # arm ids, keys and field names
 TEXT_LENGTH = 4_096  # a text value in a context or in features
 IN_FLIGHT = 1_024  # requests to /choose and /reward that one worker holds at a time

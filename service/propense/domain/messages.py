@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from propense.domain import limits
 from propense.domain.experiment import Arms
-from propense.domain.validation import Features, Id, Name, Strict
+from propense.domain.validation import Id, JsonObject, Name, Strict
 
 _EXAMPLE_ID = "headline.00065ad1c2b7e9405f0c6e1d8a3b47f29c04d7e1"
 
@@ -18,7 +18,7 @@ class ChooseRequest(Strict):
                 {"experiment": "headline"},
                 {
                     "experiment": "headline",
-                    "context": {"device": "ios", "age": 41},
+                    "context": {"device": "ios", "reader": {"age": 41, "likes": ["sport"]}},
                     "arms": ["a", {"id": "b", "features": {"topic": "sport"}}],
                     "exclude": ["c"],
                     "key": "user-17",
@@ -28,7 +28,7 @@ class ChooseRequest(Strict):
     )
 
     experiment: Name
-    context: Features | None = Field(default=None, description="Facts about this visit.")
+    context: JsonObject | None = Field(default=None, description="Facts about this visit.")
     arms: Arms | None = Field(default=None, description="Candidates in place of the configured.")
     exclude: Annotated[list[Id], Field(max_length=limits.ARMS, fail_fast=True)] | None = None
     key: Id | None = Field(

@@ -1,7 +1,7 @@
 """A policy as it is written on a command line: `epsilon_greedy:epsilon=0.2,anneal=true`."""
 
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 
@@ -9,6 +9,7 @@ from propense.domain.errors import SpecError
 from propense.domain.validation import Strict, describe
 from propense_policies import POLICIES
 from propense_policies.rules.base import LearningPolicy, Policy
+from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
 
 Kind = TypeVar("Kind", bound=Policy)
@@ -34,7 +35,7 @@ def _parse(spec: str, kinds: Mapping[str, type[Kind]]) -> tuple[Kind, SpecSettin
     kind, _, listed = spec.partition(":")
     if kind not in kinds:
         raise SpecError(spec, f"expected one of {', '.join(kinds)}")
-    parameters: dict[str, str] = {}
+    parameters: dict[str, Any] = {}
     for pair in listed.split(",") if listed else ():
         name, _, value = (part.strip() for part in pair.partition("="))
         if not value or name in parameters:
@@ -44,6 +45,8 @@ def _parse(spec: str, kinds: Mapping[str, type[Kind]]) -> tuple[Kind, SpecSettin
         name: parameters.pop(name) for name in SpecSettings.model_fields if name in parameters
     }
     try:
+        if kinds[kind] is Fixed and parameters.keys() - {"arm"}:  # as in fixed:a=0.7,b=0.3
+            parameters = {"weights": parameters}
         return (
             kinds[kind].model_validate(parameters, strict=False),
             SpecSettings.model_validate(settings, strict=False),

@@ -1,14 +1,22 @@
 """Strict parsing of users' JSON, with errors that name the field and never echo the value."""
 
 import re
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    ValidationError,
+    WithJsonSchema,
+)
 from pydantic_core import ErrorDetails, core_schema, from_json
 
 from propense.domain import limits
 from propense.domain.errors import RequestError
 from propense.domain.names import NAME_PATTERN
+from propense_policies.features.fields import FieldError, FieldLimits, flatten
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -18,7 +26,8 @@ BRANCH = "\0"
 _SCREENED_BYTES = 128 * 1024
 _MOST_BRACKETS = 2 * limits.CATALOGUE + 2 * limits.ARMS
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
-_DEEPEST = 3  # the arms, an arm, its features
+_DEEPEST = 3  # as in a challenger, its policy, and that one's weights
+_OBJECTS = ("context", "features")  # which stop at their own limits, and name the field
 
 _SCALAR = core_schema.union_schema(
     [
@@ -28,17 +37,56 @@ _SCALAR = core_schema.union_schema(
         core_schema.float_schema(allow_inf_nan=False, strict=True),
     ],
     mode="left_to_right",
-    custom_error_type="scalar",
-    custom_error_message=(
-        f"Input should be a finite number, a boolean, or text of at most {limits.TEXT_LENGTH} "
-        "characters"
-    ),
+)
+
+_FLAT = f"{BRANCH}flat"
+_FIELD_LIMITS = FieldLimits(
+    limits.DEPTH,
+    limits.FIELDS,
+    limits.NUMBERS,
+    name=limits.ID_LENGTH,
+    text=limits.TEXT_LENGTH,
+    nan_is_absent=False,
+)
+
+
+def _within_limits(nested: dict[str, Any]) -> dict[str, Any]:
+    try:
+        flatten(nested, _FIELD_LIMITS)
+    except FieldError as error:
+        raise ValueError(f"{error.field}{BRANCH}{error.problem}") from None
+    return nested
+
+
+# Most objects are flat, and pass the first branch without any Python code being run.
+_OBJECT = core_schema.union_schema(
+    [
+        (
+            core_schema.dict_schema(
+                core_schema.str_schema(min_length=1, max_length=limits.ID_LENGTH),
+                _SCALAR,
+                max_length=limits.FIELDS,
+                fail_fast=True,
+            ),
+            _FLAT,
+        ),
+        (
+            core_schema.no_info_after_validator_function(_within_limits, core_schema.dict_schema()),
+            BRANCH,
+        ),
+    ],
+    mode="left_to_right",
+    serialization=core_schema.simple_ser_schema("any"),
 )
 
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 Id = Annotated[str, Field(min_length=1, max_length=limits.ID_LENGTH)]
-Scalar = Annotated[str | bool | int | float, GetPydanticSchema(lambda _type, _handler: _SCALAR)]
-Features = Annotated[dict[Id, Scalar], Field(max_length=limits.FIELDS, fail_fast=True)]
+# A context, or an arm's features.
+JsonObject = Annotated[
+    dict[str, Any],
+    GetPydanticSchema(lambda _type, _handler: _OBJECT),
+    WithJsonSchema({"type": "object"}),
+]
 
 
 class Strict(BaseModel):
@@ -67,12 +115,15 @@ def _screen(document: bytes) -> None:
     if not isinstance(body, dict) or len(body) > limits.FIELDS:
         raise RequestError("body: expected an object with the fields that /docs lists")
     for field, value in body.items():
-        level = [value] if isinstance(value, dict | list) else []
+        level = [value] if isinstance(value, dict | list) and field not in _OBJECTS else []
         for _ in range(_DEEPEST):
             for one in level:
                 if len(one) > (limits.ARMS if isinstance(one, dict) else limits.CATALOGUE):
                     raise RequestError(f"{field[:64]}: {len(one)} entries are past the limit")
-            inner = (one.values() if isinstance(one, dict) else one for one in level)
+            inner = (
+                [one[key] for key in one if key not in _OBJECTS] if isinstance(one, dict) else one
+                for one in level
+            )
             level = [item for items in inner for item in items if isinstance(item, dict | list)]
         if level:
             raise RequestError(f"{field[:64]}: it is nested too deeply")
@@ -84,14 +135,17 @@ def _brackets(text: bytes) -> int:
 
 def describe(error: ValidationError) -> str:
     """The first few problems, each as `field: what is wrong`."""
-    details = error.errors(include_url=False, include_input=False, include_context=False)[:20]
+    details = error.errors(include_url=False, include_input=False, include_context=False)[:40]
+    details = [detail for detail in details if _FLAT not in detail["loc"]]
     # A value fails every branch of a union; only the branch of its own type has anything to say.
     telling = [detail for detail in details if not _is_other_branch(detail)] or details[:1]
     return "; ".join(map(_sentence, telling[:3]))
 
 
 def _sentence(detail: ErrorDetails) -> str:
-    problem = _problem(detail)
+    inner, _, problem = _problem(detail).rpartition(BRANCH)
+    if inner:
+        return f"{_field(detail)}.{inner}: {problem}"
     # A check across fields has no location, and may name the one to blame itself.
     if not detail["loc"] and re.match(r"[a-z_]+: ", problem):
         return problem
@@ -100,7 +154,8 @@ def _sentence(detail: ErrorDetails) -> str:
 
 def _is_other_branch(detail: ErrorDetails) -> bool:
     location = detail["loc"]
-    return bool(location) and str(location[-1]).startswith(BRANCH) and "_type" in detail["type"]
+    is_branch = bool(location) and str(location[-1]).startswith(BRANCH) and location[-1] != BRANCH
+    return is_branch and "_type" in detail["type"]
 
 
 def _field(detail: ErrorDetails) -> str:
@@ -111,4 +166,4 @@ def _field(detail: ErrorDetails) -> str:
 def _problem(detail: ErrorDetails) -> str:
     if detail["type"] == "extra_forbidden":
         return "unknown field"
-    return detail["msg"].removeprefix("Value error, ")[:300]
+    return detail["msg"].removeprefix("Value error, ")[:500]

@@ -8,11 +8,12 @@ from typing import Any
 from propense.domain.errors import LogError
 from propense.evaluation import audit
 from propense.evaluation.block import Block
+from propense.evaluation.breakdown import Breakdown
 from propense.evaluation.estimators import RewardModel
 from propense.evaluation.replay import Replay, largest_weight
 from propense.evaluation.results import Evaluation, Terms
 from propense.evaluation.stream import Log, Progress, in_periods, query_for
-from propense.evaluation.tally import Breakdown, Candidate
+from propense.evaluation.tally import Candidate
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.function import PolicyFunction
 from propense.evaluation.targets.specs import CONTESTANTS, TargetSpec, parse_target
@@ -20,6 +21,7 @@ from propense.log.importers.table import Source, prepare
 from propense.log.query import Query
 from propense.log.reading import read_log
 from propense_policies.arrays import Bounds
+from propense_policies.features.fields import by_position
 
 _SURVEY_SHARE = 0.2
 
@@ -180,7 +182,9 @@ def _lacks_context_field(source: Source, query: Query, field: str) -> bool:
     first = next(read_log(source, replace(query, fields=frozenset({"context"}))))
     if first.context is None:
         return True
-    return bool(query.context_columns) and not any(field in one for one in first.context.values)
+    return bool(query.context_columns) and not any(
+        field in one or field in by_position(one) for one in first.context.values
+    )
 
 
 def _iso(microseconds: float) -> str | None:

@@ -23,7 +23,7 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scores:
+class SideScores:
     """One side's scores: `plain` from the propensities alone, `robust` less the predictions."""
 
     plain_value: Score
@@ -46,7 +46,7 @@ def score_side(
     reward: Floats,
     predicted: Floats,
     cap: float,
-) -> Scores:
+) -> SideScores:
     weighted = weights * reward
     plain_value, plain_lift = Score(weighted, 0.0), Score(weighted - reward, -1.0)
     if choice.max_weight is not None and block.logged is not None:
@@ -55,16 +55,16 @@ def score_side(
         level = np.minimum(row_dot(block.logged, predicted), cap / excess)
         exposure, lift = excess * float(level.max()), (weights - 1) * (reward - level)
         robust = Score(lift + reward, -exposure), Score(lift, -max(exposure, 1))
-        return Scores(plain_value, plain_lift, *robust)
+        return SideScores(plain_value, plain_lift, *robust)
     # Without every arm's probability, nothing bounds the loss from subtracting a prediction.
     if choice.distribution is None or block.logged is None:
-        return Scores(plain_value, plain_lift, plain_value, plain_lift)
+        return SideScores(plain_value, plain_lift, plain_value, plain_lift)
 
     baseline, exposure = _capped(block, choice.distribution, predicted, cap)
     residual = reward - block.at_logged_arm(baseline)
     value = weights * residual + row_dot(choice.distribution, baseline)
     lift = value - residual - row_dot(block.logged, baseline)
-    return Scores(
+    return SideScores(
         plain_value, plain_lift, Score(value, -exposure - 1), Score(lift, -max(exposure, 1) - 1)
     )
 

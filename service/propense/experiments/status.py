@@ -9,13 +9,13 @@ from pydantic import BaseModel, Field
 from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
 from propense.experiments.intervals import mean_intervals
-from propense.experiments.model_view import Effect, ModelReport, ModelView
+from propense.experiments.model_view import Effect, LinearView, ModelReport, model_report
 from propense.serving.snapshots import Snapshots
 from propense.store.experiments import StoredExperiment, Totals, list_experiments, read_experiment
 from propense.store.history import Activity, read_activity
-from propense.store.linear import LinearCopy
 from propense.store.link import Link
 from propense_policies import ArmStats
+from propense_policies.state.linear.model import LinearModel
 
 _PATIENCE_S = 300
 # At a steady rate, chance leaves out this many rewards once in 500 million times.
@@ -67,7 +67,17 @@ class ArmReport(BaseModel):
     high: float
     probability: float = Field(description="Its chance in a request with no arms and no context.")
     configured: bool = Field(description="False if it was removed, or came with a request.")
-    effects: list[Effect] = Field(description="A contextual model's strongest, for this arm.")
+    effects: list[Effect] = Field(description="A linear model's strongest, for this arm.")
+
+
+class DelayReport(BaseModel):
+    """How long rewards have taken, those that came too late included. Null before the first."""
+
+    rewards: int = Field(description="That have been timed.")
+    median_s: float | None
+    p90_s: float | None
+    p99_s: float | None
+    cut_off: float | None = Field(description="The share that came after the window had closed.")
 
 
 class ExperimentSummary(BaseModel):
@@ -82,6 +92,7 @@ class ExperimentSummary(BaseModel):
 class ExperimentReport(ExperimentSummary):
     arms: list[ArmReport]
     model: ModelReport | None = Field(description="Only for a contextual policy.")
+    delays: DelayReport
 
 
 class Reports:
@@ -107,11 +118,8 @@ class Reports:
         stored = await read_experiment(self._link, name)
         [activity] = await read_activity(self._link, [name])
         others = sorted(set(list(stored.arms)[-limits.ARMS :]).difference(stored.config.arm_ids))
-        view = None
-        if stored.config.is_contextual:
-            view = ModelView(await LinearCopy(name, stored.config.reward_range).solved(self._link))
-        policies = await self._snapshots.policies(stored)
-        states = [stored.counts, *([view.model] if view else [])]
+        policies, states = await self._snapshots.served(stored)
+        view = next((LinearView(one) for one in states if isinstance(one, LinearModel)), None)
         probabilities = await policies.probabilities_without_context(states, others)
         return ExperimentReport(
             name=name,
@@ -121,15 +129,28 @@ class Reports:
             rewards=activity.rewards,
             trouble=list(troubles(activity, stored.config.reward_window_s)),
             arms=_arm_reports(stored, [*stored.config.arm_ids, *others], probabilities, view),
-            model=view.report() if view else None,
+            model=model_report(states),
+            delays=_delay_report(stored, activity),
         )
+
+
+def _delay_report(stored: StoredExperiment, activity: Activity) -> DelayReport:
+    assert stored.counts.pending is not None
+    delays, sent = stored.counts.pending.delays, activity.rewards + activity.late
+    return DelayReport(
+        rewards=round(delays.counts.sum()),
+        median_s=delays.quantile_s(0.5),
+        p90_s=delays.quantile_s(0.9),
+        p99_s=delays.quantile_s(0.99),
+        cut_off=activity.late / sent if sent else None,
+    )
 
 
 def _arm_reports(
     stored: StoredExperiment,
     arms: Sequence[str],
     probabilities: dict[str, float],
-    view: ModelView | None,
+    view: LinearView | None,
 ) -> list[ArmReport]:
     totals = [stored.arms.get(arm, Totals()) for arm in arms]
     pulls, sums = np.array([one[:2] for one in totals]).reshape(-1, 2).T

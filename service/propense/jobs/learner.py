@@ -1,4 +1,4 @@
-"""The learner, which teaches the linear models, samples the history, and clears absent arms.
+"""The learner, which teaches the contextual models, samples the history, and clears absent arms.
 
 Any number of learners may run. Each entry of a backlog is learned by exactly one commit.
 """
@@ -9,57 +9,132 @@ import math
 import secrets
 import time
 from contextlib import suppress
+from dataclasses import dataclass, field
 
-from propense.domain.errors import StoreUnavailableError
+from propense.domain.errors import StoreUnavailableError, UnknownExperimentError
+from propense.jobs.fitting import Fitting
 from propense.store import keys
-from propense.store.backlog import Backlog, claim_backlogs
-from propense.store.experiments import all_names, clear_absent, list_experiments
+from propense.store.backlog import MOST_BYTES, MOST_BYTES_OF_EXAMPLES, Backlog, claim_backlogs
+from propense.store.experiments import (
+    StoredExperiment,
+    all_names,
+    clear_absent,
+    list_experiments,
+    read_experiment,
+)
 from propense.store.history import record_history
-from propense.store.linear import LinearCopy
+from propense.store.learned import LearnedModels
 from propense.store.link import Link
+from propense.store.versions import read_versions
+from propense_policies.state.auto.model import AutoModel
+from propense_policies.state.base import PolicyState
+from propense_policies.state.linear.model import LinearModel
+from propense_policies.visits import Feedback
 
 logger = logging.getLogger(__name__)
 
 _PAUSE_S = 0.2
 _CHORES_PAUSE_S = 4
 _CLAIMS_AT_ONCE = 32
+_KEPT_S = 600  # an idle experiment's models
+_WAIT_FOR_FITS_S = 0.1  # in a pass, so that a quick fit goes into the commit of its examples
+
+
+@dataclass
+class _Taught:
+    """What a learner keeps of an experiment between passes."""
+
+    models: LearnedModels
+    fitting: Fitting
+    stored: StoredExperiment | None = None
+    # The kinds of state that the policies of each version of the configuration go by.
+    states: dict[int, set[type[PolicyState]]] = field(default_factory=dict)
+    used_at: float = 0.0
 
 
 class Learner:
-    """Works through the backlogs, with its own copy of each model that it has taught."""
+    """Works through the backlogs, with its own copy of the models that it has lately taught."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._holder = secrets.token_hex(8)
-        self._copies: dict[str, LinearCopy] = {}
+        self._taught: dict[str, _Taught] = {}
+        self._waits_until = 0.0
 
     async def one_pass(self) -> bool:
         """Learns from the front of each backlog, and says whether more is waiting."""
         names, more = await all_names(self._link, keys.CONTEXTUAL), False
+        now = time.monotonic()
+        self._taught = {n: one for n, one in self._taught.items() if now < one.used_at + _KEPT_S}
+        self._waits_until = now + _WAIT_FOR_FITS_S
         for start in range(0, len(names), _CLAIMS_AT_ONCE):
-            some = names[start : start + _CLAIMS_AT_ONCE]
+            some = {name: self._most_bytes(name) for name in names[start : start + _CLAIMS_AT_ONCE]}
             for backlog in await claim_backlogs(self._link, some, self._holder):
-                await self._learn(backlog)
+                with suppress(UnknownExperimentError):
+                    await self._learn(backlog)
                 more |= backlog.more
         return more
 
+    def _most_bytes(self, name: str) -> int:
+        is_linear = name in self._taught and not self._taught[name].models.has_examples
+        return MOST_BYTES if is_linear else MOST_BYTES_OF_EXAMPLES
+
     async def _learn(self, backlog: Backlog) -> None:
         # The copy is put back only once Redis is known to hold the same.
-        copy = self._copies.pop(backlog.name, None)
-        if copy is None or copy.revision != backlog.revision:
-            copy = LinearCopy(backlog.name)
-            await copy.update(self._link)
-            if copy.revision != backlog.revision:
+        taught = self._taught.pop(backlog.name, None)
+        if taught is None or taught.models.revision != backlog.revision:
+            taught = _Taught(LearnedModels(backlog.name), Fitting(backlog.name))
+            await taught.models.update(self._link)
+            if taught.models.revision != backlog.revision:
                 return
-        model, now_s = copy.model, backlog.now_us / 1e6
+        taught.stored = await read_experiment(self._link, backlog.name, taught.stored)
+        for version in backlog.versions - taught.states.keys():
+            found = await read_versions(self._link, backlog.name, range(version, version + 1))
+            taught.states[version] = (found[0] if found else taught.stored).config.state_types
+
+        self._teach_linear(taught, backlog)
+        due_at_s = await self._teach_auto(taught, backlog, taught.stored)
+        if await taught.models.commit(self._link, backlog, due_at_s):
+            taught.used_at = time.monotonic()
+            self._taught[backlog.name] = taught
+
+    def _teach_linear(self, taught: _Taught, backlog: Backlog) -> None:
+        model, now_s = taught.models.linear, backlog.now_us / 1e6
         model.forgetting = backlog.forgetting
         model.advance(now_s)
         for arm in backlog.cleared_arms():
             model.arms.pop(arm, None)
-        if feedback := backlog.feedback():
+        if feedback := _feedback_for(LinearModel, taught, backlog):
             model.learn(feedback, now_s)
-        if await copy.commit(self._link, backlog):
-            self._copies[backlog.name] = copy
+
+    async def _teach_auto(
+        self, taught: _Taught, backlog: Backlog, stored: StoredExperiment
+    ) -> float | None:
+        """Adds the examples and advances the fitting. Returns when that is next due."""
+        feedback = _feedback_for(AutoModel, taught, backlog)
+        if not (feedback or AutoModel in stored.config.state_types):
+            return None
+        if not taught.models.has_examples:
+            await taught.models.load_examples(self._link)
+        model, now_s = taught.models.auto, backlog.now_us / 1e6
+        model.forgetting, model.pending = backlog.forgetting, stored.counts.pending
+        model.default_reward = stored.config.default_reward
+        model.advance(now_s)
+        if feedback:
+            model.learn(feedback, now_s)
+        await taught.fitting.advance(
+            model, 0 if backlog.more else self._waits_until - time.monotonic()
+        )
+        due_in_s = taught.fitting.due_in_s(model)
+        return None if due_in_s is None else now_s + due_in_s
+
+
+def _feedback_for(kind: type[PolicyState], taught: _Taught, backlog: Backlog) -> Feedback | None:
+    """What a kind of state learns from: the decisions made while a policy went by it.
+
+    Any other's reward would come without its pull.
+    """
+    return backlog.feedback({version for version, kinds in taught.states.items() if kind in kinds})
 
 
 async def learn_until(stop: asyncio.Event, link: Link) -> None:

@@ -60,7 +60,7 @@ class Batch:
     decision_id: pa.StringArray | None = None
     reward_low: NDArray[np.float64] | None = None
     reward_high: NDArray[np.float64] | None = None
-    # Flat objects of text, finite numbers and booleans.
+    # Flat fields: text, finite numbers, booleans, tags and vectors.
     context: Documents | None = None
     # Objects from an arm's id to its flat features.
     arm_features: Documents | None = None

@@ -14,8 +14,6 @@ from pydantic_core import from_json
 
 from propense.log.batch import Documents
 from propense.log.chunk import (
-    MAX_DEPTH,
-    TOO_DEEP,
     BadValueError,
     Chunk,
     Distinct,
@@ -25,10 +23,8 @@ from propense.log.chunk import (
 )
 from propense.log.numbers import NumberReader, type_cells
 from propense.log.query import CONTEXT_PREFIX
-
-MAX_FIELDS = 10_000
-# Each field inside repeats it, so a long one would multiply the size of its object.
-MAX_PREFIX_CHARACTERS = 1_000
+from propense_policies.features.fields import LOG_LIMITS, flatten
+from propense_policies.visits import Features
 
 _EXPECTED_LIST = "expected a list of numbers or text, such as [0.5, 2]"
 _EXPECTED_ARM_FEATURES = 'expected an object from arm id to features, such as {"a": {"price": 5}}'
@@ -37,9 +33,6 @@ _LONGEST_PYTHON_OBJECT = 100_000
 _VALUE = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"""
 # NumPy parts items by spaces alone. Python's own parser would join ['a' 'b'] into ['ab'].
 _ITEM = re.compile(rf"\s*+(?:np\.\w+\(({_VALUE})\)|({_VALUE}))(?:\s*+,\s*+|\s++|$)")
-
-# Text, finite numbers and booleans, by dotted name.
-Features = dict[str, Any]
 
 
 def read_context(chunk: Chunk, numbers: NumberReader) -> Documents | None:
@@ -112,7 +105,7 @@ def _as_arm_features(value: Any) -> dict[str, Any]:
 def _flatten_each_arm(by_arm: dict[str, Any]) -> dict[str, Features]:
     if not all(features is None or isinstance(features, dict) for features in by_arm.values()):
         raise ValueError(_EXPECTED_ARM_FEATURES)
-    return {arm: flat for arm, features in by_arm.items() if (flat := _flatten(features or {}))}
+    return {arm: flat for arm, features in by_arm.items() if (flat := flatten(features or {}))}
 
 
 def _unpack(value: Any) -> Any:
@@ -162,57 +155,16 @@ def _python_literal(text: str) -> Any:
 
 
 def _flattened(objects: Documents) -> Documents:
-    return objects if _all_flat(objects.values) else objects.map(_flatten)
+    return (
+        objects if _all_flat(objects.values) else objects.map(lambda nested: dict(flatten(nested)))
+    )
 
 
 def _all_flat(objects: list[Any]) -> bool:
-    """True only if `_flatten` would change and refuse nothing. Far quicker than calling it."""
+    """True only if `flatten` would change and refuse nothing. Far quicker than calling it."""
     with suppress(TypeError, OverflowError):
         values = chain.from_iterable(map(dict.values, objects))
         # Anything but a number raises, and one that is not finite spoils the sum.
         total = sum([value for value in values if type(value) is not str], 0.0)
-        return math.isfinite(total) and max(map(len, objects), default=0) <= MAX_FIELDS
+        return math.isfinite(total) and max(map(len, objects), default=0) <= LOG_LIMITS.fields
     return False
-
-
-def _flatten(nested: dict[Any, Any]) -> Features:
-    """The object with dotted names, and no null or NaN. Raises a ValueError with the advice."""
-    flat: Features = {}
-    for name, value in nested.items():
-        _add(flat, str(name), value, 1)
-    return flat
-
-
-def _add(flat: Features, name: str, value: Any, depth: int) -> None:
-    if isinstance(value, dict | list):
-        if depth >= MAX_DEPTH:
-            raise ValueError(TOO_DEEP)
-        if len(name) > MAX_PREFIX_CHARACTERS:
-            raise ValueError(f"expected names of at most {MAX_PREFIX_CHARACTERS:,} characters")
-        for key, inner in (value if isinstance(value, dict) else _by_name(value)).items():
-            _add(flat, f"{name}.{key}", inner, depth + 1)
-    elif value is not None and value == value:
-        if not (isinstance(value, str) or is_finite(value)):
-            raise ValueError(f"expected {name[:60]!r} to be text, a finite number or a boolean")
-        if name in flat:
-            raise ValueError(f"two fields would both be named {name[:60]!r}; rename one")
-        if len(flat) == MAX_FIELDS:
-            raise ValueError(f"expected at most {MAX_FIELDS:,} fields")
-        flat[name] = value
-
-
-def _by_name(items: list[Any]) -> dict[Any, Any]:
-    """A list's items by position, or by key where Personalizer spreads one object over it."""
-    if all(isinstance(item, dict) for item in items):
-        # Arrow gives every object of a list the keys of all of them, with nulls.
-        pairs = [pair for item in items for pair in item.items() if pair[1] is not None]
-        if len(merged := dict(pairs)) == len(pairs):
-            return merged
-    return dict(enumerate(items))
-
-
-def is_finite(value: Any) -> bool:
-    try:
-        return isinstance(value, int | float) and math.isfinite(value)
-    except OverflowError:
-        return False

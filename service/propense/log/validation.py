@@ -32,6 +32,7 @@ from propense.log.format import CATALOGUE_PREFIX
 from propense.log.ids import Spellings, read_ids, shortened
 from propense.log.numbers import NumberReader
 from propense.log.query import PROBABILITY_PREFIX, Query
+from propense_policies.features.fields import fields_of
 
 _EXPECTED_PROPENSITY = "expected the probability of the logged arm, above 0 and at most 1"
 _EXPECTED_ARMS = 'expected a list of the eligible arms, such as ["a", "b"]'
@@ -195,7 +196,8 @@ def _read_catalogues(chunk: Chunk) -> dict[str, Any]:
 @lru_cache(maxsize=4)
 def _unpacked(encoded: bytes) -> dict[str, Any]:
     packed = base64.b64decode(encoded)
-    return dict(from_json(zlib.decompressobj().decompress(packed, _MAX_CATALOGUE_BYTES)))
+    catalogue = dict(from_json(zlib.decompressobj().decompress(packed, _MAX_CATALOGUE_BYTES)))
+    return {arm: fields_of(features) for arm, features in catalogue.items()}
 
 
 def _read_probabilities(column: Column, fields: dict[str, Any]) -> Column:

@@ -8,12 +8,15 @@ from itertools import repeat
 import numpy as np
 
 from propense.domain.errors import RequestError
-from propense.domain.experiment import arm_features, arm_ids
+from propense.domain.experiment import RequestArm, arm_ids
 from propense.domain.messages import ChooseRequest
+from propense.domain.validation import JsonObject
 from propense.store.decisions import PackedOffer
 from propense_policies.arrays import Floats
+from propense_policies.features.fields import fields_of
 from propense_policies.sampler import Sampler
-from propense_policies.visits import Features, Item
+from propense_policies.state.offered import SCORE
+from propense_policies.visits import Item
 
 MAX_CACHED_ARMS = 100_000
 
@@ -23,7 +26,7 @@ class ArmSet:
     """The eligible arms, the features of those that have any, and the offer that says so."""
 
     arms: tuple[str, ...]
-    features: Mapping[str, Features]
+    features: Mapping[str, JsonObject]  # as they were sent
     offer: PackedOffer
 
     def includes(self, arm: str) -> bool:
@@ -31,7 +34,8 @@ class ArmSet:
 
     @cached_property
     def items(self) -> list[Item]:
-        pairs = zip(self.arms, map(self.features.get, self.arms, repeat({})), strict=True)
+        fields = {arm: fields_of(features) for arm, features in self.features.items()}
+        pairs = zip(self.arms, map(fields.get, self.arms, repeat({})), strict=True)
         return list(map(tuple.__new__, repeat(Item), pairs))  # a quarter of the time of Item(...)
 
 
@@ -41,8 +45,11 @@ class ArmSets:
     `usual` serves requests that bring no arms, and `offered` collects the arms of all requests.
     """
 
-    def __init__(self, usual: Sequence[Item], make_offer: Callable[..., PackedOffer]) -> None:
-        self._usual = dict(usual)
+    def __init__(
+        self, usual: Mapping[str, JsonObject], make_offer: Callable[..., PackedOffer], scored: bool
+    ) -> None:
+        self._usual = usual
+        self._scored = scored  # whether a policy needs each arm's score
         self._make_offer = make_offer
         self._cached: dict[tuple[str, ...], ArmSet] = {}
         self._cached_arms = 0
@@ -60,7 +67,7 @@ class ArmSets:
         eligible = tuple(arm for arm in arms if arm not in excluded)
         if arms and not eligible:
             raise RequestError("exclude: it leaves no arm to choose from")
-        if own_features := arm_features(request.arms or []):
+        if own_features := self._own_features(request.arms or []):
             return self._build(eligible, own_features)
         if eligible not in self._cached:
             arm_set = self._build(eligible, {})
@@ -70,13 +77,33 @@ class ArmSets:
             self._cached[eligible] = arm_set
         return self._cached[eligible]
 
-    def _build(self, arms: tuple[str, ...], own_features: Mapping[str, Features]) -> ArmSet:
+    def _own_features(self, arms: Sequence[str | RequestArm]) -> dict[str, JsonObject]:
+        """The features that a request gives its arms, with any score among them."""
+        features = {}
+        for arm in arms:
+            if isinstance(arm, str):
+                continue
+            if arm.score is not None:
+                features[arm.id] = (arm.features or self._usual.get(arm.id, {})) | {
+                    SCORE: arm.score
+                }
+            elif arm.features:
+                features[arm.id] = arm.features
+        return features
+
+    def _build(self, arms: tuple[str, ...], own_features: Mapping[str, JsonObject]) -> ArmSet:
         if not arms:
             raise RequestError("arms: give at least one, in the request or in the experiment")
         self.offered.update(arms)
         features = {
             arm: known for arm in arms if (known := own_features.get(arm) or self._usual.get(arm))
         }
+        for arm in arms if self._scored else ():
+            if type(features.get(arm, {}).get(SCORE)) not in (int, float):
+                raise RequestError(
+                    f"arms: {arm[:64]!r} has no score, which the policy `scores` needs; "
+                    'send each arm as {"id": "a", "score": 0.3}'
+                )
         return ArmSet(arms, features, self._make_offer(arms, features))
 
 

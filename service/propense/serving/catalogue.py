@@ -1,7 +1,7 @@
 """Decisions among a large catalogue, with records that do not grow with it."""
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from propense.domain.errors import RequestError
 from propense.domain.messages import ChooseRequest
+from propense.domain.validation import JsonObject
 from propense.serving.arm_sets import ArmSet, Distribution, mixture
 from propense.serving.scorers import JOBS_FOR_A_THREAD, Batcher
 from propense.store.decisions import PackedOffer
 from propense.store.models import PackedCatalogue
 from propense_policies.arrays import Floats, Ints
+from propense_policies.features.fields import fields_of
 from propense_policies.trained.agent import TrainedAgent
 from propense_policies.trained.shortlists import ItemVectors, Shortlist
 from propense_policies.visits import Features, Item
@@ -43,12 +45,13 @@ class LargeCatalogue:
 
     def __init__(
         self,
-        items: Sequence[Item],
+        described: Mapping[str, JsonObject],
         agents: Sequence[TrainedAgent],
         share: float,
         make_offer: Callable[..., PackedOffer],
     ) -> None:
-        self.packed = PackedCatalogue.of(items)
+        self.packed = PackedCatalogue.of(described)
+        items = [Item(arm, fields_of(features)) for arm, features in described.items()]
         self._ids = np.array([item.id for item in items], dtype=object)
         self._places = {item.id: place for place, item in enumerate(items)}
         at_once = max(1, min(JOBS_FOR_A_THREAD, _LOGITS_AT_ONCE // len(items)))
@@ -62,9 +65,8 @@ class LargeCatalogue:
 
     async def distribution(self, request: ChooseRequest) -> Distribution:
         excluded = self._excluded(request)
-        shortlists = await asyncio.gather(
-            *(batcher.submit((request.context or {}, excluded)) for batcher in self._batchers)
-        )
+        visit = fields_of(request.context or {}), excluded
+        shortlists = await asyncio.gather(*(batcher.submit(visit) for batcher in self._batchers))
         places = reduce(np.union1d, [one.places for one in shortlists])
         # Each part ends with what it gives to every other item.
         parts = [_over(places, one) for one in shortlists]

@@ -9,18 +9,20 @@ from pydantic_core import to_json
 
 from propense.domain.decision import Offer
 from propense.domain.experiment import ExperimentConfig
-from propense.serving.arm_sets import ArmSet, mixture
+from propense.domain.validation import JsonObject
+from propense.serving.arm_sets import ArmSet, ArmSets, mixture
 from propense.serving.catalogue import LargeCatalogue
 from propense.serving.scorers import BatchScorer, CachedScorer
 from propense.store.decisions import PackedOffer, pack_offer
 from propense_policies.agent import LearningAgent
 from propense_policies.rules.base import LearningPolicy, Policy
 from propense_policies.rules.model_policy import ModelPolicy
+from propense_policies.rules.scores import Scores
 from propense_policies.state.base import PolicyState
+from propense_policies.state.offered import Offered
 from propense_policies.trained.agent import TrainedAgent
 from propense_policies.trained.model import digest_of, load_model
 from propense_policies.trained.shortlists import LISTED
-from propense_policies.visits import Features, Item
 
 Scorer = CachedScorer | BatchScorer
 
@@ -36,9 +38,10 @@ class ServedPolicies:
         self.share = config.challenger.share if config.challenger else 0.0
         self.digests = {name: digest_of(file) for name, file in files.items()}
         models = {name: load_model(file) for name, file in files.items()}
-        self.usual = [Item(arm, config.arm_features.get(arm, {})) for arm in config.arm_ids]
+        self.usual = {arm: config.arm_features.get(arm, {}) for arm in config.arm_ids}
         if config.catalogue_model:
-            self.usual = list(models[config.catalogue_model].catalogue)
+            catalogue = models[config.catalogue_model].catalogue
+            self.usual = {arm: dict(features) for arm, features in catalogue}
         trained: dict[Policy, TrainedAgent] = {
             p: TrainedAgent(models[p.name], config.floor, np.random.default_rng(), p.stages, p.sets)
             for p in config.policies
@@ -66,18 +69,25 @@ class ServedPolicies:
         return self.digests[policy.name] if isinstance(policy, ModelPolicy) else None
 
     def offer(
-        self, arms: Sequence[str], features: Mapping[str, Features], **more: Any
+        self, arms: Sequence[str], features: Mapping[str, JsonObject], **more: Any
     ) -> PackedOffer:
         return pack_offer(self._new_offer(arms, to_json(features), **more))
 
+    def new_arm_sets(self) -> ArmSets:
+        scored = any(isinstance(policy, Scores) for policy in self._config.policies)
+        return ArmSets(self.usual, self.offer, scored)
+
     def scorers(self, states: Sequence[PolicyState]) -> list[Scorer]:
         """A scorer for each policy. One that learns goes by the state of its kind."""
-        state_of = {type(state): state for state in states}
+        state_of = {type(state): state for state in (*states, Offered())}
         scorers: list[Scorer] = []
         for policy in self._config.policies:
             if isinstance(policy, LearningPolicy):
                 agent = LearningAgent(policy, self._config.floor, state_of[policy.state_type])
-                scorers.append((BatchScorer if agent.state.uses_context else CachedScorer)(agent))
+                if agent.state.uses_context:
+                    scorers.append(BatchScorer(agent))
+                else:
+                    scorers.append(CachedScorer(agent, reads_features=isinstance(policy, Scores)))
             else:
                 scorers.append(self._trained[policy])
         return scorers
@@ -86,7 +96,7 @@ class ServedPolicies:
         self, states: Sequence[PolicyState], played: Sequence[str]
     ) -> dict[str, float]:
         """The probability of each usual arm or, if there are none, of each that was `played`."""
-        features = dict(self.usual) or {arm: {} for arm in played}
+        features = self.usual or {arm: {} for arm in played}
         if not features:
             return {}
         arm_set = ArmSet(tuple(features), features, self.offer(list(features), {}))

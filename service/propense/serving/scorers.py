@@ -60,14 +60,16 @@ class Batcher(Generic[Job, Result]):
 class CachedScorer:
     """Scores for an agent that ignores context, so the same arms need no second call."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, reads_features: bool) -> None:
         self._agent = agent
-        self._last: tuple[tuple[str, ...], Floats] | None = None
+        self._reads_features = reads_features
+        self._last: tuple[object, Floats] | None = None
 
     def probabilities(self, arm_set: ArmSet) -> Floats:
-        if self._last is None or self._last[0] != arm_set.arms:
+        key = arm_set.offer.digest if self._reads_features else arm_set.arms
+        if self._last is None or self._last[0] != key:
             visit = VisitBatch.among(arm_set.items, [{}])
-            self._last = arm_set.arms, self._agent.probabilities(visit)[0]
+            self._last = key, self._agent.probabilities(visit)[0]
         return self._last[1]
 
     async def score(self, arm_set: ArmSet, context: Features) -> Floats:

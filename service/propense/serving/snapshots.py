@@ -1,17 +1,23 @@
 """A worker's recent copy of each experiment, from which it decides without asking Redis first."""
 
 import asyncio
+import math
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 
 from propense.domain.errors import UnknownExperimentError
 from propense.domain.messages import ChooseRequest
 from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets, Distribution
 from propense.serving.policies import ServedPolicies
 from propense.serving.scorers import CachedScorer
+from propense.store import format1
 from propense.store.experiments import StoredExperiment, mark_offered, read_experiment
-from propense.store.linear import LinearCopy
+from propense.store.learned import LearnedModels
 from propense.store.link import Link
 from propense.store.models import keep_catalogue, model_field
+from propense_policies.features.fields import fields_of
+from propense_policies.state.auto.model import AutoModel
 from propense_policies.state.base import PolicyState
 from propense_policies.state.linear.model import LinearModel
 
@@ -20,7 +26,7 @@ _MAX_AGE_S = 0.1
 # that they take about a tenth of the worker's time. Each snapshot then serves few decisions.
 _REFRESH_SPACING_S = 0.004
 _MAX_SPACED_AGE_S = 3.0
-# A newer linear model is solved in the background, unless the one in use is older than this.
+# A newer contextual model is solved in the background, unless the one in use is older than this.
 _MAX_MODEL_AGE_S = 0.35
 
 
@@ -70,7 +76,11 @@ class Snapshot:
     async def with_context(self, request: ChooseRequest) -> Distribution:
         if self._policies.catalogue and request.arms is None:
             return await self._policies.catalogue.distribution(request)
-        arm_set, context = self._arm_sets.of(request), request.context or {}
+        arm_set, context = self._arm_sets.of(request), fields_of(request.context or {})
+        if self.teaches and self.stored.state_format == 1:
+            format1.check_fields("context", request.context or {})
+            for features in arm_set.features.values():
+                format1.check_fields("arms", features)
         scoring = [scorer.score(arm_set, context) for scorer in self._scorers]
         parts = [await scoring[0]] if len(scoring) == 1 else await asyncio.gather(*scoring)
         return Distribution(arm_set, parts, self._policies.share)
@@ -95,8 +105,10 @@ class Snapshots:
             self._refreshing[name] = asyncio.create_task(self._refresh(name))
         return await self._refreshing[name]
 
-    async def policies(self, stored: StoredExperiment) -> ServedPolicies:
-        return (await self._configured_for(stored)).policies
+    async def served(self, stored: StoredExperiment) -> tuple[ServedPolicies, list[PolicyState]]:
+        """An experiment's policies, and their states as of that read."""
+        configured = await self._configured_for(stored)
+        return configured.policies, await configured.states(stored, 0.0)
 
     async def _configured_for(self, stored: StoredExperiment) -> "_Configured":
         configured = self._configured.get(stored.name)
@@ -140,16 +152,15 @@ class _Configured:
         self._changed_at_us = stored.changed_at_us
         self.policies = policies
         self._renew_arm_sets()
-        self._linear = None
-        if stored.config.is_contextual:
-            self._linear = LinearCopy(stored.name, stored.config.reward_range)
-        self._model: LinearModel | None = None
-        self._model_revision = -1
-        self._model_current_at = 0.0
-        self._solving: asyncio.Task[LinearModel] | None = None
+        config = stored.config
+        self._contextual = config.state_types & {LinearModel, AutoModel}
+        self._learned = LearnedModels(stored.name, config.reward_range, config.default_reward)
+        self._models: Sequence[PolicyState] = []
+        self._models_revision, self._models_current_at = -1, -math.inf
+        self._solving: asyncio.Task[None] | None = None
 
     def _renew_arm_sets(self) -> None:
-        self._arm_sets = ArmSets(self.policies.usual, self.policies.offer)
+        self._arm_sets = self.policies.new_arm_sets()
         self._arm_sets_since = time.monotonic()
 
     async def stands(self, stored: StoredExperiment) -> bool:
@@ -167,25 +178,36 @@ class _Configured:
             self._renew_arm_sets()
         if self.policies.catalogue:
             await keep_catalogue(self._link, stored, self.policies.catalogue.packed)
-        states: list[PolicyState] = [stored.counts]
-        if self._linear:
-            states.append(await self._current_model(self._linear, stored.model_revision))
+        states = await self.states(stored, _MAX_MODEL_AGE_S)
         return Snapshot(stored, self.policies, self._arm_sets, states)
 
-    async def _current_model(self, linear: LinearCopy, revision: int) -> LinearModel:
-        if self._model and self._model_revision >= revision:
-            self._model_current_at = time.monotonic()
-            return self._model
-        if self._solving is None or self._solving.done():
-            self._solving = asyncio.create_task(self._solve(linear))
-            # If nobody waits for it, its failure shows in the request that tries next.
-            self._solving.add_done_callback(lambda task: task.cancelled() or task.exception())
-        if self._model and time.monotonic() < self._model_current_at + _MAX_MODEL_AGE_S:
-            return self._model
-        return await self._solving
+    async def states(self, stored: StoredExperiment, max_age_s: float) -> list[PolicyState]:
+        """The counts of this read, and models that were current at most so long before it."""
+        if not self._contextual:
+            return [stored.counts]
+        now = time.monotonic()
+        if self._models_revision >= stored.model_revision:
+            self._models_current_at = now
+        while self._models_current_at < now:
+            if self._solving is None or self._solving.done():
+                self._solving = asyncio.create_task(self._solve())
+                # If nobody waits for it, its failure shows in the request that tries next.
+                self._solving.add_done_callback(lambda task: task.cancelled() or task.exception())
+            if now < self._models_current_at + max_age_s:
+                break
+            await self._solving
+            if max_age_s:
+                break
+        return [stored.counts, *(replace(m, pending=stored.counts.pending) for m in self._models)]
 
-    async def _solve(self, linear: LinearCopy) -> LinearModel:
-        asked_at = time.monotonic()
-        self._model = await linear.solved(self._link)
-        self._model_revision, self._model_current_at = linear.revision, asked_at
-        return self._model
+    async def _solve(self) -> None:
+        """Fetches what has changed, and prepares it in a thread so that estimates are quick."""
+        asked_at, learned = time.monotonic(), self._learned
+        await learned.update(self._link)
+        models = [
+            model for model in (learned.linear, learned.auto) if type(model) in self._contextual
+        ]
+        for model in models:
+            await asyncio.to_thread(model.prepare)
+        self._models = models
+        self._models_revision, self._models_current_at = learned.revision, asked_at

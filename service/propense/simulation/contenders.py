@@ -11,6 +11,8 @@ from propense.log.query import listing
 from propense_policies import POLICIES, ArmStats, CountingPolicy
 from propense_policies.arrays import Floats
 from propense_policies.rules.base import LearningPolicy
+from propense_policies.rules.fixed import Fixed
+from propense_policies.rules.scores import Scores
 
 
 class Always(CountingPolicy):
@@ -33,8 +35,9 @@ class Contender:
     half_life: float | None = None  # in plays
 
     @property
-    def uses_context(self) -> bool:
-        return self.policy.state_type.uses_context
+    def plays_alone(self) -> bool:
+        """Whether each run needs an agent of its own. Only counts can serve many at once."""
+        return not isinstance(self.policy, CountingPolicy)
 
 
 def parse_contender(spec: str, arms: Sequence[str], floor: float) -> Contender:
@@ -47,5 +50,9 @@ def parse_contender(spec: str, arms: Sequence[str], floor: float) -> Contender:
     if kind not in POLICIES:
         raise SpecError(spec, f"expected one of {', '.join(POLICIES)}, or always:ARM")
     policy, settings = parse_policy(spec)
+    if isinstance(policy, Scores):
+        raise SpecError(spec, "a simulation has no scores to give it; use evaluate-logs on its log")
+    if isinstance(policy, Fixed) and not policy.named_arms.keys() <= set(arms):
+        raise SpecError(spec, f"expected only the arms {listing(arms)}")
     own_floor = floor if settings.floor is None else settings.floor
     return Contender(spec, policy, own_floor, settings.half_life_s)

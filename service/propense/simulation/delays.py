@@ -1,5 +1,6 @@
 """What a policy is told of its plays, and when. A play takes one second."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ class DelayedRewards:
     """Holds each reward back for its own geometric delay, of mean `delay` plays.
 
     As in the service, a pull counts at once at reward 0, and is corrected when its reward comes.
+    A reward that comes after the `window` is lost.
     """
 
     def __init__(
@@ -21,11 +23,13 @@ class DelayedRewards:
         delay: float,
         reward_range: Bounds,
         random: np.random.Generator,
+        window: float = math.inf,
     ) -> None:
         self._contexts, self._items, self._delay, self._random = contexts, items, delay, random
         self._low, self._width = reward_range[0], reward_range[1] - reward_range[0]
         self._waiting = np.empty((0, 4))  # each reward's play, context, item and amount
         self._count = 0
+        self._window = window
 
     def feedback(self, start: int, context_of: Ints, item_of: Ints, rewards: Floats) -> Feedback:
         """All that becomes known during these plays, which are (plays, runs) from `start` on."""
@@ -44,7 +48,9 @@ class DelayedRewards:
         earned = scaled != zero
         come = np.concatenate([self._take(1 - still_away**count), fresh[earned & ~waits]])
         self._keep(fresh[earned & waits])
+        come = come[start + count - come[:, 0] <= self._window]
         played_at, (contexts, items), amounts = come.T[0], come.T[1:3].astype(np.int64), come.T[3]
+        plays = np.concatenate([plays, played_at])
         return Feedback(
             self._contexts,
             np.concatenate([context_of, contexts]),
@@ -53,7 +59,8 @@ class DelayedRewards:
             np.concatenate([pulls, np.zeros(len(come))]),
             np.concatenate([zero * pulls, amounts - zero]),
             np.concatenate([zero**2 * pulls, amounts**2 - zero**2]),
-            np.concatenate([plays, played_at]),
+            plays,
+            ids=plays.astype(np.int64),  # A model that joins them plays one run at a time.
         )
 
     def _take(self, chance: float) -> Floats:

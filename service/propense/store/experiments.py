@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,12 @@ from propense.domain.experiment import ExperimentConfig
 from propense.store import keys
 from propense.store.link import Link, Script
 from propense_policies.arrays import Floats
-from propense_policies.state.base import Forgetting
 from propense_policies.state.counts import ArmCounts
+from propense_policies.state.delays import BINS, Delays
+from propense_policies.state.forgetting import Forgetting
+from propense_policies.state.pending import Pending
 
+_TOTALS_BYTES = 48
 _SNAPSHOT = Script("snapshot")
 _ENDED_HALF_LIFE = struct.Struct("<dd")  # when it ended and how long it was, in microseconds
 _CLEAR = Script("clear_absent")
@@ -93,17 +97,21 @@ async def read_experiment(
     if reply is None:
         raise UnknownExperimentError(name)
     received_at_us = time.monotonic_ns() // 1000
-    now_us, numbers, changed, arm_count, fetched, packed = reply
+    now_us, numbers, changed, arm_count, fetched, pieces, delays = reply
     version, changed_at_us, decisions, revision, state_format = map(int, numbers)
     if earlier and changed is None:
         config, counts = earlier.config, earlier.counts
     else:
         config = ExperimentConfig.model_validate_json(changed[0])
-        forgetting = unpack_forgetting(*changed[1:])
-        counts = ArmCounts(forgetting=forgetting, reward_range=config.reward_range)
+        counts = _new_counts(config, unpack_forgetting(*changed[1:]))
     arms = [arm.decode() for arm in fetched]
-    totals = np.frombuffer(packed, "<f8").reshape(-1, len(Totals._fields))
+    packed = list(chain.from_iterable(pieces))
+    totals = np.frombuffer(b"".join([one[:_TOTALS_BYTES] for one in packed]), "<f8")
+    totals = totals.reshape(-1, len(Totals._fields))
     counts.restore(arms, totals.T[2:5], totals.T[5] / 1e6, now_us / 1e6)
+    assert counts.pending is not None
+    histogram = Delays(np.frombuffer(delays or bytes(8 * BINS), "<f8"), decisions)
+    counts.pending.restore(arms, [one[_TOTALS_BYTES:] for one in packed], histogram, now_us / 1e6)
     # Forgotten arms are not reported; start afresh before they pile up in the copy.
     if len(counts.columns) > 1.25 * arm_count:
         return await read_experiment(link, name)
@@ -119,6 +127,18 @@ async def read_experiment(
         read_at_us=now_us,
         received_at_us=received_at_us,
         _fetched=(arms, totals),
+    )
+
+
+def _new_counts(config: ExperimentConfig, forgetting: Forgetting) -> ArmCounts:
+    (low, high), default = config.reward_range, config.default_reward
+    given = config.initial_counts.values()
+    # The least share of pulls that must have had a reward, for the initial counts to come about.
+    rewarded = sum(abs(one.reward_sum - default * one.pulls) for one in given)
+    known_rate = rewarded / max(high - default, default - low) / (sum(o.pulls for o in given) + 1)
+    pending = Pending(config.reward_window_s, forgetting, known_rate)
+    return ArmCounts(
+        forgetting=forgetting, reward_range=(low, high), default_reward=default, pending=pending
     )
 
 
@@ -138,7 +158,7 @@ async def mark_offered(link: Link, stored: StoredExperiment, arms: Iterable[str]
 async def clear_absent(link: Link, name: str, config: ExperimentConfig) -> None:
     # An arm must outlast its open decisions, whose rewards correct its totals.
     age_us = round(max(config.forget_arms_after_s, config.reward_window_s) * 1e6)
-    used = [*keys.statistics(name), keys.linear(name)]
+    used = [*keys.statistics(name), keys.parts(name)]
     old = await link.one(_CLEAR(used, age_us, _MAX_AT_ONCE))
     if absent := {arm.decode() for arm in old}.difference(config.arm_ids):
         await link.one(_CLEAR(used, age_us, 0, *absent))

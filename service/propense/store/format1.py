@@ -4,12 +4,15 @@ This is what release 0.1 reads and writes, so nothing here may change.
 """
 
 import struct
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 from pydantic_core import from_json, to_json
 
 from propense.domain.decision import Decision, Offer
 from propense.domain.errors import ConflictError
+from propense.domain.experiment import ExperimentConfig
+from propense_policies.features.fields import is_flat
 
 # Version, propensity, lowest, highest and default reward, window, and the length of the arm.
 _HEAD = struct.Struct("<IdddddH")
@@ -18,6 +21,10 @@ _BODY = struct.Struct("<13sHII")
 # After the arms' probabilities: the champion's and the challenger's of the one that was drawn.
 _CONTESTED = struct.Struct("<dd")
 _DECISION_FIELDS, _OFFER_FIELDS = 16, 11
+_MAX_FIELDS = 256
+_POLICIES = (
+    "uniform epsilon_greedy softmax ucb thompson gaussian_thompson linucb lints squarecb model"
+)
 _OPTIONAL_IN_OFFER = ("model", "challenger_model", "catalogue", "other_probability")
 
 
@@ -91,4 +98,23 @@ def unpack_offer(record: bytes) -> Offer:
 def _refuse_later_fields(record: Any, count: int) -> None:
     for name in record._fields[count:]:
         if getattr(record, name) != record._field_defaults[name]:
-            raise ConflictError(f"{name}: Redis cannot hold it until `propense upgrade` has run")
+            _refuse(name, "it")
+
+
+def check_config(config: ExperimentConfig) -> None:
+    """Refuses a configuration that would stop release 0.1."""
+    for policy in config.policies:
+        if policy.type not in _POLICIES.split():
+            _refuse("policy", f"`{policy.type}`")
+    for features in config.arm_features.values():
+        check_fields("arms", features)
+
+
+def check_fields(name: str, fields: Mapping[str, Any]) -> None:
+    """Refuses a context or features that release 0.1 could not parse or learn from."""
+    if len(fields) > _MAX_FIELDS or not is_flat(fields):
+        _refuse(name, f"objects, lists, nulls or over {_MAX_FIELDS} fields there")
+
+
+def _refuse(name: str, what: str) -> NoReturn:
+    raise ConflictError(f"{name}: Redis cannot hold {what} until `propense upgrade` has run")

@@ -68,6 +68,7 @@ class Activity(NamedTuple):
     archive_lag_s: float
     decisions: int
     rewards: int
+    late: int
     # Since the last reward, or else since the experiment was made.
     unrewarded_decisions: int
     unrewarded_s: float
@@ -87,6 +88,7 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
                 archive_lag_s=lag_us / 1e6,
                 decisions=decisions,
                 rewards=rewards,
+                late=late,
                 unrewarded_decisions=decisions - decisions_then,
                 unrewarded_s=(now_us - rewarded_at) / 1e6,
                 recent_rewards=rewards - int(then.rewards),

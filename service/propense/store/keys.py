@@ -31,7 +31,7 @@ def history(name: str, step_s: int) -> str:
 
 
 def stats(name: str) -> str:
-    """Hash: arm id to its packed statistics."""
+    """Hash: arm id to its packed totals and, from state format 2, its cohorts."""
     return f"propense:{{{name}}}:stats"
 
 
@@ -56,18 +56,28 @@ def sticky(name: str, key: str) -> str:
 
 
 def backlog(name: str) -> str:
-    """List: decisions and rewards that the linear model has yet to learn from."""
+    """List: decisions and rewards that the contextual models have yet to learn from."""
     return f"propense:{{{name}}}:lessons"
 
 
-def linear(name: str) -> str:
-    """Hash: the linear model's common part, each arm's part, and the learner's lease."""
+def parts(name: str) -> str:
+    """Hash: the parts of the learned models, and the learner's lease."""
     return f"propense:{{{name}}}:linear"
 
 
-def linear_changes(name: str) -> str:
-    """Sorted set: the fields of the linear model, by the revision that last wrote them."""
+def part_changes(name: str) -> str:
+    """Sorted set: the names of those parts, by the revision that last wrote them."""
     return f"propense:{{{name}}}:linear-changes"
+
+
+def staged_parts(name: str) -> str:
+    """Set: the fields of `parts` that await their commit."""
+    return f"propense:{{{name}}}:staged"
+
+
+def examples(name: str) -> str:
+    """Hash: the examples that `auto` is fitted to, by id."""
+    return f"propense:{{{name}}}:examples"
 
 
 def catalogues(name: str) -> str:

@@ -1,8 +1,11 @@
 """The linear model as bytes: a common part, and a part for each arm.
 
 A part is a line of JSON and then little-endian doubles. Symmetric matrices store one triangle.
+Release 0.1 reads and writes them too. It knows each number only by its mean and deviation, and
+passes over the encoders' `scales` in the JSON.
 """
 
+import base64
 import json
 from collections.abc import Mapping
 from functools import lru_cache
@@ -12,8 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense_policies.arrays import Floats
-from propense_policies.features.encoder import Encoder
+from propense_policies.features.encoder import SAMPLED, Encoder
+from propense_policies.features.scale import Scale
 from propense_policies.state.linear.model import ArmSums, LinearModel
+
+# Sightings of a number before a scale from release 0.1 is judged against a sample.
+_SIGHTINGS_TO_RESCALE = 100
 
 
 def _pack(header: object, *arrays: Floats) -> bytes:
@@ -57,27 +64,63 @@ def pack_common(model: LinearModel) -> bytes:
         "as_of_us": round(model.now_s * 1e6),
         "arms": list(model.arms),
         "encoders": [[encoder.keys, encoder.rows_since_halving] for encoder in encoders],
+        "scales": list(map(_pack_scales, encoders)),
         "shared": used.tolist(),
     }
     return _pack(
         header,
-        *(encoder.moments for encoder in encoders),
+        *map(_moments, encoders),
         shared.serials.astype(np.float64),
         shared.gram[np.ix_(used, used)][_upper(len(used))],
         shared.moment[used],
     )
 
 
-def unpack_common(packed: bytes, arms: Mapping[str, ArmSums], model: LinearModel) -> LinearModel:
+def _moments(encoder: Encoder) -> Floats:
+    """For each slot its recent sightings, and a count, mean and sum of squared deviations."""
+    scale, count = Scale(*encoder.scales), np.maximum(encoder.sightings[1], 1)
+    mean, variance = scale.origin + scale.centre, (scale.factor > 0) / (scale.factor**2 + 1e-300)
+    for slot in np.flatnonzero(scale.width):
+        sample = encoder.samples[slot][~np.isnan(encoder.samples[slot])]
+        mean[slot], variance[slot] = sample.mean(), sample.var()
+    return np.array([encoder.recent, count, mean, count * variance])
+
+
+def _pack_scales(encoder: Encoder) -> list[Any]:
+    arrays = encoder.sightings, encoder.scales, encoder.samples[encoder.is_number]
+    return [encoder.fields_left_out(), base64.b64encode(_pack(None, *arrays)).decode()]
+
+
+def _encoder(
+    capacity: int, listed: list[Any], moments: Floats, scales: list[Any] | None
+) -> Encoder:
+    keys = [tuple(key) for key in listed[0]]
+    encoder = Encoder(capacity, keys, rows_since_halving=listed[1])
+    encoder.samples, is_number = np.full((len(keys), SAMPLED), np.nan), encoder.is_number
+    if scales:
+        sightings, parts, samples = _unpack(base64.b64decode(scales[1]))[1]
+        encoder.sightings, encoder.scales = sightings.reshape(3, -1), parts.reshape(-1, len(keys))
+        encoder.samples[is_number], encoder.left_out = samples.reshape(-1, SAMPLED), set(scales[0])
+        return encoder
+    recent, count, mean, squares = moments.reshape(4, -1)
+    deviation = np.sqrt(squares / np.maximum(count, 1))
+    varies = deviation > 1e-12 * np.abs(mean)
+    factor = np.where(is_number, varies / np.where(varies, deviation, 1.0), 1.0)
+    encoder.scales = np.array(np.broadcast_arrays(*Scale(origin=mean * is_number, factor=factor)))
+    encoder.sightings = np.array(np.broadcast_arrays(recent, 0.0, _SIGHTINGS_TO_RESCALE))
+    return encoder
+
+
+def unpack_common(
+    packed: bytes, arms: Mapping[str, ArmSums], model: LinearModel, has_all: bool = True
+) -> LinearModel:
     """Fills an empty model from the common part, and with those of `arms` that the part lists."""
     header, (*moments, serials, triangle, moment) = _unpack(packed)
-    model.arms, model.now_s = {arm: arms[arm] for arm in header["arms"]}, header["as_of_us"] / 1e6
-    model.context, model.features = (
-        Encoder(empty.capacity, [tuple(key) for key in keys], values.reshape(4, -1), {}, rows)
-        for empty, (keys, rows), values in zip(
-            (model.context, model.features), header["encoders"], moments, strict=True
-        )
-    )
+    model.arms = {arm: arms[arm] for arm in header["arms"] if has_all or arm in arms}
+    model.now_s = header["as_of_us"] / 1e6
+    capacities = model.context.capacity, model.features.capacity
+    scales = header.get("scales", [None, None])
+    model.context, model.features = map(_encoder, capacities, header["encoders"], moments, scales)
     used = np.array(header["shared"], dtype=np.int64)
     shape = len(model.features.keys), len(model.context.keys) - 1
     model.shared.serials = serials.astype(np.int64).reshape(shape)

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pydantic_core import to_json
@@ -11,7 +11,6 @@ from propense.domain.errors import UnknownModelError
 from propense.store import keys
 from propense.store.experiments import StoredExperiment, all_names
 from propense.store.link import Link, Script
-from propense_policies.visits import Item
 
 # A model is far larger than anything else that goes over the link.
 _TRANSFER_S = 30
@@ -53,8 +52,8 @@ class PackedCatalogue(NamedTuple):
     packed: bytes
 
     @classmethod
-    def of(cls, items: Sequence[Item]) -> "PackedCatalogue":
-        document = to_json(dict(items))
+    def of(cls, features: Mapping[str, object]) -> "PackedCatalogue":
+        document = to_json(features)
         return cls(hashlib.blake2b(document, digest_size=8).hexdigest(), zlib.compress(document))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from propense.domain import limits
 from propense.domain.errors import StaleVersionError, UnknownExperimentError, UnknownVersionError
 from propense.domain.experiment import Counts, ExperimentConfig
-from propense.store import keys
+from propense.store import format1, keys
 from propense.store.checks import read_format
 from propense.store.history import history_keys
 from propense.store.link import Argument, Link, Script, lua
@@ -32,6 +32,8 @@ async def put_experiment(
 
     With `replaces`, the live version must be that one.
     """
+    if (state_format := await read_format(link)) == 1:
+        format1.check_config(config)
     # Listed first, so that no decision can exist where the archiver would not look.
     await link.one(("SADD", keys.EXPERIMENTS, name), durable=True)
     if config.is_contextual:
@@ -42,7 +44,8 @@ async def put_experiment(
         "" if replaces is None else replaces,
         source,
         limits.VERSIONS,
-        await read_format(link),
+        state_format,
+        config.reward_window_s * 1e6,
     ]
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
@@ -97,7 +100,12 @@ async def read_versions(link: Link, name: str, numbers: range) -> list[Version]:
 
 
 async def delete_experiment(link: Link, name: str) -> None:
-    learned = [keys.linear(name), keys.linear_changes(name)]
+    learned = [
+        keys.parts(name),
+        keys.part_changes(name),
+        keys.staged_parts(name),
+        keys.examples(name),
+    ]
     used = [*keys.statistics(name), *learned, keys.versions(name), *history_keys(name)]
     if not await link.one(_DELETE(used), durable=True):
         raise UnknownExperimentError(name)

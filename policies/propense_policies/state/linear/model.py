@@ -1,80 +1,24 @@
-"""The sums of a ridge regression for each arm, and of one that the arms share."""
+"""The sums from which a ridge regression for each arm is solved."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy import sparse
 
-from propense_policies.arrays import Floats, Ints, in_use, sums_by
-from propense_policies.features.encoder import Encoder, Sparse
+from propense_policies.arrays import Floats, in_use, sums_by
+from propense_policies.features.encoder import Encoder
 from propense_policies.state.base import PolicyState
-from propense_policies.state.linear.predictor import Predictions, Predictor
+from propense_policies.state.linear.predictor import Predictor
+from propense_policies.state.linear.shared import FEATURE_SLOTS, SharedRegression
+from propense_policies.state.pending import unrewarded
+from propense_policies.state.predictions import Predictions
 from propense_policies.visits import Feedback, VisitBatch
 
-FEATURE_SLOTS = 64
-_PRODUCT_SLOTS = 256
-_SIZE = FEATURE_SLOTS + _PRODUCT_SLOTS
-_ROWS_AT_ONCE = 512
 CONTEXT_SLOTS = 128
 MAX_ARMS = 1024
 RIDGE = 3.0
 _NOISE_PRIOR = 10
 _LEAST_NOISE = 1e-7
-
-
-@dataclass
-class SharedRegression:
-    """The sums of a regression over all arms, in which each arm feature has a weight.
-
-    A feature's products with the context are numbered as they appear, and past the first 256 they
-    share weights, with pseudo-random signs.
-    """
-
-    serials: Ints = field(default_factory=lambda: np.zeros((1, 0), np.int64))
-    gram: Floats = field(default_factory=lambda: np.zeros((_SIZE, _SIZE)))
-    moment: Floats = field(default_factory=lambda: np.zeros(_SIZE))
-
-    def grow(self, feature_count: int, context_count: int) -> None:
-        old = self.serials
-        if old.shape != (feature_count, context_count - 1):
-            self.serials = np.full((feature_count, context_count - 1), -1)
-            self.serials[: old.shape[0], : old.shape[1]] = old
-            self.serials[self.serials < 0] = np.arange(old.size, self.serials.size)
-
-    def _layout(self) -> tuple[Ints, Floats]:
-        """The weight and the sign for each pair of a feature slot and a context slot."""
-        own = np.arange(len(self.serials))[:, None]
-        places = np.hstack([own, FEATURE_SLOTS + self.serials % _PRODUCT_SLOTS])
-        signs = 1.0 - 2 * ((self.serials * 2654435761 >> 15) & 1)
-        return places, np.hstack([np.ones_like(own), signs])
-
-    def learn(self, features: Floats, contexts: Floats, pulls: Floats, rewards: Floats) -> None:
-        places, signs = self._layout()
-        used, columns = np.unique(places.ravel(), return_inverse=True)
-        fold = sparse.csr_array((signs.ravel(), (np.arange(places.size), columns)))
-        for start in range(0, len(pulls), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            products = features[rows, :, None] * contexts[rows, None, :]
-            folded = np.asarray(products.reshape(-1, places.size) @ fold)
-            self.gram[np.ix_(used, used)] += (folded.T * pulls[rows]) @ folded
-            self.moment[used] += rewards[rows] @ folded
-
-    def clear_slots(self, feature_slots: list[int], context_slots: list[int]) -> None:
-        """Clears the weights that only these slots use."""
-        places, _ = self._layout()
-        kept = np.delete(np.delete(places, feature_slots, axis=0), context_slots, axis=1)
-        cleared = np.setdiff1d(places, kept)
-        self.gram[cleared] = self.gram[:, cleared] = self.moment[cleared] = 0.0
-
-    def solve(self, ridge: float, baseline: float) -> Floats:
-        """W, such that the predicted reward is baseline + features @ W @ context."""
-        places, signs = self._layout()
-        used = np.unique(places)
-        weights = np.zeros(_SIZE)
-        penalised = self.gram[np.ix_(used, used)] + ridge * np.eye(len(used))
-        weights[used] = np.linalg.solve(penalised, (self.moment - baseline * self.gram[0])[used])
-        return weights[places] * signs
 
 
 @dataclass
@@ -120,15 +64,15 @@ class LinearModel(PolicyState):
         used_contexts, context_of = in_use(feedback.context_of, len(feedback.contexts))
         used_items, item_of = in_use(feedback.item_of, len(feedback.items))
         items = [feedback.items[place] for place in used_items]
-        contexts = Sparse.of([feedback.contexts[place] for place in used_contexts])
-        features = Sparse.of([item.features for item in items])
-        reassigned = (
-            self.features.observe(features, sums_by(item_of, feedback.pulls)),
-            self.context.observe(contexts, sums_by(context_of, feedback.pulls)),
-        )
+        contexts = self.context.sparse([feedback.contexts[place] for place in used_contexts])
+        features = self.features.sparse([item.features for item in items])
+        of_items = features, sums_by(item_of, feedback.pulls)
+        of_contexts = contexts, sums_by(context_of, feedback.pulls)
+        reassigned = self.features.observe(*of_items), self.context.observe(*of_contexts)
         self.fit_slots()
         if any(reassigned):
             self._clear_slots(*reassigned)
+        self._rebase(self.features.rescale(*of_items), self.context.rescale(*of_contexts))
 
         # Rows with the same item and context are learned as one, and come out sorted by item.
         pairs, pair_of = in_use(
@@ -180,8 +124,27 @@ class LinearModel(PolicyState):
             sums.moment[context_slots] = sums.features[feature_slots] = 0.0
             sums.mark_changed()
 
+    def _rebase(self, of_features: Floats | None, of_context: Floats | None) -> None:
+        """Carries the sums over to the encoders' new scales, for those that have any."""
+        if of_features is None and of_context is None:
+            return
+        if len(self.features.keys) > 1:
+            self.shared.rebase(
+                np.eye(len(self.features.keys)) if of_features is None else of_features,
+                np.eye(len(self.context.keys)) if of_context is None else of_context,
+            )
+        for sums in self.arms.values():
+            if of_features is not None:
+                sums.features = of_features @ sums.features
+            if of_context is not None:
+                sums.gram = of_context @ sums.gram @ of_context.T
+                sums.moment = of_context @ sums.moment
+            sums.mark_changed()
+
     def fade(self, factor: float) -> None:
         self._predictor = None
+        self.context.fade(factor)
+        self.features.fade(factor)
         self.shared.gram *= factor
         self.shared.moment *= factor
         for sums in self.arms.values():
@@ -192,7 +155,28 @@ class LinearModel(PolicyState):
         self.arms = {arm: sums for arm, sums in self.arms.items() if sums.features[0] > 1e-6}
 
     def estimates(self, visits: VisitBatch) -> Predictions:
-        return self.predictor().predict(visits)
+        predictor = self.predictor()
+        predictions = predictor.predict(visits)
+        if self.pending is None or not self.pending.total():
+            return predictions
+        places = [predictor.places.get(item.id, -1) for item in visits.items]
+        waiting = np.minimum(self.pending.of(visits.items), predictor.unrewarded[places])
+        pulls, waiting = predictor.pulls[places][visits.candidates], waiting[visits.candidates]
+        # Each arm's pending pulls are taken to be like its others, and are taken out of its ridge
+        # regression and of the overall mean that is its prior.
+        all_waiting = min(self.pending.total(), predictor.unrewarded.sum())
+        overall = (predictor.total_pulls + RIDGE) / (predictor.total_pulls - all_waiting + RIDGE)
+        own = (pulls + RIDGE) / (pulls - waiting + RIDGE)
+        low, high = self.reward_range
+        default = (self.default_reward - low) / (high - low)
+        from_prior = (overall - 1) * (predictor.overall - default) * RIDGE / (pulls + RIDGE)
+        mean = default + own * (predictions.mean - default + from_prior)
+        return replace(
+            predictions, mean=mean, deviation=predictions.deviation * np.sqrt(own * overall)
+        )
+
+    def prepare(self) -> None:
+        self.predictor()
 
     def predictor(self) -> Predictor:
         """A solved copy, which later feedback does not change. Slow only after a change."""
@@ -221,7 +205,8 @@ class LinearModel(PolicyState):
         prior[:, 0] += overall
         fitted = np.matvec(covariance, moments + RIDGE * prior)
 
-        squares = sum(sums.squares for sums in arms)
+        by_arm = np.array([feature_sums[:, 0], moments[:, 0], [sums.squares for sums in arms]])
+        squares = float(by_arm[2].sum())
         residual = (
             squares + RIDGE * np.vdot(prior, prior) - np.vdot(fitted, moments + RIDGE * prior)
         )
@@ -238,5 +223,7 @@ class LinearModel(PolicyState):
             covariance=covariance,
             shared=None if shared is None else shared / width,
             noise=max(math.sqrt(noise) / width, _LEAST_NOISE),
-            total_pulls=total_pulls,
+            overall=(overall - low) / width,
+            pulls=by_arm[0],
+            unrewarded=unrewarded(by_arm, self.default_reward),
         )

@@ -2,30 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from propense_policies.arrays import Floats, Ints, in_use
-from propense_policies.features.encoder import Encoding, Sparse
+from propense_policies.features.encoder import Encoding
+from propense_policies.state.predictions import Predictions
 from propense_policies.visits import VisitBatch
 
 _VALUES_AT_ONCE = 2_000_000
-
-
-@dataclass(frozen=True)
-class Predictions:
-    """A model's view of each eligible arm in each visit, shaped like ArmStats."""
-
-    mean: Floats
-    deviation: Floats  # of the estimate of that mean
-    total_pulls: float  # that the model has learned from
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.mean.shape
-
-    def take(self, rows: Ints, width: int) -> "Predictions":
-        return Predictions(self.mean[rows, :width], self.deviation[rows, :width], self.total_pulls)
 
 
 @dataclass(frozen=True)
@@ -40,7 +26,14 @@ class Predictor:
     covariance: Floats
     shared: Floats | None
     noise: float
-    total_pulls: float
+    overall: float  # the mean reward
+    # By place: the pulls, and how many of them may have had no reward.
+    pulls: Floats
+    unrewarded: Floats
+
+    @cached_property
+    def total_pulls(self) -> float:
+        return float(self.pulls.sum())
 
     def means(self, visits: VisitBatch) -> Floats:
         return self._table(visits, with_variance=False).squeeze(axis=0)
@@ -54,13 +47,13 @@ class Predictor:
     def _table(self, visits: VisitBatch, with_variance: bool) -> Floats:
         """Means, stacked on variances if asked for."""
         used_contexts, context_of = in_use(visits.context_of, len(visits.contexts))
-        x = self.context.encode(Sparse.of([visits.contexts[i] for i in used_contexts.tolist()]))
+        x = self.context.encode([visits.contexts[place] for place in used_contexts.tolist()])
         used_items, candidates = in_use(visits.candidates, len(visits.items))
         items = [visits.items[place] for place in used_items.tolist()]
         places = np.array([self.places.get(item.id, -1) for item in items], dtype=np.int64)
         weights = self.weights[places]
         if self.shared is not None:
-            z = self.features.encode(Sparse.of([item.features for item in items]))
+            z = self.features.encode([item.features for item in items])
             weights = weights + z @ self.shared
 
         if len(candidates) > 1:

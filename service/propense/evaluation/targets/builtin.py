@@ -11,6 +11,9 @@ from propense.evaluation.block import Block
 from propense.evaluation.targets.base import Target, TargetChoice
 from propense_policies.agent import Agent, LearningAgent
 from propense_policies.arrays import NO_ARM, normalised
+from propense_policies.rules.fixed import Fixed
+from propense_policies.rules.scores import Scores
+from propense_policies.state.offered import Offered
 from propense_policies.visits import Feedback
 
 
@@ -92,10 +95,19 @@ class AgentTarget(Target):
         self._spec = spec
         self._agent = agent
         self._observed: list[Feedback] = []
-        self.learns = isinstance(agent, LearningAgent)
+        self._policy = agent.policy if isinstance(agent, LearningAgent) else None
+        self.learns = isinstance(agent, LearningAgent) and not isinstance(agent.state, Offered)
         self._needs_times = isinstance(agent, LearningAgent) and bool(agent.state.forgetting)
 
     def choose(self, block: Block) -> TargetChoice:
+        if isinstance(self._policy, Scores):
+            scores = Offered().estimates(block.visits).scores
+            if (np.isnan(scores) & (block.visits.candidates != NO_ARM)).any():
+                raise SpecError(self._spec, "it needs a `score` among the features of every arm")
+        elif isinstance(self._policy, Fixed):
+            known = {item.id for item in block.codes.items}
+            if unknown := self._policy.named_arms.keys() - known:
+                raise SpecError(self._spec, f"the log has no arm {min(unknown)!r}")
         return TargetChoice.of(block, self._agent.probabilities(block.visits))
 
     def observe(self, block: Block) -> None:

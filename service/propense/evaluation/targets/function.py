@@ -15,6 +15,7 @@ from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
 from propense.evaluation.targets.base import Target, TargetChoice
 from propense_policies.arrays import NO_ARM, Floats
+from propense_policies.features.fields import by_position
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _visits(block: Block) -> Visits:
     ]
     repeats = len(block) // len(arm_sets)
     return Visits(
-        [dict(visits.contexts[place]) for place in visits.context_of.tolist()],
+        [by_position(visits.contexts[place]) for place in visits.context_of.tolist()],
         [[item.id for item in arm_set] for arm_set in arm_sets] * repeats,
-        [[dict(item.features) for item in arm_set] for arm_set in arm_sets] * repeats,
+        [[by_position(item.features) for item in arm_set] for arm_set in arm_sets] * repeats,
     )

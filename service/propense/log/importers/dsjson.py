@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 from propense.domain.errors import LogError
 from propense.log.chunk import refusal
-from propense.log.context import is_finite
 from propense.log.query import REQUIRED_FIELDS, Query, fold, way_out
+from propense_policies.features.fields import is_finite
 
 Record = dict[str, Any]
 

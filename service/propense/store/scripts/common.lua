@@ -20,3 +20,10 @@ local function archive_lag_us(closing)
   local archived = tonumber(redis.call('HGET', KEYS[1], 'archived')) or 0
   return oldest and math.max(0, now_us() - math.max(oldest * 1000000, archived)) or 0
 end
+
+-- Calls a command with a list of any length. Lua can pass only a few thousand values at once.
+local function in_pieces(command, key, values)
+  for first = 1, #values, 1000 do
+    redis.call(command, key, unpack(values, first, math.min(first + 999, #values)))
+  end
+end

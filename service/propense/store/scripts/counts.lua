@@ -1,10 +1,10 @@
--- Counts pulls and rewards. It is the twin of ArmCounts and Forgetting in the policies' state/,
--- and tests/service/test_forgetting.py holds it to them.
+-- Counts pulls and rewards. It is the twin of ArmCounts, Forgetting and Pending in the policies'
+-- state/, and test_forgetting.py and test_delays.py in tests/service hold it to them.
 
-local TOTALS = '<dddddd' -- experiments.Totals
+local TOTALS, TOTALS_BYTES = '<dddddd', 48 -- experiments.Totals; an arm's cohorts follow them
 local now = now_us()
-local half_lives = redis.call('HMGET', KEYS[1], 'half_life', 'ended_half_lives')
-local half_life, ended = tonumber(half_lives[1]) or math.huge, half_lives[2] or ''
+local settings = redis.call('HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'format')
+local half_life, ended = tonumber(settings[1]) or math.huge, settings[2] or ''
 
 -- The half-lives that have passed since a time. Each one counts for the period in which it held.
 local function halvings(since)
@@ -20,14 +20,53 @@ local function halvings(since)
 end
 
 -- Notes a change to an arm's pulls, reward sum and sum of squares, which counts as of `since`.
+-- A pull that may still get a reward comes with its `window`.
 local changes = {}
-local function tally(arm, pulls, reward, square, since)
+local function tally(arm, pulls, reward, square, since, window)
   local weight = (half_life < math.huge or ended ~= '') and 2 ^ -halvings(since) or 1
   local change = changes[arm] or { 0, 0, 0, 0, 0 }
   changes[arm] = change
   change[1], change[2] = change[1] + pulls, change[2] + reward
   change[3], change[4] = change[3] + weight * pulls, change[4] + weight * reward
   change[5] = change[5] + weight * square
+  if window then
+    change.pending, change.window = (change.pending or 0) + pulls, window / 1e6
+  end
+end
+
+-- A cohort is the mean time of some pulls, in seconds, and their number. The oldest comes first.
+local RESOLUTION, MAX_COHORTS, AGE_CLASSES = 1e-4, 32, 16
+
+local function merged_by_age(cohorts, window)
+  local merged, class, time, pulls = {}, nil, 0, 0
+  for at = 1, #cohorts, 16 do
+    local its_time, its_pulls = struct.unpack('<dd', cohorts, at)
+    local age = math.max(now / 1e6 - its_time, 0) / window
+    local its_class =
+      math.floor(AGE_CLASSES * math.log(1 + age / RESOLUTION) / math.log(1 + 1 / RESOLUTION))
+    if age < 1 then
+      if its_class ~= class then
+        class, time, pulls, merged[#merged + 1] = its_class, its_time, 0, ''
+      end
+      pulls = pulls + its_pulls
+      time = time + (its_time - time) * its_pulls / pulls
+      merged[#merged] = struct.pack('<dd', time, pulls)
+    end
+  end
+  return table.concat(merged)
+end
+
+local function with_pulls(cohorts, pulls, window)
+  if cohorts ~= '' then
+    local time, earlier = struct.unpack('<dd', cohorts, #cohorts - 15)
+    if now / 1e6 - time < RESOLUTION * window / 2 then
+      time = time + (now / 1e6 - time) * pulls / (earlier + pulls)
+      return cohorts:sub(1, -17) .. struct.pack('<dd', time, earlier + pulls)
+    elseif #cohorts >= 16 * MAX_COHORTS then
+      cohorts = merged_by_age(cohorts, window)
+    end
+  end
+  return cohorts .. struct.pack('<dd', now / 1e6, pulls)
 end
 
 -- Applies the changes to the stats (KEYS[2]), and says whether any arm was new.
@@ -45,7 +84,12 @@ local function apply_changes()
         c[4], c[5] = kept * recent_sum + c[4], kept * squares + c[5]
       end
       any_new = any_new or not packed
-      redis.call('HSET', KEYS[2], arm, struct.pack(TOTALS, c[1], c[2], c[3], c[4], c[5], now))
+      local cohorts = packed and packed:sub(TOTALS_BYTES + 1) or ''
+      if c.pending and (tonumber(settings[3]) or 1) > 1 then -- Release 0.1 would misread them.
+        cohorts = with_pulls(cohorts, c.pending, c.window)
+      end
+      local totals = struct.pack(TOTALS, c[1], c[2], c[3], c[4], c[5], now)
+      redis.call('HSET', KEYS[2], arm, totals .. cohorts)
       redis.call('ZADD', KEYS[3], stamp, arm)
     end
   end

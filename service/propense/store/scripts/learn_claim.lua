@@ -1,19 +1,31 @@
 #!lua flags=allow-oom
--- If the linear model has a backlog or is due to fade, takes the lease and reads the backlog.
--- KEYS: meta, backlog, linear.  ARGV: holder, lease in microseconds, most bytes, least fade.
-local state = redis.call('HMGET', KEYS[1], 'born', 'revision')
-local lease = redis.call('HMGET', KEYS[3], 'holder', 'held_until', 'fades_from')
+-- If the models have a backlog, or are due to fade or be fitted, takes the lease and reads it.
+-- KEYS: meta, backlog, parts, examples.
+-- ARGV: holder, lease in microseconds, most bytes, least fade.
+local state = redis.call('HMGET', KEYS[1], 'born', 'revision', 'format')
+local lease =
+  redis.call('HMGET', KEYS[3], 'holder', 'held_until', 'fades_from', 'due_at', 'wanted_at')
 local waiting = redis.call('LLEN', KEYS[2])
-local due_to_fade = halvings(tonumber(lease[3]) or now) > tonumber(ARGV[4])
-local held_by_another = lease[1] and lease[1] ~= ARGV[1] and tonumber(lease[2]) > now
-if not state[1] or held_by_another or (waiting == 0 and not due_to_fade) then
+local is_due = halvings(tonumber(lease[3]) or now) > tonumber(ARGV[4])
+  or (tonumber(lease[4]) or math.huge) <= now
+local was_another = lease[1] and lease[1] ~= ARGV[1]
+if not state[1] or (was_another and tonumber(lease[2]) > now) or (waiting == 0 and not is_due) then
   return false
+end
+-- Examples are slow to load, so the learner that has them gets a lease's time to come back.
+if was_another and redis.call('EXISTS', KEYS[4]) == 1 then
+  redis.call('HSETNX', KEYS[3], 'wanted_at', digits(now))
+  if now - (tonumber(lease[5]) or now) < tonumber(ARGV[2]) then
+    return false
+  end
 end
 
 redis.call('HSET', KEYS[3], 'holder', ARGV[1], 'held_until', digits(now + ARGV[2]))
+redis.call('HDEL', KEYS[3], 'wanted_at')
 local entries, size = {}, 0
 while #entries < math.min(waiting, 2000) and size < tonumber(ARGV[3]) do
   entries[#entries + 1] = redis.call('LINDEX', KEYS[2], #entries)
   size = size + #entries[#entries]
 end
-return { state[1], state[2] or 0, now, half_lives, waiting - #entries, entries }
+local numbers = { state[1], state[2] or 0, state[3] or 1, now }
+return { numbers, { settings[1], settings[2] }, waiting - #entries, entries }

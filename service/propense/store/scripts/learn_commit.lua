@@ -1,27 +1,72 @@
 #!lua flags=allow-oom
--- Stores the model and removes the entries that it has learned, in one step. It applies only on
+-- Stores what was learned and removes the entries that taught it, in one step. It applies only on
 -- top of the revision that the learner started from, so nothing is learned twice.
--- KEYS: meta, backlog, linear, linear changes.
--- ARGV: born, revision, entries learned, the time from which to fade or "",
---       then (field, value) for each changed part, with "" for one that is gone.
+-- KEYS: meta, backlog, parts, changes, staged, examples.
+-- ARGV: born, revision, entries learned, the time from which to fade or "", the time at which to
+--       look again or "", the attempt whose staged parts count or "", the number of parts, then
+--       (name, value) for each changed part and each changed example, with "" for one that is gone.
 -- Replies with the new revision, or nil.
+local parts = KEYS[3]
 local state = redis.call('HMGET', KEYS[1], 'born', 'revision')
+local has_staged = ARGV[6] ~= ''
 if state[1] ~= ARGV[1] or (state[2] or '0') ~= ARGV[2] then
+  return false
+elseif has_staged and redis.call('HGET', parts, 'staging') ~= ARGV[6] then
   return false
 end
 
 -- A time, so that a number that a failover lost is not given out again.
 local revision = digits(math.max(now_us(), ARGV[2] + 1))
-for i = 5, #ARGV, 2 do
+local names, stale, fresh, changed, gone = {}, {}, {}, {}, {}
+local function push(list, first, second)
+  list[#list + 1] = first
+  list[#list + 1] = second
+end
+
+-- A staged part stays where it is, and the field "at:NAME" says where that is.
+for _, field in ipairs(redis.call('SMEMBERS', KEYS[5])) do
+  local name = field:match('^@%x+:(.*)$')
+  if has_staged then
+    push(names, 'at:' .. name)
+    push(fresh, 'at:' .. name, field)
+    push(changed, revision, name)
+  end
+  push(stale, has_staged and name or field)
+end
+local first_example = 8 + 2 * ARGV[7]
+for i = 8, first_example - 1, 2 do
+  push(names, 'at:' .. ARGV[i])
+  push(stale, ARGV[i], 'at:' .. ARGV[i])
   if ARGV[i + 1] == '' then
-    redis.call('HDEL', KEYS[3], ARGV[i])
-    redis.call('ZREM', KEYS[4], ARGV[i])
+    push(gone, ARGV[i])
   else
-    redis.call('HSET', KEYS[3], ARGV[i], ARGV[i + 1])
-    redis.call('ZADD', KEYS[4], revision, ARGV[i])
+    push(fresh, ARGV[i], ARGV[i + 1])
+    push(changed, revision, ARGV[i])
   end
 end
-redis.call('HSET', KEYS[3], 'fades_from', ARGV[4])
+for _, field in ipairs(#names > 0 and redis.call('HMGET', parts, unpack(names)) or {}) do
+  push(stale, field or nil)
+end
+push(stale, 'staging')
+push(fresh, 'fades_from', ARGV[4])
+push(fresh, 'due_at', ARGV[5])
+in_pieces('HDEL', parts, stale)
+in_pieces('HSET', parts, fresh)
+in_pieces('ZREM', KEYS[4], gone)
+in_pieces('ZADD', KEYS[4], changed)
+redis.call('DEL', KEYS[5])
+
+local kept, dropped = {}, {}
+for i = first_example, #ARGV, 2 do
+  if ARGV[i + 1] == '' then
+    push(dropped, ARGV[i])
+  else
+    push(kept, ARGV[i], ARGV[i + 1])
+  end
+end
+in_pieces('HDEL', KEYS[6], dropped)
+in_pieces('HSET', KEYS[6], kept)
+
 redis.call('LTRIM', KEYS[2], ARGV[3], -1)
 redis.call('HSET', KEYS[1], 'revision', revision)
 return revision

@@ -14,7 +14,7 @@ local function read_decision(token, record)
   $head_fields, body = struct.unpack(HEAD, record, start)
   read.token, read.record, read.head_start, read.head_end = token, record, start, body - 1
   read.closes_at_us = closes_at_us(token)
-  -- `taught` is how much of the record a linear model needs, if there is one.
+  -- `taught` is how much of the record a contextual model needs, if there is one.
   if is_format_1 then
     local offer, key, context, features, rest = struct.unpack('<c13HII', record, body)
     read.offer, read.taught = offer, features > 0 and rest - 1 + key + context + features
@@ -36,7 +36,7 @@ local function count(decision, reward)
   if reward then
     tally(decision.arm, 0, reward - default, reward ^ 2 - default ^ 2, decided_at)
   else
-    tally(decision.arm, 1, default, default ^ 2, decided_at)
+    tally(decision.arm, 1, default, default ^ 2, decided_at, decision.window_us)
   end
   earned = earned + (reward and reward - default or default)
   if decision.taught then -- see store/backlog.py

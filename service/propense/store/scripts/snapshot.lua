@@ -13,8 +13,9 @@ local changed = state[3] ~= ARGV[1]
 local arms = redis.call('ZRANGE', KEYS[3], changed and 0 or ARGV[2], '+inf', 'BYSCORE')
 local packed = {}
 for first = 1, #arms, 1000 do
-  local some = redis.call('HMGET', KEYS[2], unpack(arms, first, math.min(first + 999, #arms)))
-  packed[#packed + 1] = table.concat(some)
+  packed[#packed + 1] =
+    redis.call('HMGET', KEYS[2], unpack(arms, first, math.min(first + 999, #arms)))
 end
 local numbers = { state[2], state[3], state[4] or 0, state[5] or 0, state[6] or 1 }
-return { now_us(), numbers, changed, redis.call('ZCARD', KEYS[3]), arms, table.concat(packed) }
+local delays = redis.call('HGET', KEYS[1], 'delays')
+return { now_us(), numbers, changed, redis.call('ZCARD', KEYS[3]), arms, packed, delays }

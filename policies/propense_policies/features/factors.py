@@ -1,0 +1,264 @@
+"""Factors: ways of turning a field, or several, into a few columns of numbers.
+
+Each is fitted to a table of examples and then fixed. One field can have several factors, such as a
+line and steps for a number, and `auto` finds out which of them says anything.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from propense_policies.arrays import Floats, Ints
+from propense_policies.features.table import LISTS, Table
+
+MAX_LEVELS = 4096
+MAX_TAGS = 64  # of one row
+_KNOTS = 256
+
+
+class Coded(NamedTuple):
+    """Each row's values in a factor's columns. Both arrays are (rows, entries)."""
+
+    values: Floats
+    columns: Ints | None = None  # None if each row has a value for every column, in order
+
+    @classmethod
+    def one_hot(cls, places: Ints) -> "Coded":
+        """A 1 in each of these columns, and nothing for a place of −1."""
+        places = places.reshape(len(places), -1)
+        return cls((places >= 0).astype(np.float64), np.maximum(places, 0))
+
+    def take(self, rows: Ints) -> "Coded":
+        return Coded(self.values[rows], None if self.columns is None else self.columns[rows])
+
+    @property
+    def places(self) -> Ints:
+        """Each entry's column, which may have to be broadcast over the rows."""
+        return np.arange(self.values.shape[-1])[None] if self.columns is None else self.columns
+
+    def dense(self, width: int) -> Floats:
+        if self.columns is None:
+            return self.values
+        cells = np.arange(len(self.values))[:, None] * width + self.columns
+        summed = np.bincount(cells.ravel(), self.values.ravel(), len(self.values) * width)
+        return np.asarray(summed, np.float64).reshape(-1, width)
+
+
+class Factor(ABC):
+    """A fixed encoding of some fields. Each is a dataclass, and is stored field by field."""
+
+    @property
+    @abstractmethod
+    def fields(self) -> tuple[str, ...]: ...
+
+    @property
+    def width(self) -> int:
+        """The number of its columns."""
+        return 1
+
+    @property
+    def entries(self) -> int:
+        """How many of them one row can have."""
+        return 1
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def encode(self, table: Table) -> Coded: ...
+
+    def describe(self, column: int) -> dict[str, Any] | None:
+        """Each field's value or range in the rows of a column, if it stands for a segment."""
+        return None
+
+
+@dataclass(frozen=True)
+class Constant(Factor):
+    """1 in every row."""
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ()
+
+    def encode(self, table: Table) -> Coded:
+        return Coded(np.ones((len(table), 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Factor):
+    """A column for each of a field's values or tags. None stands for its absence."""
+
+    field: str
+    labels: list[Any]
+    most_tags: int = 1
+
+    @classmethod
+    def count(cls, table: Table, field: str) -> tuple[Counter[Any], int]:
+        """How many rows have each label, and the most labels in one row."""
+        if table.types(field).isdisjoint(LISTS):
+            return Counter(table.column(field)), 1
+        tags = list(map(_labels_of, table.column(field)))
+        return Counter(chain.from_iterable(tags)), max(map(len, tags))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (self.field,)
+
+    @property
+    def width(self) -> int:
+        return len(self.labels)
+
+    @property
+    def entries(self) -> int:
+        return self.most_tags
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {label: place for place, label in enumerate(self.labels)}
+
+    def encode(self, table: Table) -> Coded:
+        return Coded.one_hot(table.kept(self, lambda: self._look_up(table)))
+
+    def _look_up(self, table: Table) -> Ints:
+        column = table.column(self.field)
+        if table.types(self.field).isdisjoint(LISTS):
+            return self._places_of(column, len(column))
+        tags = list(map(_labels_of, column))
+        counts = np.array(list(map(len, tags)))
+        places = np.full((len(tags), counts.max()), -1)
+        listed = self._places_of(chain.from_iterable(tags), int(counts.sum()))
+        places[np.arange(places.shape[1]) < counts[:, None]] = listed
+        # The known ones first, so that rows need no more entries than those.
+        places = -np.sort(-places, axis=1)
+        return places[:, : max((places >= 0).sum(axis=1).max(), 1)]
+
+    def _places_of(self, labels: Iterable[Any], count: int) -> Ints:
+        return np.fromiter(map(self._places.get, labels, repeat(-1)), np.int64, count)
+
+    def describe(self, column: int) -> dict[str, Any]:
+        return {self.field: self.labels[column]}
+
+
+def _labels_of(value: Any) -> Sequence[Any]:
+    return list(dict.fromkeys(value[:MAX_TAGS])) if type(value) in LISTS else (value,)
+
+
+@dataclass(frozen=True, eq=False)
+class Rank(Factor):
+    """A number's rank among those seen, from −√3 to √3, or 0 if it is missing.
+
+    Ranks take no harm from outliers or long tails, and a number that drifts on stays at the top.
+    """
+
+    field: str
+    position: int | None  # if the field is a vector
+    knots: Floats
+    ranks: Floats  # of the knots, from 0 to 1
+
+    @classmethod
+    def fit(cls, table: Table, field: str, position: int | None = None) -> "Rank | None":
+        values = np.sort(table.numbers(field, position))
+        values = values[~np.isnan(values)]
+        if not len(values) or values[0] == values[-1]:
+            return None
+        knots = np.unique(values[np.linspace(0, len(values) - 1, _KNOTS).astype(int)])
+        below, up_to = values.searchsorted(knots), values.searchsorted(knots, "right")
+        return cls(field, position, knots, (below + up_to) / (2 * len(values)))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (self.field,)
+
+    def of(self, table: Table) -> Floats:
+        """Each row's rank from 0 to 1, or NaN."""
+        numbers = table.numbers(self.field, self.position)
+        return table.kept(self, lambda: np.interp(numbers, self.knots, self.ranks))
+
+    def encode(self, table: Table) -> Coded:
+        ranks = self.of(table)[:, None]
+        return Coded(np.where(ranks == ranks, 12**0.5 * (ranks - 0.5), 0.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Parabola(Factor):
+    """How far a number's rank is from the middle."""
+
+    rank: Rank
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.rank.fields
+
+    def encode(self, table: Table) -> Coded:
+        ranks = self.rank.of(table)[:, None]
+        return Coded(np.where(ranks == ranks, 12 * (ranks - 0.5) ** 2 - 1, 0.0))
+
+
+@dataclass(frozen=True, eq=False)
+class Steps(Factor):
+    """A column for each of several equally common ranges of a number, and one for its absence."""
+
+    rank: Rank
+    count: int
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.rank.fields
+
+    @property
+    def width(self) -> int:
+        return self.count + 1
+
+    @property
+    def kind(self) -> str:
+        return f"{self.count} steps"
+
+    def encode(self, table: Table) -> Coded:
+        # A rank is below 1, so the last column is left for NaN.
+        places = np.fmin(self.rank.of(table) * self.count, self.count).astype(np.int64)
+        return Coded(np.ones((len(places), 1)), places[:, None])
+
+    def describe(self, column: int) -> dict[str, Any]:
+        rank = self.rank
+        name = rank.field if rank.position is None else f"{rank.field}.{rank.position}"
+        if column == self.count:
+            return {name: None}
+        low, high = np.interp(np.array([column, column + 1]) / self.count, rank.ranks, rank.knots)
+        ends = [("from", low)] * (column > 0) + [("below", high)] * (column < self.count - 1)
+        return {name: {word: float(f"{end:.10g}") for word, end in ends}}
+
+
+@dataclass(frozen=True, eq=False)
+class Pair(Factor):
+    """A column for each combination of the columns of two factors, which have one entry each."""
+
+    first: Factor
+    second: Factor
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.first.fields + self.second.fields
+
+    @property
+    def width(self) -> int:
+        return self.first.width * self.second.width
+
+    @property
+    def kind(self) -> str:
+        return f"{len(self.fields)} fields"
+
+    def encode(self, table: Table) -> Coded:
+        first, second = self.first.encode(table), self.second.encode(table)
+        return Coded(first.values * second.values, first.places * self.second.width + second.places)
+
+    def describe(self, column: int) -> dict[str, Any] | None:
+        first, second = divmod(column, self.second.width)
+        parts = self.first.describe(first), self.second.describe(second)
+        return parts[0] | parts[1] if parts[0] and parts[1] else None

@@ -1,0 +1,90 @@
+"""Fields as the terms of a linear model or of a network: one for each number, value and tag."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+
+from propense_policies.arrays import Floats, Ints
+from propense_policies.features.scale import MAX_MAGNITUDE
+from propense_policies.visits import Features
+
+# A field with one of its values; with None if it holds numbers; or with SQUARED for their squares.
+Key = tuple[str, str | bool | int | None]
+
+SQUARED = 2
+INTERCEPT: Key = ("", None)
+_TEXT = {str, bool}
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Rows of fields as (row, key, value) triples, with 1 as the value of text."""
+
+    row_count: int
+    keys: list[Key]
+    rows: Ints
+    key_of: Ints
+    values: Floats
+
+    @classmethod
+    def of(cls, rows: Sequence[Features], longest: int | None = None) -> "Sparse":
+        """The rows' triples. A vector is projected down if it has more numbers than `longest`."""
+        names: Sequence[Any] = rows
+        values: list[Any] = [value for row in rows for value in row.values()]
+        if list in set(map(type, values)):
+            spread = [_spread(row, longest) for row in rows]
+            names = [row_names for row_names, _ in spread]
+            values = [value for _, row_values in spread for value in row_values]
+        labels = [value if type(value) in _TEXT else None for value in values]
+        places: dict[Key, int] = defaultdict(count().__next__)
+        keys = zip(chain.from_iterable(names), labels, strict=True)
+        key_of = np.fromiter(map(places.__getitem__, keys), np.int64, len(values))
+        numbers = np.array([1.0 if type(value) in _TEXT else value for value in values], float)
+        return cls(
+            len(rows),
+            list(places),
+            np.repeat(np.arange(len(rows)), list(map(len, names))),
+            key_of,
+            np.minimum(np.maximum(numbers, -MAX_MAGNITUDE), MAX_MAGNITUDE),
+        )
+
+    def slots(self, slot_of: Mapping[Key, int]) -> Ints:
+        """The slot of each triple, or 0 where its key has none."""
+        return np.array([slot_of.get(key, 0) for key in self.keys], np.int64)[self.key_of]
+
+
+def _spread(row: Features, longest: int | None) -> tuple[list[str], list[Any]]:
+    """A name and a value for each of a row's terms."""
+    names: list[str] = []
+    values: list[Any] = []
+    for name, value in row.items():
+        if not isinstance(value, list):
+            names.append(name)
+            values.append(value)
+        elif isinstance(value[0], str):
+            values += (tags := dict.fromkeys(value))
+            names += [name] * len(tags)
+        elif longest is None or len(value) <= longest:
+            names += _numbered(f"{name}.", len(value))
+            values += value
+        else:
+            names += _numbered(f"{name}~", longest)
+            values += _projected(np.array(value, float), longest).tolist()
+    return names, values
+
+
+@lru_cache(maxsize=32)
+def _numbered(prefix: str, length: int) -> list[str]:
+    return [f"{prefix}{place}" for place in range(length)]
+
+
+def _projected(vector: Floats, length: int) -> Floats:
+    """A count sketch: each number is added to one of `length`, with a sign fixed by its place."""
+    places = np.arange(len(vector))
+    signs = 1 - 2 * ((places * places * 2654435761 >> 19) & 1)
+    return np.asarray(np.bincount(places % length, vector.clip(-1e100, 1e100) * signs), float)

@@ -1,0 +1,210 @@
+"""The blocks that might matter, given the fields that the examples have."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations
+
+import numpy as np
+
+from propense_policies.features.factors import (
+    MAX_LEVELS,
+    Constant,
+    Factor,
+    Levels,
+    Pair,
+    Parabola,
+    Rank,
+    Steps,
+)
+from propense_policies.features.table import ARM_ID, LISTS, NUMBERS, Table, is_vector
+from propense_policies.features.vectors import Clusters, Components, Ranks, Vector
+from propense_policies.state.auto.blocks import BlockSpec
+from propense_policies.state.auto.examples import LONG_TEXT
+
+MAX_FIELDS = 1024
+_MAX_WIDTH = 65_536  # of one block
+_STEPS = (2, 8, 32)
+_ROWS_PER_STEP = 20
+_SHORT_VECTOR, _SHORT_VECTOR_OF_ARM = 32, 4
+_TIME_UNITS = (1, 1e3, 1e6, 1e9)  # to a second, in times since 1970
+_COMPONENTS = 16
+_CLUSTERS = (16, 64)
+_FEW_LEVELS = 16
+_MAX_PAIRS = 200
+_MAX_PARTNERS = 32
+_MAX_MATCHED = 32  # fields on each side
+
+
+class Side:
+    """The factors of one table: the contexts, or the arms' features."""
+
+    def __init__(self, table: Table, longest_spread: int, random: np.random.Generator) -> None:
+        self._table, self._random = table, random
+        self._longest_spread = longest_spread  # of a vector whose numbers also count one by one
+        self.factors: list[Factor] = []
+        self.vectors: list[Vector] = []
+        counts = Counter(chain.from_iterable(table.rows)).most_common()
+        self.fields = [field for field, _ in counts[:MAX_FIELDS]]
+        self.left_out = {field for field, _ in counts[MAX_FIELDS:]}
+        self.timestamps: set[str] = set()
+        self._ranks: list[Rank] = []
+        for field, count in counts[:MAX_FIELDS]:
+            if count > 1:
+                self._add_field(field, count)
+        if len(self._ranks) > 3:
+            self._add_components(Ranks(self._ranks))
+
+    def _add_field(self, field: str, count: int) -> None:
+        table, types = self._table, self._table.types(field)
+        if not types.isdisjoint(LISTS):
+            lengths = Counter(len(value) for value in table.column(field) if is_vector(value))
+            # Lists of whole numbers whose lengths vary are ids, and count as tags.
+            for length, rows in lengths.most_common(1):
+                if rows > 0.9 * count or np.ndarray in types:
+                    self._add_vector(field, length)
+                    return
+        if not types.isdisjoint(NUMBERS):
+            self._add_number(field, None)
+        if not types <= {float, type(None)} or len(np.unique(table.numbers(field))) <= _FEW_LEVELS:
+            self._add_levels(field, is_number=types <= {*NUMBERS, type(None)})
+
+    def _add_levels(self, field: str, is_number: bool) -> None:
+        counts, most_tags = Levels.count(self._table, field)
+        if len(counts) < 2 or (is_number and len(counts) > len(self._table) / 4):
+            return
+        labels = [label for label, count in counts.most_common() if count > 1]
+        if len(labels) > MAX_LEVELS or LONG_TEXT in counts:
+            self.left_out.add(field)
+        if labels:
+            self.factors.append(Levels(field, labels[:MAX_LEVELS], most_tags))
+
+    def _add_number(self, field: str, position: int | None) -> None:
+        if rank := Rank.fit(self._table, field, position):
+            if any(
+                1e9 * unit < rank.knots[0] < rank.knots[-1] < 4e9 * unit for unit in _TIME_UNITS
+            ):
+                self.timestamps.add(field)
+            else:
+                self._ranks.append(rank)
+            most = min(len(rank.knots) - 1, len(self._table) // _ROWS_PER_STEP)
+            self.factors += [rank, *(Steps(rank, count) for count in _STEPS if count <= most)]
+            self.factors += [Parabola(rank)] * (len(rank.knots) > 2)
+
+    def _add_vector(self, field: str, length: int) -> None:
+        for position in range(length if length <= self._longest_spread else 0):
+            self._add_number(field, position)
+        if length > 1 and (vector := Vector.fit(self._table, field, length)):
+            self.vectors.append(vector)
+            self._add_components(vector)
+
+    def _add_components(self, source: Factor) -> None:
+        table, random = self._table, self._random
+        if components := Components.fit(table, source, _COMPONENTS, random):
+            counts = [count for count in _CLUSTERS if 4 * count <= len(table)]
+            self.factors += [
+                components,
+                *(Clusters.fit(table, components, n, random) for n in counts),
+            ]
+
+    @property
+    def levels(self) -> list[Levels]:
+        return [factor for factor in self.factors if isinstance(factor, Levels)]
+
+    @property
+    def coarse(self) -> list[Factor]:
+        """For each field that has one, a factor that puts each row in one of a few columns."""
+        found: dict[object, Factor] = {}
+        for factor in self.factors:
+            if isinstance(factor, Steps) and factor.count == 2:
+                found[factor.rank.field, factor.rank.position] = factor
+            elif isinstance(factor, Levels) and factor.entries == 1 and factor.width <= _FEW_LEVELS:
+                found[factor.field, None] = factor
+        return list(found.values())
+
+
+class Candidates:
+    """Lists blocks for a search. Those that are too large to hold are left out."""
+
+    def __init__(self, contexts: Table, arms: Table, random: np.random.Generator) -> None:
+        self._random = random
+        self.context, self.arm = (
+            Side(contexts, _SHORT_VECTOR, random),
+            Side(arms, _SHORT_VECTOR_OF_ARM, random),
+        )
+        # The latest arms come first, as those are the ones still on offer.
+        self.arm_id = Levels(ARM_ID, list(dict.fromkeys(reversed(arms.ids)))[:MAX_LEVELS])
+        # Among many arms, a feature that no two share, such as a title, says only what the id does.
+        as_id = max(self.arm_id.width, _FEW_LEVELS + 1)
+        self._features = [
+            factor
+            for factor in self.arm.factors
+            if not (
+                isinstance(factor, Levels) and factor.entries == 1 and factor.width >= 0.9 * as_id
+            )
+        ]
+        self._coarse = self.context.coarse
+
+    def reads_timestamp(self, spec: BlockSpec) -> bool:
+        return not self.context.timestamps.isdisjoint(spec.context.fields)
+
+    def of_arms(self) -> list[BlockSpec]:
+        """What an arm's features add, whatever the context."""
+        return [BlockSpec(Constant(), factor) for factor in self._features]
+
+    def of_fields(self) -> list[BlockSpec]:
+        """Each of the context's factors: alone, with the arm's id, and with each feature."""
+        return [*self._matches(), *self._crossed(self.context.factors)]
+
+    def of_vectors(self) -> list[BlockSpec]:
+        """Each number of a vector, for what its principal components miss."""
+        crossed = self._crossed([one for one in self.context.vectors if one.length > _COMPONENTS])
+        plain = [spec for spec in crossed if spec.by_arm_id or not spec.affects_choice]
+        return plain + [
+            BlockSpec(Constant(), v) for v in self.arm.vectors if v.length > _COMPONENTS
+        ]
+
+    def of_pairs(self, favoured: Sequence[tuple[str, ...]]) -> list[BlockSpec]:
+        """Pairs of fields. Of many, a random share, and those whose fields are `favoured`."""
+        coarse, count = self._coarse, len(self._coarse)
+        if count * (count - 1) <= 2 * _MAX_PAIRS:
+            return self._crossed([Pair(*two) for two in combinations(coarse, 2)])
+        drawn = np.sort(self._random.integers(count, size=(_MAX_PAIRS, 2))).tolist()
+        place_of = {factor.fields[0]: place for place, factor in enumerate(coarse)}
+        for fields in favoured:
+            if len(fields) > 1 and all(field in place_of for field in fields[:2]):
+                drawn.append(sorted(place_of[field] for field in fields[:2]))
+        places = {(first, second) for first, second in drawn if first != second}
+        return self._crossed(
+            [Pair(coarse[first], coarse[second]) for first, second in sorted(places)]
+        )
+
+    def refining(self, specs: Sequence[BlockSpec]) -> list[BlockSpec]:
+        """These blocks, each split by one more field."""
+        refined = []
+        for spec in specs:
+            if spec.context.fields and spec.context.entries == 1 and not spec.match:
+                for place in self._random.permutation(len(self._coarse))[:_MAX_PARTNERS]:
+                    if (partner := self._coarse[place]).fields[0] not in spec.context.fields:
+                        refined.append(BlockSpec(Pair(spec.context, partner), spec.arm))
+        return [spec for spec in refined if spec.width <= _MAX_WIDTH]
+
+    def _crossed(self, factors: Sequence[Factor]) -> list[BlockSpec]:
+        specs = []
+        for factor in factors:
+            crossed = [BlockSpec(factor, arm) for arm in (Constant(), *self._features, self.arm_id)]
+            specs += [spec for spec in crossed if spec.width <= _MAX_WIDTH]
+            if crossed[-1].width > _MAX_WIDTH and isinstance(factor, Levels):
+                self.context.left_out.add(factor.field)
+        return specs
+
+    def _matches(self) -> Iterator[BlockSpec]:
+        for ours in self.context.vectors:
+            yield from (
+                BlockSpec(ours, v, True) for v in self.arm.vectors if v.length == ours.length
+            )
+        for levels in self.context.levels[:_MAX_MATCHED]:
+            known = {label for label in levels.labels if type(label) is str}
+            for theirs in (*self.arm.levels[:_MAX_MATCHED], self.arm_id):
+                if len(shared := [label for label in theirs.labels if label in known]) > 1:
+                    both = (Levels(one.field, shared, one.most_tags) for one in (levels, theirs))
+                    yield BlockSpec(next(both), next(both), match=True)

@@ -1,0 +1,218 @@
+"""Finds the blocks that matter, by the evidence for each: its marginal likelihood against zero.
+
+A block's weights are independent draws from a normal prior. Its evidence is averaged over a range
+of variances for that prior, and weighed against the share of blocks of its kind that matter, which
+is learned too. Blocks are added strongest first, each against what those before have left.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from propense_policies.arrays import Floats
+from propense_policies.features.factors import Coded, Constant, Factor
+from propense_policies.state.auto.blocks import BlockSpec, Design
+from propense_policies.state.auto.candidates import Candidates
+from propense_policies.state.auto.regression import Regression, Residuals
+
+_VARIANCES = 10 * 3.0 ** -np.arange(24)  # of a weight, in logits squared
+_LEAST_VARIANCES = 8
+_EXPECTED_OF_A_KIND = 0.2  # blocks that matter, before any evidence
+_WORK_PER_SCREENING = 4e7  # entries of designs
+_WORK_PER_BLOCK = 5_000
+_RECONSIDERED = 100  # of the candidates that a screening ranked highest
+_REFINED = 3
+_SOLVED_ONE_BY_ONE = 6  # blocks; the first are the strongest, and the others must not echo them
+_AGAINST_TIMESTAMPS = 4.0  # in log odds
+_SURE = 3.0  # log odds from which a block is reported as mattering
+_MAX_BLOCKS = 48
+_MAX_WEIGHTS = 100_000
+_MAX_ENTRIES = 12_000_000
+_NEWTON_STEPS = 4
+
+
+class Evidence(NamedTuple):
+    log_ratio: float  # of the likelihood with the block to that without
+    variance: float  # the likeliest for its weights
+
+
+class Search:
+    """One search, from an empty regression. `earlier` are the blocks that the last one found."""
+
+    def __init__(
+        self,
+        regression: Regression,
+        candidates: Candidates,
+        earlier: Sequence[BlockSpec],
+        random: np.random.Generator,
+    ) -> None:
+        self._regression, self._candidates, self._random = regression, candidates, random
+        self._earlier = earlier
+        self._log_odds: dict[BlockSpec, float] = {}  # before its own evidence
+        self._found: dict[BlockSpec, float] = {}  # the log odds after it, when last looked at
+        self._by_id = BlockSpec(Constant(), candidates.arm_id)
+        self._ones = Design.ones(len(regression.logits))
+        # No smaller variance could be told from zero.
+        telling = int((_VARIANCES * regression.residuals.curvature.sum() > 10).sum())
+        self._variances = _VARIANCES[: max(telling, _LEAST_VARIANCES)]
+
+    def run(self) -> None:
+        regression, candidates = self._regression, self._candidates
+        # Features come before the id, so that they get what they can explain, for new arms to use.
+        self._add_best(self._screen(candidates.of_arms()))
+        design = regression.design_of(self._by_id)
+        regression.add(
+            self._by_id, self._evidence(self._by_id, design, regression.residuals).variance, design
+        )
+        regression.solve(_NEWTON_STEPS)
+        # Pairs come later, or one could stand in for two fields that each act alone.
+        singles = self._screen(candidates.of_fields()) + candidates.of_arms()
+        self._add_best(singles)
+        self._settle()
+        pairs = candidates.of_pairs([spec.context.fields for spec in self._earlier])
+        self._add_best(self._screen([*singles, *candidates.of_vectors(), *pairs]))
+        self._settle()
+        strongest = sorted(regression.blocks, key=lambda spec: -self._found.get(spec, 0.0))
+        refined = candidates.refining(
+            [spec for spec in strongest if spec.affects_choice][:_REFINED]
+        )
+        if self._add_best(self._screen([*singles, *refined])):
+            self._settle()
+        regression.solve(_NEWTON_STEPS)
+
+    @property
+    def sure(self) -> list[BlockSpec]:
+        """The blocks whose evidence is strong. Others are in the model only as a fair bet."""
+        return [spec for spec in self._regression.blocks if self._found.get(spec, _SURE) >= _SURE]
+
+    def _evidence(self, spec: BlockSpec, design: Design, residuals: Residuals) -> Evidence:
+        gradient = design.sums(residuals.gradient)
+        curvature = design.sums(residuals.curvature, squared=True)
+        # One rare reward alone in a column is far likelier than a normal approximation allows,
+        # so each decision's own square is replaced by its expectation.
+        correction = curvature - design.sums(residuals.noise, squared=True)
+        if spec.is_numeric:
+            # Traffic that follows the model leaves a number nearly constant for an arm, or for all.
+            # Only how it varies around that is evidence.
+            base = self._regression.design_of(self._by_id) if spec.by_arm_id else self._ones
+            totals = design.sums(residuals.curvature).reshape(-1, base.width)
+            means = totals / (base.sums(residuals.curvature) + 1e-9)
+            gradient -= (means * base.sums(residuals.gradient)).ravel()
+            varying = 1 - (means * totals).ravel() / np.maximum(curvature, 1e-300)
+            curvature, correction = curvature * varying, correction * varying
+        # Columns that overlap say the same thing several times.
+        overlap = 1.0
+        if design.values.shape[1] > 1:
+            step = gradient / (curvature + 1)
+            together = float(residuals.curvature @ design.times(step) ** 2)
+            apart = float(design.sums(residuals.curvature, squared=True) @ step**2)
+            overlap = max(together / max(apart, 1e-300), 1.0)
+
+        used = curvature > 1e-9
+        shrinkage = 1 + self._variances[:, None] * curvature[used]
+        fit = self._variances * ((1 / shrinkage) @ (gradient**2 + correction)[used])
+        ratios = (fit / overlap - np.log(shrinkage).sum(axis=1) / overlap**0.5) / 2
+        shares = np.exp(ratios - (highest := ratios.max()))
+        variance = np.exp(shares @ np.log(self._variances) / shares.sum()) / overlap**0.5
+        return Evidence(float(highest + np.log(shares.mean())), float(variance))
+
+    def _screen(self, specs: Sequence[BlockSpec]) -> list[BlockSpec]:
+        """The most promising of these blocks, best first."""
+        regression, data = self._regression, self._regression.data
+        specs = self._affordable([spec for spec in specs if spec not in regression.blocks])
+        arm_codes: dict[Factor, Coded] = {}
+        ratios = []
+        for context, alike in groupby(specs, key=lambda spec: spec.context):
+            codes = context.encode(data.contexts)
+            for spec in alike:
+                if spec.arm not in arm_codes:
+                    arm_codes[spec.arm] = spec.arm.encode(data.arms)
+                design = spec.design(codes, arm_codes[spec.arm])
+                ratios.append(self._evidence(spec, design, regression.residuals).log_ratio)
+        self._learn_odds(specs, np.array(ratios))
+        self._found |= {
+            s: self._log_odds[s] + ratio for s, ratio in zip(specs, ratios, strict=True)
+        }
+        return sorted(specs, key=lambda spec: -self._found[spec])[:_RECONSIDERED]
+
+    def _affordable(self, specs: Sequence[BlockSpec]) -> list[BlockSpec]:
+        """As many as there is time for. The rest get their turn, at random, in later searches."""
+        earlier = {spec.name for spec in self._earlier}
+        rows = len(self._regression.logits)
+        work = np.array([rows * spec.entries + _WORK_PER_BLOCK for spec in specs], float)
+        turns = self._random.random(len(specs))
+        turns -= [2 * (s.name in earlier) + (s.match or s.by_arm_id or s.width == 1) for s in specs]
+        order = np.argsort(np.where(work > _MAX_ENTRIES, np.inf, turns))
+        order = order[(work[order].cumsum() <= _WORK_PER_SCREENING) & (work[order] <= _MAX_ENTRIES)]
+        return [specs[place] for place in np.sort(order).tolist()]
+
+    def _learn_odds(self, specs: Sequence[BlockSpec], ratios: Floats) -> None:
+        """Gives blocks that have none yet the prior odds of their kind, by empirical Bayes."""
+        is_new = [spec not in self._log_odds for spec in specs]
+        specs, ratios = [s for s, new in zip(specs, is_new, strict=True) if new], ratios[is_new]
+        sizes = Counter(spec.kind for spec in specs)
+        place_of = {kind: place for place, kind in enumerate(sizes)}
+        kind_of = np.array([place_of[spec.kind] for spec in specs], np.int64)
+        members = np.array(list(sizes.values()), float)[kind_of]
+        mattering = np.zeros(len(specs))
+        for _ in range(3):
+            # Each goes by the others of its kind, so that no evidence counts twice.
+            others = np.bincount(kind_of, mattering)[kind_of] - mattering
+            share = np.minimum((others + _EXPECTED_OF_A_KIND) / (members + 1), 0.5)
+            mattering = expit((log_odds := np.log(share / (1 - share))) + ratios)
+        # Where a feature explains as much as the id, it is the one that carries over to new arms.
+        log_odds -= [0.5 * spec.by_arm_id for spec in specs]
+        # A timestamp's values never come back, so any field that explains as much is of more use.
+        log_odds -= [_AGAINST_TIMESTAMPS * self._candidates.reads_timestamp(spec) for spec in specs]
+        self._log_odds |= dict(zip(specs, log_odds.tolist(), strict=True))
+
+    def _add_best(self, ranked: Sequence[BlockSpec]) -> bool:
+        """Adds blocks for as long as one is likelier to matter than not. Says whether any was."""
+        regression, count = self._regression, len(self._regression.blocks)
+        waiting = {
+            s: self._found[s] for s in ranked if s not in regression.blocks and s in self._found
+        }
+        # A block's evidence seldom grows as others are added, so only the leader's is renewed.
+        while waiting and waiting[spec := max(waiting, key=waiting.__getitem__)] > 0:
+            del waiting[spec]
+            design = regression.design_of(spec)
+            evidence = self._evidence(spec, design, regression.residuals)
+            self._found[spec] = odds = self._log_odds[spec] + evidence.log_ratio
+            if odds < max(waiting.values(), default=0.0):
+                waiting[spec] = odds
+            elif odds > 0 and self._has_room(spec, design):
+                regression.add(spec, evidence.variance, design)
+                if len(regression.blocks) <= _SOLVED_ONE_BY_ONE:
+                    regression.solve(1)
+        return len(regression.blocks) > count
+
+    def _has_room(self, spec: BlockSpec, design: Design) -> bool:
+        blocks = self._regression.blocks
+        fits = (
+            len(blocks) < _MAX_BLOCKS
+            and spec.width + sum(one.width for one in blocks) <= _MAX_WEIGHTS
+            and design.values.size + self._regression.entries <= _MAX_ENTRIES
+        )
+        if not fits:
+            self._candidates.context.left_out.update(spec.context.fields)
+        return fits
+
+    def _settle(self) -> None:
+        """Fits the blocks together. Then each gets the variance that suits it, or is dropped."""
+        regression = self._regression
+        regression.solve(_NEWTON_STEPS)
+        regression.renew_dispersion()
+        for spec, block in reversed(list(regression.blocks.items())):
+            design, residuals = regression.design_of(spec), regression.residuals_without(spec)
+            evidence = self._evidence(spec, design, residuals)
+            if spec is not self._by_id:
+                self._found[spec] = self._log_odds[spec] + evidence.log_ratio
+            if self._found.get(spec, 0.0) < 0:
+                regression.remove(spec)
+            else:
+                regression.blocks[spec] = replace(block, prior_variance=evidence.variance)

@@ -1,0 +1,66 @@
+"""Fits the models of `auto` in a thread, so that the learner goes on with the backlogs."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from propense_policies.state.auto.model import AutoModel, Fit
+
+logger = logging.getLogger(__name__)
+
+_REST_PER_FIT = 2  # times as long as it took, so one experiment takes a third of a core at most
+_PATIENCE_S = 2  # after which even one new decision is worth a fit
+_LEAST_PAUSE_S = 1
+
+_thread = ThreadPoolExecutor(1, thread_name_prefix="fit")
+
+
+class Fitting:
+    """Keeps one model fitted. A fit depends on the examples alone, so a lost one loses nothing."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._running: asyncio.Future[Fit] | None = None
+        self._ended_at = self._rests_until = -math.inf
+
+    async def advance(self, model: AutoModel, wait_s: float) -> None:
+        """Starts any fit that is due, and gives the model one that ends within `wait_s`."""
+        self._collect(model)
+        if self._running is None and (now := time.monotonic()) >= self._rests_until:
+            fit = model.next_fit(for_any_news=now > self._ended_at + _PATIENCE_S)
+            if fit:
+                self._running = asyncio.get_running_loop().run_in_executor(
+                    _thread, self._timed, fit
+                )
+                await asyncio.wait([self._running], timeout=max(wait_s, 0))
+                self._collect(model)
+
+    def _timed(self, fit: Callable[[], Fit]) -> Fit:
+        started = time.thread_time()
+        try:
+            return fit()
+        finally:
+            self._ended_at = time.monotonic()
+            self._rests_until = self._ended_at + _REST_PER_FIT * (time.thread_time() - started)
+
+    def _collect(self, model: AutoModel) -> None:
+        if self._running and self._running.done():
+            if error := self._running.exception():
+                logger.error("cannot fit %s; its last model stands", self._name, exc_info=error)
+            else:
+                model.fit = self._running.result()
+            self._running = None
+
+    def due_in_s(self, model: AutoModel) -> float | None:
+        """When to advance again if no decision or reward comes, or None if there is no need."""
+        if self._running or model.has_news or time.monotonic() < self._rests_until:
+            return 0.0
+        pauses_s = []
+        if (half_life_s := model.forgetting.half_life_s) and model.fit.model.blocks:
+            pauses_s.append(half_life_s / 100)
+        if model.pending and model.pending.total() > 0.5 and len(model.examples):
+            pauses_s.append((model.now_s - float(model.examples.rows["time_s"].max())) / 10)
+        return max(min(pauses_s), _LEAST_PAUSE_S) if pauses_s else None
