@@ -94,8 +94,8 @@ class _Flattener:
                 self._use(path, "fields", not self._limits.nan_is_absent)
             else:
                 self._check(path, value)
-                self._use(path, "numbers", type(value) in _NUMBERS)
                 self._keep(path, value)
+                self._use(path, "numbers", type(value) in _NUMBERS)
 
     def _add_list(self, path: str, items: list[Any], depth: int) -> None:
         kinds = set(map(type, items))

@@ -68,13 +68,13 @@ class Activity(NamedTuple):
     archive_lag_s: float
     decisions: int
     rewards: int
-    late: int
     # Since the last reward, or else since the experiment was made.
     unrewarded_decisions: int
     unrewarded_s: float
     # Over the finest history.
     recent_rewards: int
     recent_late: int
+    late: int = 0  # rewards in all that came after their window
 
 
 async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:

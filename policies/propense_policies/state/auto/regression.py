@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
 from propense_policies.arrays import Floats
@@ -187,17 +186,19 @@ def _newton_step(
     diagonal: Floats,
     gradient: Floats,
 ) -> Floats:
-    """Solves (Xᵀ C X + P) step = gradient roughly, by conjugate gradients."""
-    transposed, shape = matrix.T, (len(gradient), len(gradient))
+    """Solves (Xᵀ C X + P) step = gradient roughly, by conjugate gradients.
 
-    def hessian_times(vector: Floats) -> Floats:
-        return np.asarray(transposed @ (curvature * (matrix @ vector)) + precision * vector)
-
-    step, _ = cg(
-        LinearOperator(shape, hessian_times, dtype=np.float64),
-        gradient,
-        rtol=0.01,
-        maxiter=_CONJUGATE_STEPS,
-        M=LinearOperator(shape, lambda vector: vector / diagonal, dtype=np.float64),
-    )
-    return np.asarray(step)
+    SciPy has them too, but loading its solvers would slow the start of every process.
+    """
+    transposed, step, left = matrix.T, np.zeros(len(gradient)), gradient
+    direction = left / diagonal
+    size = first_size = float(left @ direction)
+    for _ in range(_CONJUGATE_STEPS):
+        if size <= 1e-4 * first_size:
+            break
+        bent = transposed @ (curvature * (matrix @ direction)) + precision * direction
+        length = size / float(direction @ bent)
+        step, left = step + length * direction, left - length * bent
+        earlier, size = size, float(left @ (left / diagonal))
+        direction = left / diagonal + size / earlier * direction
+    return step
