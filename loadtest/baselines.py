@@ -21,12 +21,12 @@ from propense.processes.worker import serve_on
 ARMS = [f"arm-{number}" for number in range(10)]
 
 
-def contexts(count: int) -> list[dict[str, str | float | bool]]:
-    """Ten fields: five of text with six values each, and five numbers."""
+def contexts(count: int, fields: int = 10) -> list[dict[str, str | float | bool]]:
+    """Half the fields are text with six values each, and half are numbers."""
     random = Random(0)
     return [
-        {f"text{n}": f"value{random.randrange(6)}" for n in range(5)}
-        | {f"number{n}": round(random.uniform(0, 10**n), 2) for n in range(5)}
+        {f"text{n}": f"value{random.randrange(6)}" for n in range(fields // 2)}
+        | {f"number{n}": round(random.uniform(0, 10 ** (n % 5)), 2) for n in range(fields // 2)}
         for _ in range(count)
     ]
 

@@ -17,7 +17,7 @@ from propense.simulation.environments import Dataset
 from propense_policies.sampler import draw_each
 
 SEED = 0
-OURS = ["linucb", "lints", "squarecb"]
+OURS = ["auto", "linucb", "lints", "squarecb"]
 SQUARECB_SETTINGS = ["--squarecb", "--squarecb --gamma_scale 1000"]
 
 

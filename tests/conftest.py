@@ -24,14 +24,21 @@ def pytest_xdist_auto_num_workers():
 def service(tmp_path_factory):
     """Two workers and a private Redis, shared by the tests that break nothing."""
     running = Service(tmp_path_factory.mktemp("service"), "--workers", 2)
+    running.redis = running.private_redis()
     yield running
     assert running.stop() == 0
     assert not re.search('Traceback|"exception"', running.output.read_text())
 
 
 @pytest.fixture
-def name():
-    return f"test-{next(_names)}"
+def name(request):
+    """A new experiment's name. The shared service's jobs stop polling it once the test is over."""
+    service = request.getfixturevalue("service") if "service" in request.fixturenames else None
+    yield (name := f"test-{next(_names)}")
+    if service:
+        service.http.delete(f"/experiments/{name}")
+        for listing in ("propense:experiments", "propense:contextual"):
+            service.redis.srem(listing, name)
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ def test_the_demo_runs_the_whole_loop():
     assert result.returncode == 0, result.stderr
     assert "The log has 4,000 decisions" in result.stdout
     assert "always:bold" in result.stdout
+    assert "these matter: reader.follows, arm.tags" in result.stdout
 
 
 def test_the_wheel_holds_every_source_file(wheel):

@@ -226,3 +226,21 @@ def test_a_challengers_interval_holds_at_every_check():
         misses += any(not point.lift.low <= truth <= point.lift.high for point in result.history)
         assert result.verdict == "better"
     assert misses <= 20 + 3 * 10**0.5
+
+
+def test_a_breakdown_by_tags_counts_a_row_under_each():
+    contexts = [
+        '{"Reader": {"likes": ["arts", "money"]}, "v": [1, 2]}',
+        '{"Reader": {"likes": ["arts"]}}',
+    ]
+    log = {"arm": ["a"] * 30, "propensity": [1.0] * 30, "reward": [1.0] * 30}
+    log["context"] = [*contexts, "{}"] * 10
+
+    def rows(by):
+        [result] = evaluate(log, "always:a", by=by).policies
+        return {segment.value: segment.rows for segment in result.segments}
+
+    assert rows("reader.likes") == {"arts": 20, "money": 10, "(missing)": 10}
+    assert rows("v.1") == {"2": 10, "(missing)": 20}
+    with pytest.raises(PropenseError, match=r"list of numbers; name one of them, such as v\.0"):
+        rows("v")

@@ -10,6 +10,7 @@ import json
 import shutil
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -30,6 +31,7 @@ POLICIES = {
         "challenger": {"policy": {"type": "ucb"}, "share": 0.3},
         "initial_counts": {"a": {"pulls": 10, "reward_sum": 2}},
     },
+    "auto": {"arms": ARMS, "policy": {"type": "auto"}},
     "trained": {"policy": {"type": "model", "name": "m", "stages": 1}},
 }
 
@@ -73,7 +75,7 @@ def main(out, scratch):
     redis = RedisServer(scratch / "redis")
     service = Service(scratch / "state", "--redis-url", redis.url)
     told = traffic(service, window_s=2)
-    eventually(lambda: not redis.client.exists("propense:{contextual}:lessons"))
+    time.sleep(6)  # until nothing is pending and all is fitted, so that probabilities stay put
     histories = {name: eventually(partial(full_history, service, name)) for name in POLICIES}
     versions = {name: service.http.get(f"/experiments/{name}/versions").json() for name in POLICIES}
     reports = {name: service.get(name) for name in POLICIES}

@@ -158,6 +158,18 @@ def test_fields_that_change_their_type_give_a_valid_distribution(count, reward):
     assert found.sum(axis=1) == pytest.approx(1)
 
 
+def test_a_field_that_was_one_value_may_come_as_several():
+    def context_of(random):
+        return {"x": "ab"[random.integers(2)], "y": "abc"[random.integers(3)]}
+
+    model, _ = taught(
+        800, context_of, lambda context: (context["x"] == "a") ^ (context["y"] == "a")
+    )
+    found = probabilities(model, [{"x": ["a", "b"], "y": ["a", "b", "c"]}, {"x": "a", "y": "b"}])
+    assert found.sum(axis=1) == pytest.approx(1)
+    assert found[1, 1] > 0.9
+
+
 def test_visits_with_different_arms_get_what_they_would_alone():
     model, contexts = taught(*CASES["a long tail"])
     agent, items = LearningAgent(POLICIES["auto"](), 0.1, model), [*ARMS, Item("new", {})]

@@ -137,7 +137,8 @@ class Levels(Factor):
         places[np.arange(places.shape[1]) < counts[:, None]] = listed
         # The known ones first, so that rows need no more entries than those.
         places = -np.sort(-places, axis=1)
-        return places[:, : max((places >= 0).sum(axis=1).max(), 1)]
+        most = (places >= 0).sum(axis=1).max() if self.most_tags > 1 else 1
+        return places[:, : max(most, 1)]
 
     def _places_of(self, labels: Iterable[Any], count: int) -> Ints:
         return np.fromiter(map(self._places.get, labels, repeat(-1)), np.int64, count)

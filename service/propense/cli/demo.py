@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 _CLICK_RATES = {"plain": 0.10, "question": 0.14, "listicle": 0.18, "bold": 0.26}
 _ROUNDS = (50, 150, 300, 500, 1000, 2000)
 _WINDOW_S = 2
+_TOPICS = ("arts", "money", "science", "sport")
+_READERS_A_DAY = 150
+_NIGHT_S = 0.7  # for the learner, which real traffic would not outrun
 
 
 def demo() -> None:
@@ -37,8 +40,9 @@ def demo() -> None:
             config = {"arms": list(_CLICK_RATES), "floor": 0.2, "reward_window_s": _WINDOW_S}
             api.put("/experiments/headline", json=config).raise_for_status()
             _send_visitors(api)
-            print("\nWaiting for the last reward window to close.", flush=True)
-            time.sleep(_WINDOW_S)
+            closed_at = time.monotonic() + _WINDOW_S
+            _send_readers(api)
+            time.sleep(max(closed_at - time.monotonic(), 0))
         _compare_with_truth(Path(folder) / "logs")
 
 
@@ -81,15 +85,41 @@ def _send_visitors(api: "httpx.Client") -> None:
         seen += visitors
 
 
+def _send_readers(api: "httpx.Client") -> None:
+    """Shows `auto` finding what matters in the JSON that an app has."""
+    random = Random(2)
+    print(
+        "\nThe site also has four new stories a day, and readers who mostly click on their own "
+        "topic.\nIt sends all that it knows of both to the policy `auto`, with no settings."
+    )
+    api.put("/experiments/stories", json={"policy": {"type": "auto"}}).raise_for_status()
+    for day in range(1, 5):
+        stories = [{"id": f"{topic}-{day}", "features": {"tags": [topic]}} for topic in _TOPICS]
+        matched = 0
+        for _ in range(_READERS_A_DAY):
+            reader = {"follows": [topic := random.choice(_TOPICS)], "age": random.randint(18, 80)}
+            context = {"reader": reader, "device": random.choice(["phone", "desk"])}
+            body = {"experiment": "stories", "context": context, "arms": stories}
+            reply = api.post("/choose", json=body).raise_for_status().json()
+            matched += (is_own := reply["arm"].startswith(topic))
+            if random.random() < (0.5 if is_own else 0.05):
+                api.post("/reward", json={"decision_id": reply["decision_id"]})
+        print(f"  Day {day}: {matched / _READERS_A_DAY:.0%} got their own topic", flush=True)
+        time.sleep(_NIGHT_S)
+    model = api.get("/experiments/stories").raise_for_status().json()["model"]
+    print(f"It found that these matter: {', '.join(model['fields_that_matter'])}")
+    print(f"and that these do not: {', '.join(model['fields_that_do_not_matter'])}")
+
+
 def _compare_with_truth(logs: Path) -> None:
     from propense.cli.tables import number, with_interval
     from propense.evaluation.evaluate import evaluate
 
     truths = {f"always:{arm}": rate for arm, rate in _CLICK_RATES.items()}
     truths["uniform"] = sum(_CLICK_RATES.values()) / len(_CLICK_RATES)
-    evaluation = evaluate(logs, list(truths))
+    evaluation = evaluate(logs, list(truths), experiment="headline")
     print(
-        f"\nThe log has {evaluation.rows:,} decisions, with a click rate of "
+        f"\nBack to the headlines. The log has {evaluation.rows:,} decisions, with a click rate of "
         f"{evaluation.logged_value:.3f}. What would other policies have earned?"
     )
     rows = (

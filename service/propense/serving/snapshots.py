@@ -17,9 +17,7 @@ from propense.store.learned import LearnedModels
 from propense.store.link import Link
 from propense.store.models import keep_catalogue, model_field
 from propense_policies.features.fields import fields_of
-from propense_policies.state.auto.model import AutoModel
 from propense_policies.state.base import PolicyState
-from propense_policies.state.linear.model import LinearModel
 
 _MAX_AGE_S = 0.1
 # With many experiments busy at once, refreshes of counting policies are spaced out instead, so
@@ -152,9 +150,10 @@ class _Configured:
         self._changed_at_us = stored.changed_at_us
         self.policies = policies
         self._renew_arm_sets()
-        config = stored.config
-        self._contextual = config.state_types & {LinearModel, AutoModel}
-        self._learned = LearnedModels(stored.name, config.reward_range, config.default_reward)
+        config, self._learned = stored.config, None
+        self._state_types = config.state_types
+        if config.is_contextual:
+            self._learned = LearnedModels(stored.name, config.reward_range, config.default_reward)
         self._models: Sequence[PolicyState] = []
         self._models_revision, self._models_current_at = -1, -math.inf
         self._solving: asyncio.Task[None] | None = None
@@ -183,14 +182,14 @@ class _Configured:
 
     async def states(self, stored: StoredExperiment, max_age_s: float) -> list[PolicyState]:
         """The counts of this read, and models that were current at most so long before it."""
-        if not self._contextual:
+        if self._learned is None:
             return [stored.counts]
         now = time.monotonic()
         if self._models_revision >= stored.model_revision:
             self._models_current_at = now
         while self._models_current_at < now:
             if self._solving is None or self._solving.done():
-                self._solving = asyncio.create_task(self._solve())
+                self._solving = asyncio.create_task(self._solve(self._learned))
                 # If nobody waits for it, its failure shows in the request that tries next.
                 self._solving.add_done_callback(lambda task: task.cancelled() or task.exception())
             if now < self._models_current_at + max_age_s:
@@ -200,12 +199,12 @@ class _Configured:
                 break
         return [stored.counts, *(replace(m, pending=stored.counts.pending) for m in self._models)]
 
-    async def _solve(self) -> None:
+    async def _solve(self, learned: LearnedModels) -> None:
         """Fetches what has changed, and prepares it in a thread so that estimates are quick."""
-        asked_at, learned = time.monotonic(), self._learned
+        asked_at = time.monotonic()
         await learned.update(self._link)
         models = [
-            model for model in (learned.linear, learned.auto) if type(model) in self._contextual
+            model for model in (learned.linear, learned.auto) if type(model) in self._state_types
         ]
         for model in models:
             await asyncio.to_thread(model.prepare)

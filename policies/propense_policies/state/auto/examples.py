@@ -82,8 +82,9 @@ class ExampleSample:
         self.thinning.seen += int(is_pull.sum())
         ids = rows["serial"].astype(np.int64) if feedback.ids is None else feedback.ids
         self._append(feedback, np.flatnonzero(is_pull), ids, rows)
-        if feedback.ids is not None and not is_pull.all():
-            self._add_rewards(feedback, np.flatnonzero(~is_pull), ids, rows, default)
+        late = np.flatnonzero(~is_pull & (feedback.rewards != 0))
+        if feedback.ids is not None and len(late):
+            self._add_rewards(feedback, late, ids, rows, default)
         if len(self) > _SLACK * MAX_ROWS or self._sizes.sum() > _SLACK * MAX_BYTES:
             self._thin(default)
 

@@ -43,7 +43,10 @@ local function record_reward(bucket, token, outcome)
   -- The log of a deleted experiment still gets its rewards; a successor's arms do not.
   if born and decision.version >= born then
     count(decision, reward)
-    note_delay(decision.closes_at_us - decision.window_us)
+    -- An app may report a miss when it gives up waiting, which says nothing of the others.
+    if reward ~= decision.default_reward then
+      note_delay(decision.closes_at_us - decision.window_us)
+    end
     credited = credited + 1
   end
   return 'recorded'
