@@ -64,14 +64,14 @@ class Search:
     def run(self) -> None:
         regression, candidates = self._regression, self._candidates
         # Features come before the id, so that they get what they can explain, for new arms to use.
-        self._add_best(self._screen(candidates.of_arms()))
+        self._add_best(of_arms := self._screen(candidates.of_arms()))
         design = regression.design_of(self._by_id)
         regression.add(
             self._by_id, self._evidence(self._by_id, design, regression.residuals).variance, design
         )
         regression.solve(_NEWTON_STEPS)
         # Pairs come later, or one could stand in for two fields that each act alone.
-        singles = self._screen(candidates.of_fields()) + candidates.of_arms()
+        singles = self._screen(candidates.of_fields()) + of_arms
         self._add_best(singles)
         self._settle()
         pairs = candidates.of_pairs([spec.context.fields for spec in self._earlier])
