@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
 from propense.training.examples import Examples
 from propense.training.settings import TrainingSettings
@@ -19,6 +21,7 @@ from propense_policies.trained.networks import NetworkWeights
 _STEPS_PER_EPOCH = (40, 2000)
 
 Progress = Callable[[float], None]
+Score = Callable[[NetworkWeights], float]
 
 
 class Minibatch(NamedTuple):
@@ -56,32 +59,55 @@ def descend(
     weights: NetworkWeights,
     loss: Callable[[NetworkWeights, Minibatch, Array], Array],
     examples: Examples,
-    score: Callable[[NetworkWeights], float],
+    score: Score,
     settings: TrainingSettings,
     progress: Progress,
 ) -> Fitted:
-    """Trains, and keeps the epoch with the highest `score`, which must not see `examples`."""
-    optimiser = optax.adagrad(settings.learning_rate, initial_accumulator_value=0.0, eps=1e-12)
+    """Trains, and keeps the epoch with the highest `score`, which must not see `examples`.
 
-    @jax.jit
-    def step(weights: Any, state: Any, batch: Minibatch, number: int) -> tuple[Any, Any]:
-        key = jax.random.fold_in(jax.random.key(settings.seed), number)
-        updates, state = optimiser.update(jax.grad(loss)(weights, batch, key), state)
-        return optax.apply_updates(weights, updates), state
-
+    Give `loss` as a `Partial` of a module's function, and later fits reuse its compiled step.
+    """
+    loss = loss if isinstance(loss, Partial) else Partial(loss)
+    rates = (settings.learning_rate,)
     random, size = np.random.default_rng(settings.seed), settings.batch_size
     steps = int(np.clip(math.ceil(len(examples) / size), *_STEPS_PER_EPOCH))
-    state, best = optimiser.init(weights), Fitted(weights, 0, score(weights))
+    state, best = _first_state(rates, weights), Fitted(weights, 0, score(weights))
     for epoch in range(1, settings.epochs + 1):
         order = np.resize(random.permutation(len(examples)), (steps, size))
         for number, rows in enumerate(order, (epoch - 1) * steps):
-            weights, state = step(weights, state, Minibatch.of(examples.take(rows)), number)
+            batch = Minibatch.of(examples.take(rows))
+            weights, state = _step(rates, loss, weights, state, batch, settings.seed, number)
             progress((number + 1) / (settings.epochs * steps))
+        weights = jax.device_get(weights)
         if (scored := score(weights)) > best.score:
-            best = Fitted(jax.device_get(weights), epoch, scored)
+            best = Fitted(weights, epoch, scored)
         elif epoch - best.epoch >= settings.patience:
             break
     return best
+
+
+def _optimiser(learning_rate: float) -> Any:
+    return optax.adagrad(learning_rate, initial_accumulator_value=0.0, eps=1e-12)
+
+
+@partial(jax.jit, static_argnums=0)
+def _first_state(rates: tuple[float, ...], weights: NetworkWeights) -> Any:
+    return _optimiser(*rates).init(weights)
+
+
+@partial(jax.jit, static_argnums=0)
+def _step(
+    rates: tuple[float, ...],
+    loss: Partial,
+    weights: Any,
+    state: Any,
+    batch: Minibatch,
+    seed: int,
+    number: int,
+) -> tuple[Any, Any]:
+    gradient = jax.grad(loss)(weights, batch, jax.random.fold_in(jax.random.key(seed), number))
+    updates, state = _optimiser(*rates).update(gradient, state, weights)
+    return optax.apply_updates(weights, updates), state
 
 
 def in_batches(examples: Examples, size: int) -> list[Examples]:

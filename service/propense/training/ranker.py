@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.tree_util import Partial
 
 from propense.training import descent
 from propense.training.descent import Fitted, Minibatch, Progress
@@ -28,37 +29,17 @@ _SHARPNESS = 4.0
 def fit_ranker(
     training: Examples, validation: Examples, settings: TrainingSettings, progress: Progress
 ) -> Fitted:
-    items = jax.tree.map(jnp.asarray, training.items)
+    items = jax.device_put(training.items)
     base_rate = np.clip(training.reward.mean(), 1e-6, 1 - 1e-6)
     offset = float(np.log(base_rate / (1 - base_rate)))
-
-    def logits(weights: NetworkWeights, batch: Minibatch, places: Array) -> Array:
-        some = Items(items.ids[places], items.features.take(places))
-        contexts = networks.context_vectors(weights, batch.contexts)
-        ranked: Array = networks.ranker_logits(
-            weights, contexts, *networks.item_vectors(weights, some)
-        )
-        return ranked + offset
-
-    def loss(weights: NetworkWeights, batch: Minibatch, key: Array) -> Array:
-        unseen = jax.random.randint(key, (len(batch.item), _UNSEEN_ITEMS), 0, len(items.ids))
-        scored = logits(weights, batch, jnp.hstack([batch.item[:, None], unseen]))
-        shown: Array = optax.sigmoid_binary_cross_entropy(scored[:, 0], batch.reward)
-        return shown.mean() + _UNSEEN_WEIGHT * jax.nn.softplus(scored[:, 1:]).mean()
-
-    @jax.jit
-    def misfit(weights: NetworkWeights, batch: Minibatch) -> Array:
-        scored = logits(weights, batch, batch.item[:, None])[:, 0]
-        return jnp.mean(optax.sigmoid_binary_cross_entropy(scored, batch.reward))
-
     training, validation = (replace(part, arm_sets=None) for part in (training, validation))
     held_out = list(map(Minibatch.of, descent.in_batches(validation, min(len(validation), 2048))))
     sizes = training.sizes(settings.width, settings.hidden)
     fitted = descent.descend(
         descent.initial_weights(sizes.ranker_shapes(), settings.seed + 1),
-        loss,
+        Partial(_loss, items, offset),
         training,
-        lambda weights: -float(np.mean([misfit(weights, batch) for batch in held_out])),
+        lambda weights: -float(np.mean([_misfit(items, offset, weights, b) for b in held_out])),
         settings,
         progress,
     )
@@ -67,3 +48,25 @@ def fit_ranker(
         name: _SHARPNESS * fitted.weights[name] for name in ("context_table", "mix_item", "id_bias")
     }
     return replace(fitted, weights={**fitted.weights, **scaled})
+
+
+def _logits(items: Items, weights: NetworkWeights, batch: Minibatch, places: Array) -> Array:
+    some = Items(items.ids[places], items.features.take(places))
+    contexts = networks.context_vectors(weights, batch.contexts)
+    ranked: Array = networks.ranker_logits(weights, contexts, *networks.item_vectors(weights, some))
+    return ranked
+
+
+def _loss(
+    items: Items, offset: float, weights: NetworkWeights, batch: Minibatch, key: Array
+) -> Array:
+    unseen = jax.random.randint(key, (len(batch.item), _UNSEEN_ITEMS), 0, len(items.ids))
+    scored = offset + _logits(items, weights, batch, jnp.hstack([batch.item[:, None], unseen]))
+    shown: Array = optax.sigmoid_binary_cross_entropy(scored[:, 0], batch.reward)
+    return shown.mean() + _UNSEEN_WEIGHT * jax.nn.softplus(scored[:, 1:]).mean()
+
+
+@jax.jit
+def _misfit(items: Items, offset: float, weights: NetworkWeights, batch: Minibatch) -> Array:
+    scored = offset + _logits(items, weights, batch, batch.item[:, None])[:, 0]
+    return jnp.mean(optax.sigmoid_binary_cross_entropy(scored, batch.reward))
