@@ -1,18 +1,55 @@
 """`propense train`."""
 
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
 from propense.cli import options
 from propense.cli.terminal import plain_errors, print_json, progress, warn
 from propense.domain.errors import SetupError
-from propense.training.settings import Loss, TrainingSettings
+from propense.training.settings import PRESETS, Loss, Preset
 
-_DEFAULT = TrainingSettings()
+_DEFAULT = PRESETS[Preset.DEFAULT]
+
+
+def check_temperature(value: float | None) -> float | None:
+    # An option's own min and max would let nan through.
+    if value is not None and not 0.01 <= value <= 100:
+        raise BadParameter("expected a number from 0.01 to 100")
+    return value
+
+
+def _check_decay(value: float | None) -> float | None:
+    if value is not None and not 0 <= value <= 1:
+        raise BadParameter("expected a number from 0 to 1")
+    return value
+
+
+def by_preset(default: object, paper: object) -> str:
+    """What the help shows as the default of an option that the presets set."""
+    return f"{default}; paper: {paper}"
+
+
+def _shown(name: str) -> str:
+    return by_preset(*(getattr(PRESETS[preset], name) for preset in Preset))
+
+
+Temperature = Annotated[
+    float | None,
+    Option(
+        callback=check_temperature,
+        metavar="T",
+        show_default="e",
+        help="Divides the logits from which two-stage-ips draws its sets.",
+    ),
+]
+PresetOption = Annotated[
+    Preset, Option(help="paper follows Ma et al., 2020. Other options outrank it.")
+]
 
 
 def require_learn_extra() -> None:
@@ -31,18 +68,34 @@ def train(
     stages: Annotated[
         int | None, Option(min=1, max=2, help="2 adds a ranker; the default for two-stage-ips.")
     ] = None,
+    preset: PresetOption = Preset.DEFAULT,
     epochs: Annotated[int, Option(min=1, help="At most.")] = _DEFAULT.epochs,
+    batch_size: Annotated[
+        int | None, Option(min=1, max=4096, show_default=_shown("batch_size"))
+    ] = None,
+    weight_decay: Annotated[
+        float | None, Option(callback=_check_decay, show_default=_shown("weight_decay"))
+    ] = None,
     learning_rate: Annotated[float, Option(min=1e-6, max=10)] = _DEFAULT.learning_rate,
     width: Annotated[int, Option(min=1, max=256, help="Of the towers' vectors.")] = _DEFAULT.width,
     set_size: Annotated[
         int, Option(min=2, max=200, help="Draws in a candidate set; the K of topk-ips.")
     ] = _DEFAULT.set_size,
-    sets: Annotated[int, Option(min=1, max=200, help="Sets for each row: τ.")] = _DEFAULT.sets,
+    sets: Annotated[
+        int | None,
+        Option(min=1, max=200, show_default=_shown("sets"), help="Sets for each row: τ."),
+    ] = None,
+    temperature: Temperature = None,
     alpha: Annotated[float, Option(min=0, max=1)] = _DEFAULT.alpha,
     clip: Annotated[str, Option(metavar="LOW,HIGH", help="For weights; or none.")] = "0.01,10",
     normalise: Annotated[
-        bool, Option("--normalise", help="Divide the weights by their batch mean.")
-    ] = False,
+        bool | None,
+        Option(
+            "--normalise/--no-normalise",
+            show_default=by_preset("off", "on"),
+            help="Divide the weights by their batch mean.",
+        ),
+    ] = None,
     column: options.Columns = None,
     context: options.ContextColumns = None,
     experiment: options.Experiment = None,
@@ -60,7 +113,7 @@ def train(
             raise SetupError(f"--clip {clip}: expected 0 ≤ LOW < HIGH, or none")
         if loss == Loss.TWO_STAGE_IPS and stages == 1:
             raise SetupError("--stages 1: two-stage-ips trains the generator for a ranker")
-        settings = TrainingSettings(
+        settings = replace(PRESETS[preset], clip=bounds).overridden(
             loss=loss,
             seed=seed,
             epochs=epochs,
@@ -70,7 +123,9 @@ def train(
             set_size=set_size,
             sets=sets,
             alpha=alpha,
-            clip=bounds,
+            temperature=temperature,
+            batch_size=batch_size,
+            weight_decay=weight_decay,
             normalise=normalise,
         )
 

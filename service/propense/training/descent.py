@@ -17,8 +17,8 @@ from propense.training.settings import TrainingSettings
 from propense_policies.features.vocabulary import Bags
 from propense_policies.trained.networks import NetworkWeights
 
-# An epoch is one pass, within these bounds, so that it means something for any size of log.
-_STEPS_PER_EPOCH = (40, 2000)
+# An epoch is one pass, within bounds, so that it means something for any size of log.
+_MOST_STEPS = 2000
 
 Progress = Callable[[float], None]
 Score = Callable[[NetworkWeights], float]
@@ -59,19 +59,21 @@ def descend(
     weights: NetworkWeights,
     loss: Callable[[NetworkWeights, Minibatch, Array], Array],
     examples: Examples,
-    score: Score,
+    score: Score | None,
     settings: TrainingSettings,
     progress: Progress,
 ) -> Fitted:
     """Trains, and keeps the epoch with the highest `score`, which must not see `examples`.
 
+    Without a `score` it keeps the last epoch.
     Give `loss` as a `Partial` of a module's function, and later fits reuse its compiled step.
     """
     loss = loss if isinstance(loss, Partial) else Partial(loss)
-    rates = (settings.learning_rate,)
+    rates = settings.learning_rate, settings.weight_decay
     random, size = np.random.default_rng(settings.seed), settings.batch_size
-    steps = int(np.clip(math.ceil(len(examples) / size), *_STEPS_PER_EPOCH))
-    state, best = _first_state(rates, weights), Fitted(weights, 0, score(weights))
+    steps = int(np.clip(math.ceil(len(examples) / size), settings.least_steps, _MOST_STEPS))
+    state = _first_state(rates, weights)
+    best = Fitted(weights, 0, score(weights) if score else math.nan)
     for epoch in range(1, settings.epochs + 1):
         order = np.resize(random.permutation(len(examples)), (steps, size))
         for number, rows in enumerate(order, (epoch - 1) * steps):
@@ -79,25 +81,28 @@ def descend(
             weights, state = _step(rates, loss, weights, state, batch, settings.seed, number)
             progress((number + 1) / (settings.epochs * steps))
         weights = jax.device_get(weights)
-        if (scored := score(weights)) > best.score:
+        if score is None:
+            best = Fitted(weights, epoch, math.nan)
+        elif (scored := score(weights)) > best.score:
             best = Fitted(weights, epoch, scored)
         elif epoch - best.epoch >= settings.patience:
             break
     return best
 
 
-def _optimiser(learning_rate: float) -> Any:
-    return optax.adagrad(learning_rate, initial_accumulator_value=0.0, eps=1e-12)
+def _optimiser(learning_rate: float, weight_decay: float) -> Any:
+    adagrad = optax.adagrad(learning_rate, initial_accumulator_value=0.0, eps=1e-12)
+    return optax.chain(optax.add_decayed_weights(weight_decay), adagrad)
 
 
 @partial(jax.jit, static_argnums=0)
-def _first_state(rates: tuple[float, ...], weights: NetworkWeights) -> Any:
+def _first_state(rates: tuple[float, float], weights: NetworkWeights) -> Any:
     return _optimiser(*rates).init(weights)
 
 
 @partial(jax.jit, static_argnums=0)
 def _step(
-    rates: tuple[float, ...],
+    rates: tuple[float, float],
     loss: Partial,
     weights: Any,
     state: Any,

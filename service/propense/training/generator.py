@@ -123,7 +123,9 @@ def _loss(
     logged = LoggedRows(batch.item, batch.propensity, batch.reward)
     if settings.loss == Loss.TWO_STAGE_IPS:
         assert ranker is not None
-        sets = draw_sets(key, log_p, batch.item, settings.sets, settings.set_size)
+        sets = draw_sets(
+            key, log_p, batch.item, settings.sets, settings.set_size, settings.temperature
+        )
         logged = logged._replace(sets=sets, ranker_logits=ranker.logits(batch, sets))
     return LOSSES[settings.loss](log_p, logged, settings)
 
@@ -142,6 +144,7 @@ def _importance_weights(
     served = jnp.exp(jnp.take_along_axis(log_p, batch.item[:, None], axis=1)[:, 0])
     if ranker is not None:
         # π(a) = k p(a) E[q(a | set) / (draws of a)], over sets whose first draw is a.
+        # They are drawn at temperature 1, as in serving, whatever the loss draws at.
         key = jax.random.fold_in(jax.random.key(seed), number)
         sets = draw_sets(key, log_p, batch.item, _VALIDATION_SETS, set_size)
         shares = jax.nn.softmax(ranker.logits(batch, sets), where=first_occurrences(sets))[..., 0]

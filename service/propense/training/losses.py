@@ -70,9 +70,14 @@ def first_occurrences(sets: Array) -> Array:
     return ~((sets[..., :, None] == sets[..., None, :]) & earlier).any(axis=-1)
 
 
-def draw_sets(key: Array, log_p: Array, item: Array, count: int, size: int) -> Array:
-    """For each row, `count` sets of the logged item and `size` − 1 draws with replacement."""
-    edges = jnp.exp(jax.lax.stop_gradient(log_p)).cumsum(axis=1)
+def draw_sets(
+    key: Array, log_p: Array, item: Array, count: int, size: int, temperature: float = 1.0
+) -> Array:
+    """For each row, `count` sets of the logged item and `size` − 1 draws with replacement.
+
+    The draws follow softmax(`log_p` / `temperature`). A served model draws at temperature 1.
+    """
+    edges = jax.nn.softmax(jax.lax.stop_gradient(log_p) / temperature).cumsum(axis=1)
     # Rounding can make a sum step past an ineligible item; such a draw counts as a repeat.
     points = jax.random.uniform(key, (len(item), count * (size - 1))) * edges[:, -1:]
     drawn = jax.vmap(jnp.searchsorted)(edges, points)

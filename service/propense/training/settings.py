@@ -1,7 +1,9 @@
 """What can be set about training."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Any, Self
 
 
 class Loss(StrEnum):
@@ -9,6 +11,11 @@ class Loss(StrEnum):
     IPS = "ips"
     TOPK_IPS = "topk-ips"
     TWO_STAGE_IPS = "two-stage-ips"
+
+
+class Preset(StrEnum):
+    DEFAULT = "default"
+    PAPER = "paper"  # the published code of Ma et al., 2020
 
 
 @dataclass(frozen=True)
@@ -26,3 +33,19 @@ class TrainingSettings:
     alpha: float = 0.001
     clip: tuple[float, float] | None = (0.01, 10.0)
     normalise: bool = False  # divide the weights by their batch mean
+    # Divides the generator's logits when two-stage-ips draws its sets, and nowhere else.
+    temperature: float = math.e
+    weight_decay: float = 0.0  # this times each weight is added to its gradient
+    least_steps: int = 40  # in an epoch, which goes over a small log several times
+
+    def overridden(self, **given: Any) -> Self:
+        """These settings, with each of `given` that is not None."""
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
+
+
+PRESETS = {
+    Preset.DEFAULT: TrainingSettings(),
+    Preset.PAPER: TrainingSettings(
+        patience=20, batch_size=128, sets=100, normalise=True, weight_decay=1e-4, least_steps=1
+    ),
+}
