@@ -1,28 +1,54 @@
 """`propense two-stage multilabel` and `propense two-stage ratings`."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from propense.cli.options import AsJson, Html, check_output, write_output
 from propense.cli.terminal import console, new_app, plain_errors, print_json, print_table, progress
-from propense.cli.train import require_learn_extra
-from propense.training.settings import TrainingSettings
+from propense.cli.train import (
+    PresetOption,
+    Temperature,
+    by_preset,
+    check_temperature,
+    require_learn_extra,
+)
+from propense.studies.two_stage.protocol import PROTOCOLS, Protocol
+from propense.training.settings import PRESETS, Preset, TrainingSettings
 
 if TYPE_CHECKING:
     from propense.studies.two_stage.task import Task
 
+# The default is shorter than that of `train`, as a run trains dozens of networks.
+_SETTINGS = {**PRESETS, Preset.DEFAULT: TrainingSettings(epochs=6, sets=5)}
+_ROW_VISITS = {Preset.DEFAULT: 4, Preset.PAPER: 5}
+_USER_VISITS = {Preset.DEFAULT: 20, Preset.PAPER: 5}
+
+
+def _count(description: str, defaults: Iterable[int], most: int | None = None) -> Any:
+    """An option for a count that each preset has a default for."""
+    return Option(min=1, max=most, metavar="N", show_default=by_preset(*defaults), help=description)
+
+
 Folder = Annotated[Path, Argument(metavar="FOLDER")]
 Seeds = Annotated[int, Option(min=2, metavar="N", help="Repeats, each with a log of its own.")]
-Visits = Annotated[
-    int, Option(min=1, max=1000, metavar="N", help="Logged decisions for each row or user.")
+Visits = Annotated[int | None, _count("Logged decisions for each row.", _ROW_VISITS.values(), 1000)]
+UserVisits = Annotated[
+    int | None, _count("Logged decisions for each user.", _USER_VISITS.values(), 1000)
 ]
-Epochs = Annotated[int, Option(min=1, metavar="N", help="For every network.")]
-Sets = Annotated[int, Option(min=1, max=200, metavar="N", help="The τ of two-stage-ips.")]
-
-_EPOCHS = 6
-_SETS = 5
+Epochs = Annotated[int | None, _count("For every network.", (s.epochs for s in _SETTINGS.values()))]
+Sets = Annotated[
+    int | None, _count("The τ of two-stage-ips.", (s.sets for s in _SETTINGS.values()), 200)
+]
+OtherTemperature = Annotated[
+    float | None,
+    Option(
+        callback=check_temperature, metavar="T", help="Add a row for two-stage-ips at this one."
+    ),
+]
 
 app = new_app("Compare the losses of `train` on data whose rewards are all known.")
 
@@ -30,10 +56,13 @@ app = new_app("Compare the losses of `train` on data whose rewards are all known
 @app.command()
 def multilabel(
     folder: Folder,
+    preset: PresetOption = Preset.DEFAULT,
     seeds: Seeds = 5,
-    visits: Visits = 4,
-    epochs: Epochs = _EPOCHS,
-    sets: Sets = _SETS,
+    visits: Visits = None,
+    epochs: Epochs = None,
+    sets: Sets = None,
+    temperature: Temperature = None,
+    other_temperature: OtherTemperature = None,
     as_json: AsJson = False,
     html: Html = None,
 ) -> None:
@@ -43,18 +72,22 @@ def multilabel(
         check_output("--html", html)
         from propense.studies.two_stage.multilabel import read_multilabel
 
-        settings = TrainingSettings(epochs=epochs, patience=epochs, sets=sets)
-        _compare(read_multilabel(folder), settings, seeds, visits, as_json, html)
+        settings, protocol = _setup(preset, epochs, sets, temperature)
+        task, visits = read_multilabel(folder), visits or _ROW_VISITS[preset]
+        _compare(task, settings, protocol, other_temperature, seeds, visits, as_json, html)
 
 
 @app.command()
 def ratings(
     folder: Folder,
     movies: Annotated[int, Option(min=2, metavar="N", help="Keep the N most rated.")] = 1000,
+    preset: PresetOption = Preset.DEFAULT,
     seeds: Seeds = 5,
-    visits: Visits = 20,
-    epochs: Epochs = _EPOCHS,
-    sets: Sets = _SETS,
+    visits: UserVisits = None,
+    epochs: Epochs = None,
+    sets: Sets = None,
+    temperature: Temperature = None,
+    other_temperature: OtherTemperature = None,
     as_json: AsJson = False,
     html: Html = None,
 ) -> None:
@@ -64,15 +97,32 @@ def ratings(
         check_output("--html", html)
         from propense.studies.two_stage.ratings import read_ratings, simulated_task
 
-        settings = TrainingSettings(epochs=epochs, patience=epochs, sets=sets)
+        settings, protocol = _setup(preset, epochs, sets, temperature)
+        # The simulator ignores the preset, so that all presets are judged on the same labels.
+        for_simulator, _ = _setup(Preset.DEFAULT, epochs)
         with progress("Fitting the simulator") as show:
-            task = simulated_task(read_ratings(folder, movies), settings, show)
-        _compare(task, settings, seeds, visits, as_json, html)
+            task = simulated_task(read_ratings(folder, movies), for_simulator, show)
+        visits = visits or _USER_VISITS[preset]
+        _compare(task, settings, protocol, other_temperature, seeds, visits, as_json, html)
+
+
+def _setup(
+    preset: Preset, epochs: int | None, sets: int | None = None, temperature: float | None = None
+) -> tuple[TrainingSettings, Protocol]:
+    """The preset, with each option that was given in place of its value."""
+    settings = _SETTINGS[preset].overridden(epochs=epochs, sets=sets, temperature=temperature)
+    protocol = PROTOCOLS[preset]
+    return (
+        replace(settings, patience=settings.epochs),
+        replace(protocol, logger_epochs=epochs or protocol.logger_epochs),
+    )
 
 
 def _compare(
     task: "Task",
     settings: TrainingSettings,
+    protocol: Protocol,
+    other_temperature: float | None,
     seeds: int,
     visits: int,
     as_json: bool,
@@ -82,7 +132,15 @@ def _compare(
     from propense.studies.two_stage.compare import compare_losses
 
     with progress("Training") as show:
-        comparison = compare_losses(task, settings, seeds=seeds, visits=visits, progress=show)
+        comparison = compare_losses(
+            task,
+            settings,
+            seeds=seeds,
+            visits=visits,
+            progress=show,
+            protocol=protocol,
+            other_temperature=other_temperature,
+        )
     means, differences = comparison.means(), comparison.differences()
     if as_json:
         print_json(comparison.to_dict())

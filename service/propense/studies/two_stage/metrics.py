@@ -1,6 +1,8 @@
 """A network's logits over a whole catalogue, and how good the rankings are that they give."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +41,24 @@ class CatalogueLogits:
         return np.asarray(networks.ranker_logits(self._weights, vectors, *items), np.float64)
 
 
+class Popularity:
+    """Scores each item by the reward that it earned in the log, whatever the context."""
+
+    def __init__(self, log: Examples) -> None:
+        self._earned = np.bincount(log.item, log.reward, minlength=len(log.catalogue))
+
+    def as_generator(self, contexts: Bags) -> Floats:
+        return np.tile(self._earned.astype(np.float64), (len(contexts.slots), 1))
+
+
+class LabelledChunk(NamedTuple):
+    """Some contexts that have a relevant item left. The masks are (contexts, items)."""
+
+    contexts: Bags
+    seen: NDArray[np.bool_]  # in the log
+    labels: NDArray[np.bool_]  # relevant, and not in the log
+
+
 def ranking_metrics(hits: NDArray[np.bool_], relevant_counts: Ints) -> dict[str, Floats]:
     """Each row's metrics. `hits` says which of its items are relevant, the best ranked first."""
     top = hits[:, :CUTOFF]
@@ -59,23 +79,47 @@ def best_first(scores: Floats, count: int) -> Ints:
     return np.take_along_axis(best, order, axis=1)
 
 
-def measure(
-    task: Task, log: Examples, generator: CatalogueLogits, ranker: CatalogueLogits, set_size: int
-) -> Measured:
-    """Means over the test contexts that have a relevant item. Logged pairs are left out."""
-    tested = np.arange(task.training_count, len(task.contexts))
-    if not task.has_test_contexts:
-        tested = np.unique(log.context_of)
+def tested_contexts(task: Task, log: Examples) -> Ints:
+    if task.has_test_contexts:
+        return np.arange(task.training_count, len(task.contexts))
+    return np.unique(log.context_of)
+
+
+def labelled_chunks(task: Task, log: Examples, contexts: Ints) -> Iterator[LabelledChunk]:
     shape = len(task.contexts), len(task.items)
     logged = csr_array((np.ones(len(log)), (log.context_of, log.item)), shape=shape)
-    parts: dict[str, list[dict[str, Floats]]] = defaultdict(list)
-    for chunk in chunks(tested):
+    for chunk in chunks(contexts):
         seen = logged[chunk].toarray() > 0
         labels = task.labels(chunk) & ~seen
-        if not (kept := labels.any(axis=1)).any():
-            continue
-        seen, labels = seen[kept], labels[kept]
-        contexts = log.context_vocabulary.bags([task.contexts[c] for c in chunk[kept].tolist()])
+        if (kept := labels.any(axis=1)).any():
+            bags = log.context_vocabulary.bags([task.contexts[c] for c in chunk[kept].tolist()])
+            yield LabelledChunk(bags, seen[kept], labels[kept])
+
+
+def measure(
+    task: Task,
+    log: Examples,
+    generator: CatalogueLogits | Popularity,
+    ranker: CatalogueLogits,
+    set_size: int,
+    contexts: Ints | None = None,
+) -> Measured:
+    """Means over those of `contexts`, by default the test's, that have a relevant item.
+
+    Logged pairs are left out.
+    """
+    tested = tested_contexts(task, log) if contexts is None else contexts
+    return measure_on(labelled_chunks(task, log, tested), generator, ranker, set_size)
+
+
+def measure_on(
+    labelled: Iterable[LabelledChunk],
+    generator: CatalogueLogits | Popularity,
+    ranker: CatalogueLogits,
+    set_size: int,
+) -> Measured:
+    parts: dict[str, list[dict[str, Floats]]] = defaultdict(list)
+    for contexts, seen, labels in labelled:
         candidates = best_first(np.where(seen, -np.inf, generator.as_generator(contexts)), set_size)
         ranked = ranker.as_ranker(contexts, candidates)
         ranked[np.take_along_axis(seen, candidates, axis=1)] = -np.inf
