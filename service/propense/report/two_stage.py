@@ -49,7 +49,7 @@ def _stages(anchor: str, heading: str, means: Rows, differences: Rows) -> Html:
             name=f"{anchor}-{place}-{part}",
             description=f"{heading}: {metric}{suffix} for each policy, with 95% intervals",
             height=40 + 24 * len(rows),
-            margins=Margins(left=128, bottom=26),
+            margins=Margins(left=20 + 6 * max(map(len, means)), bottom=26),
         )
         for part, (rows, suffix) in enumerate(((means, ""), (differences, ", less that of ips")))
         # The table alone has precision at 1, so that the plots make rows of three.

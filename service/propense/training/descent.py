@@ -55,6 +55,11 @@ def initial_weights(shapes: Mapping[str, tuple[int, ...]], seed: int) -> Network
     return weights
 
 
+def bound(function: Callable[..., Array], *data: Any) -> Partial:
+    """`function` with its first arguments given. Compiled code takes them as inputs."""
+    return Partial(function, *data)  # type: ignore[no-untyped-call]
+
+
 def descend(
     weights: NetworkWeights,
     loss: Callable[[NetworkWeights, Minibatch, Array], Array],
@@ -65,10 +70,10 @@ def descend(
 ) -> Fitted:
     """Trains, and keeps the epoch with the highest `score`, which must not see `examples`.
 
-    Without a `score` it keeps the last epoch.
-    Give `loss` as a `Partial` of a module's function, and later fits reuse its compiled step.
+    Without a `score` it keeps the last epoch. Make `loss` with `bound`, from a module's function,
+    and later fits reuse its compiled step.
     """
-    loss = loss if isinstance(loss, Partial) else Partial(loss)
+    loss = loss if isinstance(loss, Partial) else bound(loss)
     rates = settings.learning_rate, settings.weight_decay
     random, size = np.random.default_rng(settings.seed), settings.batch_size
     steps = int(np.clip(math.ceil(len(examples) / size), settings.least_steps, _MOST_STEPS))

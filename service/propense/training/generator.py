@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import Partial
 
 from propense.training import descent
 from propense.training.descent import Fitted, Minibatch, Progress, Score
@@ -74,7 +73,7 @@ def fit_generator_by(
     return descent.descend(
         descent.initial_weights(sizes.generator_shapes(), settings.seed),
         # The loss does not read the seed, so all seeds can share its compiled code.
-        Partial(_loss, jax.device_put(training.items), frozen, replace(settings, seed=0)),
+        descent.bound(_loss, jax.device_put(training.items), frozen, replace(settings, seed=0)),
         # Every loss is 0 for a row that earned nothing.
         training.take(np.flatnonzero(training.reward > 0)),
         score,

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
 from propense.training import descent
 from propense.training.descent import Fitted, Minibatch, Progress
@@ -37,7 +36,7 @@ def fit_ranker(
     sizes = training.sizes(settings.width, settings.hidden)
     fitted = descent.descend(
         descent.initial_weights(sizes.ranker_shapes(), settings.seed + 1),
-        Partial(_loss, items, offset),
+        descent.bound(_loss, items, offset),
         training,
         lambda weights: -float(np.mean([_misfit(items, offset, weights, b) for b in held_out])),
         settings,

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
-from jax.tree_util import Partial
 
 from propense.studies.two_stage.task import Task
 from propense.training import descent
@@ -42,7 +41,7 @@ def fit_to_pairs(pairs: Examples, settings: TrainingSettings, progress: Progress
     shapes = pairs.sizes(settings.width, settings.hidden).generator_shapes()
     # The generators under test start from `seed`, and the ranker from the next.
     weights = descent.initial_weights(shapes, settings.seed + 2)
-    loss = Partial(_loss, jax.device_put(pairs.items))
+    loss = descent.bound(_loss, jax.device_put(pairs.items))
     return descent.descend(weights, loss, pairs, None, settings, progress).weights
 
 
