@@ -1,4 +1,5 @@
 import json
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,13 +8,17 @@ from typer.testing import CliRunner
 
 from propense.cli.main import app
 from propense.domain.errors import SetupError
-from propense.studies.two_stage.bandit_log import empty_log, play
+from propense.studies.two_stage import compare
+from propense.studies.two_stage.bandit_log import empty_log, floored_softmax, make_log, play
 from propense.studies.two_stage.compare import Comparison, MeanInterval, SeedResult
-from propense.studies.two_stage.metrics import measure, ranking_metrics
+from propense.studies.two_stage.metrics import Popularity, measure, ranking_metrics
 from propense.studies.two_stage.multilabel import FEATURES_PER_ROW, read_multilabel, read_rows
+from propense.studies.two_stage.pair_logger import random_pairs
+from propense.studies.two_stage.protocol import PROTOCOLS
 from propense.studies.two_stage.ratings import Ratings, read_ratings, simulated_task
 from propense.studies.two_stage.task import Task
-from propense.training.settings import Loss, TrainingSettings
+from propense.training.descent import Fitted, initial_weights
+from propense.training.settings import PRESETS, Loss, Preset, TrainingSettings
 from propense_policies.visits import Item
 
 DAT = {
@@ -134,6 +139,106 @@ def test_logged_propensities_are_true():
     assert (log.reward == (log.item % 2 == 0)).all()
 
 
+def test_popularity_counts_the_rewards_in_the_log_and_no_other_labels():
+    item, reward = np.array([1, 1, 1, 2, 4, 4]), np.array([0.0, 0, 0, 1, 1, 1])
+    log = replace(empty_log(one_user_task()), item=item, reward=reward)
+    scores = Popularity(log).as_generator(log.contexts.take(np.array([0, 0])))
+    assert scores.tolist() == [[0, 0, 1, 0, 2]] * 2
+
+
+def two_tastes(training_count=60):
+    """Of 60 contexts, the even ones like the first 10 of 40 items, and the odd ones the next 10."""
+    contexts = [{"taste": str(n % 2), "user": str(n)} for n in range(60)]
+    relevant = [np.arange(10) + 10 * (n % 2) for n in range(60)]
+    return Task("", [Item(str(n), {}) for n in range(40)], contexts, relevant, training_count)
+
+
+def test_the_papers_logger_learns_from_pairs_and_logs_distinct_items_with_no_floor():
+    task, random = two_tastes(), np.random.default_rng(0)
+    empty, users = empty_log(task), np.arange(60)
+    pairs = random_pairs(task, empty, users[30:], 500, random)
+    assert len(set(zip(pairs.context_of, pairs.item, strict=True))) == len(pairs) == 500
+    assert pairs.context_of.min() == 30
+    assert (pairs.reward == (pairs.item // 10 == pairs.context_of % 2)).all()
+
+    protocol = replace(PROTOCOLS[Preset.PAPER], logger_epochs=3)
+    settings = PRESETS[Preset.PAPER]
+    weights, log = make_log(task, empty, users, protocol, settings, 5, random, lambda _: None)
+    assert log.reward.mean() > 0.9
+    assert len(set(zip(log.context_of, log.item, strict=True))) == len(log) == 300
+    unfloored = floored_softmax(weights, empty, 0)(users)
+    assert unfloored.min() < 0.1 / 40
+    assert log.propensity == pytest.approx(unfloored[log.context_of, log.item], rel=1e-4)
+
+
+@pytest.mark.parametrize(("training_count", "logged"), [(60, 60), (45, 30)])
+def test_the_papers_epoch_is_picked_on_contexts_that_are_not_tested(
+    monkeypatch, training_count, logged
+):
+    def untrained(examples):
+        return initial_weights(examples.sizes(2, 2).ranker_shapes(), 0)
+
+    def fit_generator_by(score, training, *_):
+        assert len(training) == 5 * logged
+        scores.append(score(untrained(training)))
+        return Fitted(untrained(training), 0, 0)
+
+    def labelled_chunks(task, log, contexts):
+        labelled.append((log, contexts))
+        return real_chunks(task, log, contexts)
+
+    scores, labelled, real_chunks = [], [], compare.metrics.labelled_chunks
+    monkeypatch.setattr(compare.metrics, "labelled_chunks", labelled_chunks)
+    monkeypatch.setattr(compare.bandit_log, "fit_to_pairs", lambda pairs, *_: untrained(pairs))
+    monkeypatch.setattr(compare, "fit_ranker", lambda rows, *_: Fitted(untrained(rows), 0, 0))
+    monkeypatch.setattr(compare, "fit_generator_by", fit_generator_by)
+    task, paper = two_tastes(training_count), PROTOCOLS[Preset.PAPER]
+    compare.compare_losses(
+        task, TrainingSettings(), seeds=1, visits=5, progress=lambda _: None, protocol=paper
+    )
+    (log, validating), *tests = labelled
+    assert len(validating) == training_count // 3
+    assert {len(tested) for _, tested in tests} == {40 if logged == 60 else 15}
+    assert not any(np.isin(tested, validating).any() for _, tested in tests)
+    assert np.isin(validating, log.context_of).any() != task.has_test_contexts
+    network = compare.CatalogueLogits(untrained(log), log.items)
+    expected = measure(task, log, network, network, 30, validating)["Both stages"]["Precision@10"]
+    assert scores == [expected] * len(Loss)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", (4, 6, 5, math.e, 256, 0.1, None)),
+        ("--preset paper", (5, 20, 100, math.e, 128, 0, None)),
+        (
+            "--visits 4 --epochs 6 --sets 5 --temperature 1 --other-temperature 2 --preset paper",
+            (4, 6, 5, 1, 128, 0, 2),
+        ),
+    ],
+)
+def test_options_outrank_the_preset(tmp_path, monkeypatch, options, expected):
+    def spy(task, settings, *, visits, protocol, other_temperature, **_):
+        trained = settings.epochs, settings.sets, settings.temperature, settings.batch_size
+        found.append((visits, *trained, protocol.floor, other_temperature))
+        raise SetupError("far enough")
+
+    found = []
+    monkeypatch.setattr(compare, "compare_losses", spy)
+    write(tmp_path, {"train.txt": "1 1 1\n0\n", "test.txt": "1 1 1\n0\n"})
+    CliRunner().invoke(app, ["two-stage", "multilabel", str(tmp_path), *options.split()])
+    assert found == [expected]
+
+
+def test_another_temperature_is_one_more_fit_on_the_same_log(monkeypatch):
+    monkeypatch.setattr(compare, "_trial", lambda *arguments: arguments[4])
+    [variants] = compare.compare_losses(
+        two_tastes(), TrainingSettings(), seeds=1, visits=1, progress=print, other_temperature=1
+    ).trials
+    assert list(variants) == [*Loss, "two-stage-ips, T=1"]
+    assert variants["two-stage-ips, T=1"] == replace(variants["two-stage-ips"], temperature=1)
+
+
 def test_intervals_are_students_and_differences_are_paired():
     assert MeanInterval.of([1, 2, 3, 4, 5]) == pytest.approx((3, 1.03676, 4.96324), abs=1e-5)
     trials = [
@@ -161,3 +266,7 @@ def test_multilabel_end_to_end(tmp_path):
     both = json.loads(result.stdout)["means"]["Both stages"]
     assert all(both[loss]["Precision@1"]["mean"] > 0.9 for loss in Loss)
     assert "two-stage-ips − ips" in page.read_text("utf-8")
+    # Only a quarter of the rows share a label, so the generator alone needs the context.
+    alone = json.loads(result.stdout)["means"]["Generator alone"]
+    assert alone["popularity"]["Precision@1"]["mean"] == 0.25
+    assert "popularity − ips" in page.read_text("utf-8")

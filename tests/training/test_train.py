@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from propense.cli.main import app
+from propense.domain.errors import SetupError
 from propense_policies.trained.model import dump_model, load_model
 from tests.support.logs import evaluate_json
 from tests.support.models import random_model
@@ -91,6 +93,35 @@ def test_the_model_depends_on_the_seed_and_not_on_the_rows_that_judge_it(tmp_pat
     assert trained(1, spoil=True) == (file, "worse")
     tables = (load_model(one).generator["id_table"] for one in (file, trained(2, spoil=False)[0]))
     assert not np.array_equal(*tables)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", (math.e, 256, 20, False, 0, (0.01, 10))),
+        ("--temperature 1 --normalise --clip none", (1, 256, 20, True, 0, None)),
+        ("--preset paper", (math.e, 128, 100, True, 1e-4, (0.01, 10))),
+        (
+            "--batch-size 256 --sets 20 --no-normalise --weight-decay 0 --preset paper",
+            (math.e, 256, 20, False, 0, (0.01, 10)),
+        ),
+    ],
+)
+def test_options_outrank_the_preset(tmp_path, monkeypatch, options, expected):
+    def spy(log, s, stages, stage):
+        found.append((s.temperature, s.batch_size, s.sets, s.normalise, s.weight_decay, s.clip))
+        raise SetupError("far enough")
+
+    found, log = [], write_log(tmp_path / "log.parquet", rows=20)
+    monkeypatch.setattr("propense.training.train.train", spy)
+    train(log, tmp_path / "model", "--loss=two-stage-ips", *options.split())
+    assert found == [expected]
+
+
+@pytest.mark.parametrize("option", ["--temperature=0", "--temperature=nan", "--weight-decay=nan"])
+def test_a_setting_out_of_range_is_refused(tmp_path, option):
+    result = train(tmp_path / "log.parquet", tmp_path / "model", "--loss=ips", option)
+    assert (result.exit_code, "expected a number" in result.stderr) == (2, True)
 
 
 def test_a_log_that_is_too_short(tmp_path):
