@@ -45,6 +45,8 @@ class Coded(NamedTuple):
     def dense(self, width: int) -> Floats:
         if self.columns is None:
             return self.values
+        if self.columns.shape[1] == 1:
+            return np.asarray((self.columns == np.arange(width)) * self.values)
         cells = np.arange(len(self.values))[:, None] * width + self.columns
         summed = np.bincount(cells.ravel(), self.values.ravel(), len(self.values) * width)
         return np.asarray(summed, np.float64).reshape(-1, width)

@@ -42,6 +42,8 @@ class Table:
         return self.kept(field, lambda: [row.get(field) for row in self.rows])
 
     def types(self, field: str) -> set[type]:
+        if field == ARM_ID:
+            return {str}
         return self.kept((field, "types"), lambda: set(map(type, self.column(field))))
 
     def numbers(self, field: str, position: int | None = None) -> Floats:

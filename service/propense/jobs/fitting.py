@@ -7,11 +7,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from propense_policies.state.auto.examples import MAX_ROWS
 from propense_policies.state.auto.model import AutoModel, Fit
 
 logger = logging.getLogger(__name__)
 
-_REST_PER_FIT = 2  # times as long as it took, so one experiment takes a third of a core at most
+# A fit is followed by a rest this many times as long. The more examples a model has, the less the
+# latest ones change it, so a full sample takes a tenth of a core at most.
+_LEAST_REST, _MOST_REST = 2, 9
 _PATIENCE_S = 2  # after which even one new decision is worth a fit
 _LEAST_PAUSE_S = 1
 
@@ -30,21 +33,23 @@ class Fitting:
         """Starts any fit that is due, and gives the model one that ends within `wait_s`."""
         self._collect(model)
         if self._running is None and (now := time.monotonic()) >= self._rests_until:
+            started = time.thread_time()
             fit = model.next_fit(for_any_news=now > self._ended_at + _PATIENCE_S)
             if fit:
+                rest = max(_LEAST_REST, _MOST_REST * len(model.examples) / MAX_ROWS)
                 self._running = asyncio.get_running_loop().run_in_executor(
-                    _thread, self._timed, fit
+                    _thread, self._timed, fit, time.thread_time() - started, rest
                 )
                 await asyncio.wait([self._running], timeout=max(wait_s, 0))
                 self._collect(model)
 
-    def _timed(self, fit: Callable[[], Fit]) -> Fit:
-        started = time.thread_time()
+    def _timed(self, fit: Callable[[], Fit], spent_s: float, rest: float) -> Fit:
+        started = time.thread_time() - spent_s
         try:
             return fit()
         finally:
             self._ended_at = time.monotonic()
-            self._rests_until = self._ended_at + _REST_PER_FIT * (time.thread_time() - started)
+            self._rests_until = self._ended_at + rest * (time.thread_time() - started)
 
     def _collect(self, model: AutoModel) -> None:
         if self._running and self._running.done():

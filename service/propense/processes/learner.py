@@ -1,6 +1,7 @@
 """The learner, as a child of `propense serve`."""
 
 import asyncio
+import os
 
 from propense.jobs.learner import learn_until
 from propense.processes.child import settings_from_supervisor, stop_event
@@ -14,4 +15,5 @@ async def learn(redis_url: str) -> None:
 
 
 if __name__ == "__main__":
+    os.nice(5)  # Where they share a core, requests and Redis come first.
     asyncio.run(learn(**settings_from_supervisor()))

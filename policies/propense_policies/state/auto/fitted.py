@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from propense_policies.arrays import Floats, Ints, in_use
-from propense_policies.features.factors import Coded, Factor
+from propense_policies.features.factors import Coded
 from propense_policies.features.table import Table
 from propense_policies.state.auto.blocks import FittedBlock
 from propense_policies.state.auto.regression import Regression
@@ -44,11 +45,22 @@ class JointCovariance:
         grams = np.array([some.T @ some for some in (*by_arm[:-1], rows[:0])])
         return cls(blocks, np.linalg.inv(grams + np.diag(1 / prior)).astype(np.float64))
 
-    def variances(self, contexts: Table, context_of: Ints, arms: Table, offered: Ints) -> Floats:
+    @cached_property
+    def _weights(self) -> Floats:
+        """The blocks' weights, in the order of `matrices`."""
+        return np.pad(np.vstack([block.weights for block in self.blocks]).T, ((0, 1), (0, 0)))
+
+    def predict(self, contexts: Table, arms: Table, offered: Ints) -> Floats:
+        """What these blocks add to each candidate's logit, stacked on its variance."""
         arm_id, x = self.blocks[0].spec.arm, _dense(self.blocks, contexts)
-        used, columns = in_use(_column_or_last(arm_id.encode(arms), arm_id.width), arm_id.width + 1)
-        by_arm = np.vecdot(x @ self.matrices[used], x)
-        return np.asarray(by_arm[columns[offered], context_of[:, None]])
+        columns = _column_or_last(arm_id.encode(arms), arm_id.width)
+        if len(offered) == 1:
+            columns = columns[offered[0]]
+            variances = np.vecdot(x @ self.matrices[columns], x).T
+            return np.array([x @ self._weights[columns].T, variances])
+        used, columns = in_use(columns, arm_id.width + 1)
+        by_arm = np.array([self._weights[used] @ x.T, np.vecdot(x @ self.matrices[used], x)])
+        return by_arm[:, columns[offered], np.arange(len(x))[:, None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,53 +81,50 @@ class FittedModel:
 
         They leave out what all of a visit's candidates have in common, unless `whole`.
         """
-        blocks = [block for block in self.blocks if whole or block.spec.affects_choice]
-        widest = max((block.spec.arm.width for block in blocks), default=1)
-        entries = max((block.spec.arm.entries for block in blocks), default=1)
-        per_visit = max(widest * 8, visits.candidates.shape[1] * entries)
-        per_visit = max(per_visit, self.joint.matrices[..., 0].size if self.joint else 0)
-        step = max(1, _VALUES_AT_ONCE // per_visit)
-        parts = [
-            self._predict(blocks, visits.take(slice(start, start + step)))
-            for start in range(0, len(visits), step)
-        ]
-        found = np.concatenate(parts, axis=1)
-        found[0] += self.intercept * whole
-        return found
+        widest = max((block.spec.arm.width for block in self.blocks), default=1)
+        entries = max((block.spec.arm.entries for block in self.blocks), default=1)
+        of_joint = self.joint.matrices[..., 0].size if self.joint else 0
+        per_visit = max(widest * 8, visits.candidates.shape[1] * entries, of_joint)
+        if len(visits) > (step := max(1, _VALUES_AT_ONCE // per_visit)):
+            parts = (visits.take(slice(at, at + step)) for at in range(0, len(visits), step))
+            return np.concatenate([self.predict(part, whole) for part in parts], axis=1)
 
-    def _predict(self, blocks: Sequence[FittedBlock], visits: VisitBatch) -> Floats:
-        used, context_of = in_use(visits.context_of, len(visits.contexts))
-        contexts = Table([visits.contexts[place] for place in used.tolist()])
-        used, offered = in_use(visits.candidates, len(visits.items))
-        ids, features = zip(*(visits.items[place] for place in used.tolist()), strict=True)
+        contexts = Table([visits.contexts[place] for place in visits.context_of.tolist()])
+        items, offered = visits.items, visits.candidates
+        if len(items) > offered.size:
+            used, offered = in_use(offered, len(items))
+            items = [items[place] for place in used.tolist()]
+        ids, features = zip(*items, strict=True)
         arms = Table(features, ids)
-        found = np.zeros((2, len(visits), offered.shape[1]))
-
-        # For each of the arms' factors, what each of its columns adds in each context.
-        by_factor: dict[Factor, Floats] = {}
-        for block in blocks:
-            spec, x = block.spec, block.spec.context.encode(contexts)
-            if spec.match:
-                dense = x.dense(spec.context.width) * spec.match_scale
-                shared = _for_candidates(dense[context_of], spec.arm.encode(arms).take(offered))
-                found += [block.weights.item() * shared, block.variances.item() * shared**2]
-                continue
-            added = np.zeros((2, len(contexts), spec.arm.width))
-            added[0] = _times(x, block.weights)
-            if not (self.joint and block in self.joint.blocks):
-                added[1] = _times(x._replace(values=x.values**2), block.variances)
-                if spec.by_arm_id:  # An arm that has no column is as uncertain as the prior.
-                    is_new = 1 - spec.arm.encode(arms).values[offered, 0]
-                    norms = np.vecdot(x.values, x.values)[context_of, None]
-                    found[1] += block.prior_variance * norms * is_new
-            by_factor[spec.arm] = by_factor.get(spec.arm, 0.0) + added
-        for factor, (means, variances) in by_factor.items():
-            z = factor.encode(arms).take(offered)
-            found[0] += _for_candidates(means[context_of], z)
-            found[1] += _for_candidates(variances[context_of], z._replace(values=z.values**2))
         if self.joint:
-            found[1] += self.joint.variances(contexts, context_of, arms, offered)
+            found = self.joint.predict(contexts, arms, offered)
+        else:
+            found = np.zeros((2, len(visits), offered.shape[1]))
+        for block in self.blocks:
+            if (whole or block.spec.affects_choice) and not (
+                self.joint and block in self.joint.blocks
+            ):
+                _add_block(found, block, block.spec.context.encode(contexts), arms, offered)
+        if whole:
+            found[0] += self.intercept
         return found
+
+
+def _add_block(found: Floats, block: FittedBlock, x: Coded, arms: Table, offered: Ints) -> None:
+    """Adds to each candidate's logit and variance, taking the block's weights to be independent."""
+    spec = block.spec
+    z = arms.kept((spec.arm, "offered"), lambda: spec.arm.encode(arms).take(offered))
+    if spec.match:
+        shared = _for_candidates(x.dense(spec.context.width) * spec.match_scale, z)
+        found += [block.weights.item() * shared, block.variances.item() * shared**2]
+        return
+    x_squared, z_squared = (Coded(codes.values**2, codes.columns) for codes in (x, z))
+    found[0] += _for_candidates(_times(x, block.weights), z)
+    found[1] += _for_candidates(_times(x_squared, block.variances), z_squared)
+    if spec.by_arm_id:  # An arm that has no column is as uncertain as the prior.
+        found[1] += (
+            block.prior_variance * x_squared.values.sum(axis=1)[:, None] * (1 - z.values[..., 0])
+        )
 
 
 def _times(x: Coded, matrix: Floats) -> Floats:

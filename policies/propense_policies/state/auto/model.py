@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +93,7 @@ class AutoModel(PolicyState):
     def next_fit(self, for_any_news: bool = False) -> Callable[[], Fit] | None:
         """The fitting that is due, if any. It has a copy of the data, so a thread can run it."""
         examples, self._has_learned = self.examples, False
-        sampling, discounts = examples.weights(self.default_reward), self._discounts()
+        discounts = self._discounts()
         now = _Progress(examples.thinning.seen, self._rewards, float(discounts.sum()))
         rewarded = int(examples.is_rewarded(self.default_reward).sum())
 
@@ -109,7 +110,7 @@ class AutoModel(PolicyState):
         if change(self._updated) <= least and not (for_any_news and self.has_news):
             return None
         fresh, self._updated = int(now.pulls - (self._updated or now).pulls), now
-        data, rewards = self._dataset(sampling, discounts)
+        data, rewards = self._dataset(examples.weights(self.default_reward), discounts)
         # The model's 0 and 1 may be left a little behind, but not far.
         width = rewards[1] - rewards[0]
         is_in_range = np.allclose(rewards, self.fit.rewards, rtol=0, atol=0.1 * width)
@@ -141,10 +142,11 @@ class AutoModel(PolicyState):
         ends = np.where(pulls == 1, sums, default + reach * (np.abs(excess) > 1e-12))
         low, high = float(ends.min(initial=default)), float(ends.max(initial=default))
         width = high - low or 1.0
-        items = [examples.items[place] for place in kept.tolist()]
+        places = kept.tolist()
+        items = list(map(examples.items.__getitem__, places))
         data = FittingData(
-            Table([examples.contexts[place] for place in kept.tolist()]),
-            Table([item.features for item in items], [item.id for item in items]),
+            Table(list(map(examples.contexts.__getitem__, places))),
+            Table(list(map(itemgetter(1), items)), list(map(itemgetter(0), items))),
             pulls,
             (sums - low * pulls) / width,
             (squares - 2 * low * sums + low**2 * pulls) / width**2,
