@@ -27,7 +27,7 @@ FLOOR = 0.05
 OURS = ["auto", "linucb", "thompson"]
 VW_GRID = [
     f"{exploring} {learning}"
-    for exploring in ("--epsilon 0", "--squarecb --gamma_scale 10", "--squarecb --gamma_scale 100")
+    for exploring in ("--epsilon 0", *(f"--squarecb --gamma_scale {n}" for n in (10, 100, 1000)))
     for learning in ("-l 0.5", "-l 0.05", "-l 0.005", "--coin")
 ]
 

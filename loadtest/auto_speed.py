@@ -4,7 +4,7 @@
 import re
 import tempfile
 import time
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -16,6 +16,7 @@ from pydantic_core import from_json, to_json
 from loadtest.baselines import ARMS, contexts
 from loadtest.rig import Result, Rig, compare
 from propense.store import auto_format
+from propense_policies.features.table import Table
 from propense_policies.state.auto.examples import ExampleSample
 from propense_policies.state.auto.model import AutoModel
 from propense_policies.visits import Feedback, Item
@@ -76,9 +77,9 @@ def growth(step: int = 2000) -> None:
     documents, stored = list(map(to_json, CONTEXTS)), {}
     model = AutoModel(examples=ExampleSample(changed=set()))
     print(
-        "| Decisions | Examples | Stored MB | Process MB | Search s | Update s |"
+        "| Decisions | Examples | Stored MB | Process MB | Blocks | Search s | Update s |"
         + "\n"
-        + "|---" * 6
+        + "|---" * 7
         + "|"
     )
     for done in range(step, 1_000_001, step):
@@ -100,12 +101,22 @@ def growth(step: int = 2000) -> None:
                 re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]
             )
             sizes = f"{len(stored):,} | {sum(stored.values()) / 1e6:.0f} | {resident_kb / 1024:.0f}"
-            print(f"| {done:,} | {sizes} | {search_s:.2f} | {update_s:.2f} |", flush=True)
+            fits = f"{len(model.fit.model.blocks)} | {search_s:.2f} | {update_s:.2f}"
+            print(f"| {done:,} | {sizes} | {fits} |", flush=True)
 
 
-def _timed(fit: Callable) -> tuple[object, float]:
-    started = time.process_time()
-    return fit(), time.process_time() - started
+def _timed(fit: partial) -> tuple[object, float]:
+    """The fit, and the least time of three runs. Each gets tables that have kept nothing."""
+    (data, *others), times_s = fit.args, []
+    for _ in range(3):
+        tables = {
+            "contexts": Table(data.contexts.rows),
+            "arms": Table(data.arms.rows, data.arms.ids),
+        }
+        started = time.process_time()
+        found = fit.func(replace(data, **tables), *others)
+        times_s.append(time.process_time() - started)
+    return found, min(times_s)
 
 
 if __name__ == "__main__":

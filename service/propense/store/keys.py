@@ -75,6 +75,11 @@ def staged_parts(name: str) -> str:
     return f"propense:{{{name}}}:staged"
 
 
+def stale_parts(name: str) -> str:
+    """Set: the fields of `parts` that have been replaced, and await their deletion."""
+    return f"propense:{{{name}}}:stale"
+
+
 def examples(name: str) -> str:
     """Hash: the examples that `auto` is fitted to, by id."""
     return f"propense:{{{name}}}:examples"

@@ -1,6 +1,6 @@
 """An experiment's learned models in Redis, as named parts that change by revision.
 
-No call carries much more than a megabyte, so none holds Redis for long.
+No call carries much more than half a megabyte, or one part, so none holds Redis for long.
 """
 
 import secrets
@@ -12,12 +12,13 @@ from propense.store import keys
 from propense.store.backlog import LEASE_US, Backlog
 from propense.store.link import Link, Script
 
-BYTES_AT_ONCE = 1 << 20
+BYTES_AT_ONCE = 1 << 19
 _NAMES_AT_ONCE = 256
 
 _READ = Script("parts_read")
 _STAGE = Script("learn_stage")
 _COMMIT = Script("learn_commit")
+_SWEEP = Script("learn_sweep")
 
 
 @dataclass(frozen=True)
@@ -59,27 +60,32 @@ async def commit(link: Link, backlog: Backlog, revision: int, change: Change) ->
     Returns the new revision, or None if the stored models have moved on.
     """
     name, parts, attempt = backlog.name, change.parts, ""
-    meta, staged = keys.meta(name), keys.staged_parts(name)
+    meta, staged, stale = keys.meta(name), keys.staged_parts(name), keys.stale_parts(name)
     # Release 0.1 does not look for staged parts.
     if backlog.state_format > 1 and sum(map(len, parts.values())) > BYTES_AT_ONCE:
         attempt = secrets.token_hex(6)
         for place, some in enumerate(_in_pieces(parts)):
             head = backlog.born, revision, attempt, "" if place else "first", LEASE_US
-            if not await link.one(_STAGE([meta, keys.parts(name), staged], *head, *some)):
+            if not await link.one(_STAGE([meta, keys.parts(name), staged, stale], *head, *some)):
                 return None
         parts = {part: value for part, value in parts.items() if not value}
     used = [meta, keys.backlog(name), keys.parts(name), keys.part_changes(name), staged]
     times = (change.fades_from_s, change.due_at_s)
     reply = await link.one(
         _COMMIT(
-            [*used, keys.examples(name)],
+            [*used, keys.examples(name), stale],
             *(backlog.born, revision, len(backlog.entries)),
             *("" if time_s is None else round(time_s * 1e6) for time_s in times),
             *(attempt, len(parts)),
             *chain(*parts.items(), *change.examples.items()),
         )
     )
-    return reply and int(reply)
+    if reply is None:
+        return None
+    committed, left = reply
+    while left:
+        left = await link.one(_SWEEP([meta, keys.parts(name), stale]))
+    return int(committed)
 
 
 def _in_pieces(parts: Mapping[bytes, bytes]) -> Iterator[list[bytes]]:

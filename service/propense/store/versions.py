@@ -104,6 +104,7 @@ async def delete_experiment(link: Link, name: str) -> None:
         keys.parts(name),
         keys.part_changes(name),
         keys.staged_parts(name),
+        keys.stale_parts(name),
         keys.examples(name),
     ]
     used = [*keys.statistics(name), *learned, keys.versions(name), *history_keys(name)]

@@ -1,11 +1,11 @@
 #!lua flags=allow-oom
 -- Stores what was learned and removes the entries that taught it, in one step. It applies only on
 -- top of the revision that the learner started from, so nothing is learned twice.
--- KEYS: meta, backlog, parts, changes, staged, examples.
+-- KEYS: meta, backlog, parts, changes, staged, examples, stale.
 -- ARGV: born, revision, entries learned, the time from which to fade or "", the time at which to
 --       look again or "", the attempt whose staged parts count or "", the number of parts, then
 --       (name, value) for each changed part and each changed example, with "" for one that is gone.
--- Replies with the new revision, or nil.
+-- Replies with the new revision and the number of values left to sweep, or nil.
 local parts = KEYS[3]
 local state = redis.call('HMGET', KEYS[1], 'born', 'revision')
 local has_staged = ARGV[6] ~= ''
@@ -17,7 +17,7 @@ end
 
 -- A time, so that a number that a failover lost is not given out again.
 local revision = digits(math.max(now_us(), ARGV[2] + 1))
-local names, stale, fresh, changed, gone = {}, {}, {}, {}, {}
+local names, stale, replaced, fresh, changed, gone = {}, {}, {}, {}, {}, {}
 local function push(list, first, second)
   list[#list + 1] = first
   list[#list + 1] = second
@@ -25,18 +25,20 @@ end
 
 -- A staged part stays where it is, and the field "at:NAME" says where that is.
 for _, field in ipairs(redis.call('SMEMBERS', KEYS[5])) do
-  local name = field:match('^@%x+:(.*)$')
   if has_staged then
+    local name = field:sub(#ARGV[6] + 3)
     push(names, 'at:' .. name)
     push(fresh, 'at:' .. name, field)
     push(changed, revision, name)
+    push(stale, name)
+  else
+    push(stale, field)
   end
-  push(stale, has_staged and name or field)
 end
 local first_example = 8 + 2 * ARGV[7]
 for i = 8, first_example - 1, 2 do
   push(names, 'at:' .. ARGV[i])
-  push(stale, ARGV[i], 'at:' .. ARGV[i])
+  push(replaced, ARGV[i], 'at:' .. ARGV[i])
   if ARGV[i + 1] == '' then
     push(gone, ARGV[i])
   else
@@ -47,10 +49,11 @@ end
 for _, field in ipairs(#names > 0 and redis.call('HMGET', parts, unpack(names)) or {}) do
   push(stale, field or nil)
 end
-push(stale, 'staging')
+push(replaced, 'staging')
 push(fresh, 'fades_from', ARGV[4])
 push(fresh, 'due_at', ARGV[5])
-in_pieces('HDEL', parts, stale)
+in_pieces('SADD', KEYS[7], stale)
+in_pieces('HDEL', parts, replaced)
 in_pieces('HSET', parts, fresh)
 in_pieces('ZREM', KEYS[4], gone)
 in_pieces('ZADD', KEYS[4], changed)
@@ -69,4 +72,4 @@ in_pieces('HSET', KEYS[6], kept)
 
 redis.call('LTRIM', KEYS[2], ARGV[3], -1)
 redis.call('HSET', KEYS[1], 'revision', revision)
-return revision
+return { revision, redis.call('SCARD', KEYS[7]) }

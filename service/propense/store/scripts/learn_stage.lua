@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Stores some parts of a change that is too large for one call. They count once it is committed.
--- KEYS: meta, parts, staged.
+-- KEYS: meta, parts, staged, stale.
 -- ARGV: born, revision, the attempt, "first" or "", a lease in microseconds,
 --       then (name, value) for each part.  Replies 1, or nil if the attempt is in vain.
 local state = redis.call('HMGET', KEYS[1], 'born', 'revision')
@@ -10,7 +10,7 @@ if state[1] ~= ARGV[1] or (state[2] or '0') ~= ARGV[2] or not (is_own or ARGV[4]
 end
 
 if not is_own then
-  in_pieces('HDEL', KEYS[2], redis.call('SMEMBERS', KEYS[3]))
+  redis.call('SUNIONSTORE', KEYS[4], KEYS[4], KEYS[3])
   redis.call('DEL', KEYS[3])
 end
 redis.call('HSET', KEYS[2], 'staging', ARGV[3], 'held_until', digits(now_us() + ARGV[5]))
