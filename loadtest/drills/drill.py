@@ -134,4 +134,5 @@ def run_drill(plan: Plan, folder: Path) -> Outcome:
 def _drained(service: Service) -> bool:
     pattern = r"^propense_(?:archive_lag_seconds|learner_backlog)\S* (\S+)"
     waiting = re.findall(pattern, service.http.get("/metrics").text, re.MULTILINE)
-    return len(waiting) == len(EXPERIMENTS) + 1 and not any(map(float, waiting))
+    contextual = [policy for policy in EXPERIMENTS.values() if policy in ("linucb", "auto")]
+    return len(waiting) == len(EXPERIMENTS) + len(contextual) and not any(map(float, waiting))

@@ -29,7 +29,7 @@ def short(value):
         ('"context": {"age": NaN}', "context.age"),
         ('"context": {"age": 1e999}', "context.age"),
         (f'"context": {{"age": {10**400}}}', "context.age"),
-        ('"context": {"user": {"age": NaN}}', "context.user.age: expected text, a finite"),
+        ('"context": {"user": {"age": NaN}}', "context.user.age: Input should be a finite"),
         ('"context": {"user": {"": 1}}', "context.user.: expected a name"),
         (f'"context": {{"v": [1, {10**400}]}}', "context.v.1"),
         ('"context": {"a.b": 1, "a": {"b": 2}}', "context.a.b: two fields"),

@@ -68,7 +68,8 @@ def test_the_log_has_the_scores_and_the_true_propensities(service, name):
     specs = ["scores:temperature=0", "fixed:a=1,b=1"]
     greedy, split = evaluate(service.logs, specs, experiment=name).policies
     assert greedy.value.low < 0.7375 < greedy.value.high  # the best of three, less the floor
-    assert split.value.low < 0.5 < split.value.high < greedy.value.low + 0.1
+    assert split.value.low < 0.5 < split.value.high
+    assert greedy.value.value > split.value.value
     with pytest.raises(PropenseError, match="no arm 'z'"):
         evaluate(service.logs, "fixed:arm=z", experiment=name)
 

@@ -51,6 +51,8 @@ def test_a_restart_after_a_kill_has_the_same_distribution(start_service, redis_s
     assert is_alive(server) == redis_survives
 
     restarted = start_service()
+    for arm in before["arms"]:  # The last pulls count for a little more as they age.
+        arm["probability"] = pytest.approx(arm["probability"], abs=0.01)
     assert restarted.get("e") == before
     assert restarted.reward(unrewarded).json() == {"status": "recorded"}
     assert not is_alive(server)

@@ -124,7 +124,7 @@ class _Flattener:
             if len(value) > self._limits.text:
                 raise FieldError(path, f"expected text of at most {self._limits.text:,} characters")
         elif not is_finite(value):
-            raise FieldError(path, "expected text, a finite number or a boolean")
+            raise FieldError(path, "Input should be a finite number, a boolean, or text")
 
     def _keep(self, path: str, value: Any) -> None:
         if path in self.flat:
