@@ -1,11 +1,21 @@
 """A program that was written against a release sees the same under today's code."""
 
+import re
 from pathlib import Path
 
 from tests.releases.comparison import differences, json_of, under_both
 from tests.support.processes import KEYS
 
 PROGRAM = Path(__file__).with_name("program.py")
+# A decision whose reward may still come counts only in part, where release 0.1 counted a miss.
+PROBABILITY = re.compile(r".*/arms/\d+/probability was ([\d.e-]+) and is ([\d.e-]+)")
+WITH_A_DELAY = re.compile(r"/simulation/\d/policies/\d/[\w/]+ was [\d.e-]+ and is [\d.e-]+")
+
+
+def is_from_pending_rewards(difference):
+    if found := PROBABILITY.fullmatch(difference):
+        return abs(float(found[1]) - float(found[2])) < 0.1
+    return bool(WITH_A_DELAY.fullmatch(difference))
 
 
 def test_a_users_program_gives_the_same_output(release, start_service, tmp_path):
@@ -14,6 +24,17 @@ def test_a_users_program_gives_the_same_output(release, start_service, tmp_path)
         return json_of("python", PROGRAM, service.url, tmp_path / label, **KEYS, **settings)
 
     before, now = under_both(release, output)
+    assert [line for line in differences(before, now) if not is_from_pending_rewards(line)] == []
+
+
+def test_a_simulation_without_a_delay_gives_the_same_figures(release):
+    command = (
+        "simulate --policy thompson --policy ucb --means 0.1,0.5 --horizon 200 --runs 2 --json"
+    )
+    before, now = under_both(
+        release, lambda _, settings: json_of("propense", *command.split(), **settings)
+    )
+    assert before["policies"][0]["regret"] > 0
     assert list(differences(before, now)) == []
 
 

@@ -5,16 +5,19 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from propense.cli import two_stage
+from propense.training.settings import PRESETS, Preset
 from tests.releases.comparison import differences, json_of, under_both
 from tests.support.processes import eventually
 
 SURFACE = Path(__file__).with_name("surface.py")
 PROSE = {"description", "summary", "title", "example", "examples", "tags", "operationId"}
+LIMITS = ("maxProperties", "propertyNames", "additionalProperties")  # on an object's fields
 
 
 def breaks(before, now):
     """What would stop a caller: something lost or changed, or newly required."""
-    relaxed = "/required is gone"
+    relaxed = ("/required is gone", *(f"/{limit} is gone" for limit in LIMITS))
     changed = [line for line in differences(before, now) if not line.endswith(relaxed)]
     return changed + list(newly_required(before, now))
 
@@ -98,7 +101,20 @@ def test_the_python_names_and_the_commands(release):
     before = json_of("python", SURFACE, **release)
     assert before["places"]["propense.errors:LogError"]
     assert "--policy" in before["commands"]["evaluate-logs"]
-    assert breaks(before, json_of("python", SURFACE, *before["places"])) == []
+    assert set(breaks(before, json_of("python", SURFACE, *before["places"]))) == set(from_presets())
+
+
+def from_presets():
+    """The flags whose defaults now come from `--preset`, which without one are what they were."""
+    training, study = PRESETS[Preset.DEFAULT], two_stage.SETTINGS[Preset.DEFAULT]
+    flags = {"train/--sets": training.sets, "train/--normalise": training.normalise}
+    for command, visits in ("multilabel", two_stage.ROW_VISITS), ("ratings", two_stage.USER_VISITS):
+        values = {"visits": visits[Preset.DEFAULT], "epochs": study.epochs, "sets": study.sets}
+        flags |= {f"two-stage/{command}/--{name}": value for name, value in values.items()}
+    return [
+        f"/commands/propense/{flag}/default was '{was}' and is 'None'"
+        for flag, was in flags.items()
+    ]
 
 
 def test_the_routes_and_the_metrics(release, start_service, tmp_path):

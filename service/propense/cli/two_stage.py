@@ -23,9 +23,9 @@ if TYPE_CHECKING:
     from propense.studies.two_stage.task import Task
 
 # The default is shorter than that of `train`, as a run trains dozens of networks.
-_SETTINGS = {**PRESETS, Preset.DEFAULT: TrainingSettings(epochs=6, sets=5)}
-_ROW_VISITS = {Preset.DEFAULT: 4, Preset.PAPER: 5}
-_USER_VISITS = {Preset.DEFAULT: 20, Preset.PAPER: 5}
+SETTINGS = {**PRESETS, Preset.DEFAULT: TrainingSettings(epochs=6, sets=5)}
+ROW_VISITS = {Preset.DEFAULT: 4, Preset.PAPER: 5}
+USER_VISITS = {Preset.DEFAULT: 20, Preset.PAPER: 5}
 
 
 def _count(description: str, defaults: Iterable[int], most: int | None = None) -> Any:
@@ -35,13 +35,13 @@ def _count(description: str, defaults: Iterable[int], most: int | None = None) -
 
 Folder = Annotated[Path, Argument(metavar="FOLDER")]
 Seeds = Annotated[int, Option(min=2, metavar="N", help="Repeats, each with a log of its own.")]
-Visits = Annotated[int | None, _count("Logged decisions for each row.", _ROW_VISITS.values(), 1000)]
+Visits = Annotated[int | None, _count("Logged decisions for each row.", ROW_VISITS.values(), 1000)]
 UserVisits = Annotated[
-    int | None, _count("Logged decisions for each user.", _USER_VISITS.values(), 1000)
+    int | None, _count("Logged decisions for each user.", USER_VISITS.values(), 1000)
 ]
-Epochs = Annotated[int | None, _count("For every network.", (s.epochs for s in _SETTINGS.values()))]
+Epochs = Annotated[int | None, _count("For every network.", (s.epochs for s in SETTINGS.values()))]
 Sets = Annotated[
-    int | None, _count("The τ of two-stage-ips.", (s.sets for s in _SETTINGS.values()), 200)
+    int | None, _count("The τ of two-stage-ips.", (s.sets for s in SETTINGS.values()), 200)
 ]
 OtherTemperature = Annotated[
     float | None,
@@ -73,7 +73,7 @@ def multilabel(
         from propense.studies.two_stage.multilabel import read_multilabel
 
         settings, protocol = _setup(preset, epochs, sets, temperature)
-        task, visits = read_multilabel(folder), visits or _ROW_VISITS[preset]
+        task, visits = read_multilabel(folder), visits or ROW_VISITS[preset]
         _compare(task, settings, protocol, other_temperature, seeds, visits, as_json, html)
 
 
@@ -102,7 +102,7 @@ def ratings(
         for_simulator, _ = _setup(Preset.DEFAULT, epochs)
         with progress("Fitting the simulator") as show:
             task = simulated_task(read_ratings(folder, movies), for_simulator, show)
-        visits = visits or _USER_VISITS[preset]
+        visits = visits or USER_VISITS[preset]
         _compare(task, settings, protocol, other_temperature, seeds, visits, as_json, html)
 
 
@@ -110,7 +110,7 @@ def _setup(
     preset: Preset, epochs: int | None, sets: int | None = None, temperature: float | None = None
 ) -> tuple[TrainingSettings, Protocol]:
     """The preset, with each option that was given in place of its value."""
-    settings = _SETTINGS[preset].overridden(epochs=epochs, sets=sets, temperature=temperature)
+    settings = SETTINGS[preset].overridden(epochs=epochs, sets=sets, temperature=temperature)
     protocol = PROTOCOLS[preset]
     return (
         replace(settings, patience=settings.epochs),

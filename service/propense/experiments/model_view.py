@@ -43,7 +43,7 @@ class ModelReport(BaseModel):
     pulls: float = Field(description="Decisions learned from, discounted by any half-life.")
     context_fields: list[str] = Field(description="Those in use.")
     left_out: list[str] = Field(description="Fields of which a model has no room for all values.")
-    feature_effects: list[Effect] = Field(default=[], description="A linear model's strongest.")
+    feature_effects: list[Effect] = Field(description="A linear model's strongest.")
     # Only under `auto`.
     fields_that_matter: list[str] | None = Field(
         default=None, description="They change which arm is best. The strongest is first."
@@ -67,7 +67,7 @@ def model_report(states: Sequence[PolicyState]) -> ModelReport | None:
     if auto is None:
         return linear
     found, blocks = auto.fit.findings, auto.fit.model.blocks
-    linear = linear or ModelReport(pulls=0, context_fields=[], left_out=[])
+    linear = linear or ModelReport(pulls=0, context_fields=[], left_out=[], feature_effects=[])
     in_use = {field for block in blocks for field in block.spec.context.fields}
     return ModelReport(
         pulls=max(auto.pulls, linear.pulls),
