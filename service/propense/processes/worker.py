@@ -11,13 +11,14 @@ from starlette.types import ASGIApp
 from propense.api.access import Access
 from propense.api.app import create_app
 from propense.processes.child import settings_from_supervisor
+from propense.processes.protocol import HttpProtocol
 from propense.store.link import Link
 
 
 async def serve_on(listener_fd: int, app: ASGIApp) -> None:
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=HttpProtocol,
         ws="none",
         lifespan="off",
         log_config=None,
