@@ -13,12 +13,15 @@ def test_one_redis_keeps_the_ledger_and_a_wrong_ledger_would_show(tmp_path):
     assert not outcome.discrepancies
 
     ledger, counting = outcome.ledger, outcome.reports[0]
-    ledger.decisions["headline.never-stored"] = "a", 0.5
-    ledger.rewards[next(iter(ledger.rewards))] += 1
+    assert set(+ledger.operations) == {"decisions", "repeats", "rewards", "activations"}
+    ledger.decisions["headline.never-stored", None] = "a", 0.5
+    ledger.rewards[next(iter(ledger.rewards))] += 8
+    ledger.activated[next(id for id, done in ledger.activated.items() if done)] = False
     counting["arms"][0]["pulls"] += 1
     assert ledger.discrepancies(tmp_path / "logs", outcome.reports) == {
         "decisions lost": 1,
-        "rewards lost": 1,
+        "rewards lost or counted twice": 1,
+        "activations lost or never sent": 1,
         "pulls that differ from the log": 1,
     }
 

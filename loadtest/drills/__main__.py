@@ -17,7 +17,7 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         outcome = run_drill(Plan(store, operations, faults, only, wait_replicas), Path(folder))
     ledger = outcome.ledger
-    print(f"{len(ledger.decisions):,} decisions and {len(ledger.rewards):,} rewards acknowledged")
+    print("Acknowledged:", ", ".join(f"{n:,} {kind}" for kind, n in ledger.operations.items()))
     print(f"{ledger.retries:,} retries, over {outcome.faults.total()} faults:")
     for name, count in outcome.faults.items():
         print(f"  {count} × {name}")

@@ -20,8 +20,17 @@ from loadtest.drills.visitors import visitors
 from propense.store.closed import LEASE_US
 from tests.support.processes import BIN, Service, eventually
 
+# Visitors ask these for slots and for units, defer half, and send several rewards.
+_PAGES = {"reward_aggregation": "sum", "sticky_s": 86_400}
 # On three shards, these names fall on all three.
-EXPERIMENTS = {"headline": "thompson", "offer": "linucb", "layout": "ucb", "banner": "auto"}
+EXPERIMENTS = {
+    "headline": {"policy": {"type": "thompson"}},
+    "offer": {"policy": {"type": "linucb"}},
+    "layout": {"policy": {"type": "ucb"}},
+    "banner": {"policy": {"type": "auto"}},
+    "home": {"policy": {"type": "thompson"}, **_PAGES},
+    "basket": {"policy": {"type": "auto"}, **_PAGES},
+}
 
 
 @dataclass(frozen=True)
@@ -104,14 +113,13 @@ def run_drill(plan: Plan, folder: Path) -> Outcome:
         url, faults = STORES[plan.store](stack, folder, list(EXPERIMENTS))
         processes = Processes(stack, folder, url, plan.wait_replicas)
         service, done = processes.services[0], Counter()
-        for name, policy in EXPERIMENTS.items():
-            arms = ["a", "b", "c"]
-            service.put(name, arms=arms, policy={"type": policy}, reward_window_s=plan.window_s)
+        for name, settings in EXPERIMENTS.items():
+            service.put(name, arms=["a", "b", "c"], **settings, reward_window_s=plan.window_s)
         turns = cycle(
             f for f in (faults | processes.faults()).items() if re.search(plan.only, f[0])
         )
         urls = [one.url for one in processes.services]
-        with visitors(urls, list(EXPERIMENTS), plan.window_s) as ledger:
+        with visitors(urls, EXPERIMENTS, plan.window_s) as ledger:
             while True:
                 # Each fault meets traffic, and the service has to resume by itself after it.
                 time.sleep(plan.pause_s)
@@ -134,5 +142,7 @@ def run_drill(plan: Plan, folder: Path) -> Outcome:
 def _drained(service: Service) -> bool:
     pattern = r"^propense_(?:archive_lag_seconds|learner_backlog)\S* (\S+)"
     waiting = re.findall(pattern, service.http.get("/metrics").text, re.MULTILINE)
-    contextual = [policy for policy in EXPERIMENTS.values() if policy in ("linucb", "auto")]
+    contextual = [
+        one for one in EXPERIMENTS.values() if one["policy"]["type"] in ("linucb", "auto")
+    ]
     return len(waiting) == len(EXPERIMENTS) + len(contextual) and not any(map(float, waiting))

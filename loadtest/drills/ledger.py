@@ -7,70 +7,95 @@ from typing import Any
 
 import pyarrow.dataset as ds
 
-_COLUMNS = ["experiment", "decision_id", "key", "arm", "propensity", "reward", "rewarded"]
+_COLUMNS = "experiment decision_id slot key unit source shown arm propensity raw_reward rewarded"
+
+Place = tuple[str, str | None]  # a decision's id, and the slot if it has any
+Row = dict[str, Any]
 
 
 @dataclass
 class Ledger:
-    decisions: dict[str, tuple[str, float]] = field(default_factory=dict)
-    rewards: dict[str, float] = field(default_factory=dict)
+    decisions: dict[Place, tuple[str, float]] = field(default_factory=dict)
+    rewards: Counter[Place] = field(default_factory=Counter)  # their totals
+    # For each deferred decision, whether it was activated; None if that was never acknowledged.
+    activated: dict[str, bool | None] = field(default_factory=dict)
     # Sent, but never acknowledged, so it may have been stored or not.
-    doubtful_rewards: dict[str, float] = field(default_factory=dict)
+    doubtful_rewards: dict[Place, float] = field(default_factory=dict)
     # Attempts that may each have left a decision that nobody was told of.
     doubtful_decisions: int = 0
     # Keys that were retried for so long that the first decision's window may have closed.
     outlasted_keys: set[str] = field(default_factory=set)
+    operations: Counter[str] = field(default_factory=Counter)  # that were acknowledged, by kind
     retries: int = 0
     wrong_replies: Counter[str] = field(default_factory=Counter)
 
     @property
     def acknowledged(self) -> int:
-        return len(self.decisions) + len(self.rewards)
+        return self.operations.total()
 
     def discrepancies(self, logs: Path, reports: list[dict[str, Any]]) -> Counter[str]:
         """Call once every decision has closed and has been archived and learned from."""
         found = Counter(self.wrong_replies)
-        table = ds.dataset(logs, partitioning="hive").to_table(columns=_COLUMNS)
-        logged, keys, untold = set(), set(), 0
-        totals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0.0])
-        for name, id, key, arm, propensity, reward, rewarded in zip(
-            *table.to_pydict().values(), strict=True
-        ):
-            found["decisions logged twice"] += id in logged
-            found["keys decided twice"] += key in keys and key not in self.outlasted_keys
-            logged.add(id)
-            keys.update([key] if key else [])
-            untold += id not in self.decisions
-            told = self.decisions.get(id, (arm, propensity))
-            found["decisions logged otherwise than told"] += told != (arm, propensity)
-            if id in self.rewards:
-                found["rewards lost"] += not rewarded or reward != self.rewards[id]
-            elif rewarded:
-                found["rewards never sent"] += reward != self.doubtful_rewards.get(id)
-            totals[name, arm][0] += 1
-            totals[name, arm][1] += reward
+        rows = ds.dataset(logs, partitioning="hive").to_table(columns=_COLUMNS.split()).to_pylist()
+        logged, by_key = set(), {}
+        for row in rows:
+            place, key = (row["decision_id"], row["slot"]), row["key"]
+            found["decisions logged twice"] += place in logged
+            logged.add(place)
+            if key and key not in self.outlasted_keys:
+                found["keys decided twice"] += by_key.setdefault(key, place[0]) != place[0]
+            self._check(row, place, found)
         found["decisions lost"] = len(self.decisions.keys() - logged)
         found["rewards lost"] += len(self.rewards.keys() - logged)
+        untold = len({id for id, _ in logged - self.decisions.keys()})
         found["decisions never asked for"] = max(0, untold - self.doubtful_decisions)
+        shown = [row for row in rows if row["shown"]]
+        found += _of_units(shown)
         for report in reports:
-            found += _against_the_log(report, totals)
+            found += _against_the_log(
+                report, [r for r in shown if r["experiment"] == report["name"]]
+            )
         return +found
 
+    def _check(self, row: Row, place: Place, found: Counter[str]) -> None:
+        if place in self.decisions:
+            told = row["arm"], row["propensity"]
+            found["decisions logged otherwise than told"] += self.decisions[place] != told
+            activated = self.activated.get(place[0], True)
+            found["activations lost or never sent"] += activated not in (None, row["shown"])
+        total = self.rewards[place]
+        if row["raw_reward"] not in (total, total + self.doubtful_rewards.get(place, 0)):
+            found["rewards lost or counted twice" if total else "rewards never sent"] += 1
 
-def _against_the_log(
-    report: dict[str, Any], totals: dict[tuple[str, str], list[float]]
-) -> Counter[str]:
+
+def _of_units(shown: list[Row]) -> Counter[str]:
+    arms, draws = defaultdict(set), Counter()
+    for row in shown:
+        if row["unit"]:
+            arms[row["experiment"], row["unit"], row["slot"]].add(row["arm"])
+            draws[row["experiment"], row["unit"], row["slot"]] += row["source"] == "drawn"
+    return Counter(
+        {
+            "units that saw two arms in a slot": sum(len(seen) > 1 for seen in arms.values()),
+            "units that taught twice": sum(count > 1 for count in draws.values()),
+        }
+    )
+
+
+def _against_the_log(report: dict[str, Any], shown: list[Row]) -> Counter[str]:
     """Rewards are multiples of a quarter, so their sums are exact."""
-    found: Counter[str] = Counter()
-    rows = 0
+    found, pulls, earned = Counter(), Counter(), Counter()
+    low, high = report["config"]["reward_range"]
+    for row in shown:
+        if row["source"] == "drawn":
+            pulls[row["arm"]] += 1
+            earned[row["arm"]] += min(max(row["raw_reward"], low), high)
     for arm in report["arms"]:
-        pulls, reward_sum = totals[report["name"], arm["id"]]
-        rows += pulls
-        found["pulls that differ from the log"] += abs(arm["pulls"] - pulls)
-        found["reward that differs from the log"] += abs(arm["reward_sum"] - reward_sum)
-    found["decision counts that differ from the log"] = abs(report["decisions"] - rows)
+        found["pulls that differ from the log"] += abs(arm["pulls"] - pulls[arm["id"]])
+        found["reward that differs from the log"] += abs(arm["reward_sum"] - earned[arm["id"]])
+    decisions = len({row["decision_id"] for row in shown})
+    found["decision counts that differ from the log"] = abs(report["decisions"] - decisions)
     if report["model"]:
-        found["learned pulls that differ from the log"] = round(
-            abs(report["model"]["pulls"] - rows)
-        )
+        missing = abs(report["model"]["pulls"] - pulls.total())
+        found["learned pulls that differ from the log"] = round(missing)
     return found

@@ -4,15 +4,16 @@ import asyncio
 import json
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from random import Random
 from typing import Any
 
 import uvloop
 
-from loadtest.drills.ledger import Ledger
+from loadtest.drills.ledger import Ledger, Place
 from loadtest.light_http import Connection
 
 _REWARDS = (0.25, 0.5, 1.0)
@@ -25,40 +26,87 @@ class Visitor:
         self._random = Random(number)
         self._connection: Connection | None = None
 
-    async def visit_until(self, stop: threading.Event, experiments: Sequence[str]) -> None:
+    async def visit_until(self, stop: threading.Event, experiments: Mapping[str, dict]) -> None:
         for visit in count():
             if stop.is_set():
                 return
-            key = f"{self._number}-{visit}" if visit % 2 else None
-            decision_id = await self._choose(self._random.choice(experiments), key)
+            name = self._random.choice(list(experiments))
+            body = {"experiment": name, "context": {"age": self._number}}
+            body["key"] = f"{self._number}-{visit}" if visit % 2 else None
+            if "sticky_s" in experiments[name]:
+                await self._visit_page(body)
+                continue
+            [place] = await self._choose(body)
             if self._random.random() < 0.5:
-                await self._reward(decision_id)
+                await self._reward_once(place)
 
-    async def _choose(self, experiment: str, key: str | None) -> str:
-        body = {"experiment": experiment, "key": key, "context": {"age": self._number}}
-        started = time.monotonic()
+    async def _visit_page(self, body: dict[str, Any]) -> None:
+        # Visitors who come at about the same time share a unit, and so race for its first draw.
+        unit, deferred = f"u{self._ledger.acknowledged // 25}", self._random.random() < 0.5
+        places = await self._choose(body | {"slots": 2, "unit": unit, "deferred": deferred})
+        steps = [partial(self._add_rewards, self._random.choice(places))]
+        if deferred:
+            self._ledger.activated[places[0][0]] = False
+            steps += [partial(self._activate, places[0][0])] * (self._random.random() < 0.7)
+        for step in self._random.sample(steps, len(steps)):
+            await step()
+
+    async def _choose(self, body: dict[str, Any]) -> list[Place]:
+        started, key = time.monotonic(), body["key"]
         status, reply, retries = await self._until_answered(b"/choose", body)
         assert status == 200, reply
         if key and time.monotonic() > started + self._window_s:
             self._ledger.outlasted_keys.add(key)
         if not key or key in self._ledger.outlasted_keys:
             self._ledger.doubtful_decisions += retries
-        self._ledger.decisions[reply["decision_id"]] = reply["arm"], reply["propensity"]
-        return reply["decision_id"]
+        self._ledger.operations["repeats" if "source" in reply else "decisions"] += 1
+        told = {
+            (reply["decision_id"], slot.get("id")): (slot["arm"], slot["propensity"])
+            for slot in reply.get("slots", [reply])
+        }
+        self._ledger.decisions |= told
+        return list(told)
 
-    async def _reward(self, decision_id: str) -> None:
-        ledger, value = self._ledger, self._random.choice(_REWARDS)
-        body = {"decision_id": decision_id, "reward": value}
-        status, reply, retries = await self._until_answered(b"/reward", body)
-        if status != 200:
-            ledger.wrong_replies["rewards for an unknown decision"] += status != 410
-            ledger.doubtful_rewards |= {decision_id: value} if retries else {}
-            return
-        ledger.rewards[decision_id] = value
-        ledger.wrong_replies["false duplicates"] += reply["status"] == "duplicate" and not retries
-        if self._random.random() < 0.05:
-            _, reply, _ = await self._until_answered(b"/reward", body | {"reward": 0.75})
-            ledger.wrong_replies["rewards recorded twice"] += reply.get("status") == "recorded"
+    async def _activate(self, decision_id: str) -> None:
+        acknowledged, retries = await self._write(b"/activate", {"decision_id": decision_id})
+        self._ledger.activated[decision_id] = acknowledged or (None if retries else False)
+        self._ledger.operations["activations"] += acknowledged
+
+    async def _reward_once(self, place: Place) -> None:
+        if await self._reward(place, {}) and self._random.random() < 0.05:
+            await self._repeat(place, {})
+
+    async def _add_rewards(self, place: Place) -> None:
+        for number in range(self._random.randrange(4)):
+            details = {"slot": place[1], "reward_id": f"order-{number}"}
+            if not await self._reward(place, details, refund=number == 2):
+                return
+            if self._random.random() < 0.3:
+                await self._repeat(place, details)
+
+    async def _reward(self, place: Place, details: dict[str, Any], refund: bool = False) -> bool:
+        value = self._random.choice(_REWARDS) * (-1 if refund else 1)
+        body = {"decision_id": place[0], "reward": value, **details}
+        acknowledged, retries = await self._write(b"/reward", body)
+        if acknowledged:
+            self._ledger.rewards[place] += value
+            self._ledger.operations["rewards"] += 1
+        elif retries:
+            self._ledger.doubtful_rewards[place] = value
+        return acknowledged
+
+    async def _repeat(self, place: Place, details: dict[str, Any]) -> None:
+        body = {"decision_id": place[0], "reward": 0.75, **details}
+        _, reply, _ = await self._until_answered(b"/reward", body)
+        self._ledger.wrong_replies["rewards recorded twice"] += reply.get("status") == "recorded"
+
+    async def _write(self, path: bytes, body: dict[str, Any]) -> tuple[bool, int]:
+        """Whether a reward or an activation was acknowledged, and after how many retries."""
+        status, reply, retries = await self._until_answered(path, body)
+        wrong = self._ledger.wrong_replies
+        wrong["writes refused though they were in time"] += status not in (200, 410)
+        wrong["false duplicates"] += reply.get("status") == "duplicate" and not retries
+        return status == 200, retries
 
     async def _until_answered(self, path: bytes, body: object) -> tuple[int, Any, int]:
         retries = 0
@@ -80,7 +128,9 @@ class Visitor:
 
 
 @contextmanager
-def visitors(urls: Sequence[str], experiments: Sequence[str], window_s: float) -> Iterator[Ledger]:
+def visitors(
+    urls: Sequence[str], experiments: Mapping[str, dict], window_s: float
+) -> Iterator[Ledger]:
     """They run in a thread until the block ends."""
     ledger, stop = Ledger(), threading.Event()
 

@@ -28,6 +28,12 @@ class Agent(Protocol):
         The shape is (n, K), or (1, K) if they are the same for every visit.
         """
 
+    def priorities(self, visits: VisitBatch, count: int, random: np.random.Generator) -> Floats:
+        """For filling slots: `count` draws of each candidate's priority, as (n, count, K).
+
+        Among any of the candidates, the highest is the policy's choice. Padding has −∞.
+        """
+
 
 @dataclass
 class LearningAgent:
@@ -49,6 +55,17 @@ class LearningAgent:
 
     def probabilities(self, visits: VisitBatch) -> Floats:
         return self._probabilities(visits, self.state.estimates(visits))
+
+    def priorities(self, visits: VisitBatch, count: int, random: np.random.Generator) -> Floats:
+        estimates = self.state.estimates(visits)
+        widths = np.broadcast_to((visits.candidates != NO_ARM).sum(axis=1), len(visits))
+        result = np.full((len(visits), count, estimates.shape[1]), -np.inf)
+        for width in set(widths.tolist()):
+            rows = np.flatnonzero(widths == width)
+            repeated = estimates.take((rows % estimates.shape[0]).repeat(count), width)
+            drawn = self.policy.priorities(repeated, random)
+            result[rows, :, :width] = drawn.reshape(len(rows), count, width)
+        return result
 
     def draw(self, visits: VisitBatch, random: np.random.Generator) -> Ints:
         """Each visit's arm, as a place among its candidates. For when no propensity is logged."""

@@ -6,11 +6,14 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
 
 # Flat fields, as features/fields.py makes them. A list is tags or a vector.
 Features = Mapping[str, str | bool | int | float | list[str] | list[float]]
+
+Slots = NDArray[np.object_]  # each row's slot, or None where it had none
 
 _SUMS = ("pulls", "rewards", "squares")
 
@@ -70,6 +73,7 @@ class Feedback:
     squares: Floats
     decided_at_s: Floats | None = None  # needed only to forget, and to allow for delays
     ids: Ints | None = None  # of the decisions; needed only where rewards come later
+    slots: Slots | None = None
 
     def weighted(self, weights: Floats) -> Self:
         return replace(self, **{name: getattr(self, name) * weights for name in _SUMS})
@@ -92,4 +96,7 @@ class Feedback:
             for name in (*_SUMS, "decided_at_s", "ids")
             if all(getattr(part, name) is not None for part in parts)
         }
+        if any(part.slots is not None for part in parts):
+            each = [np.full(len(p.pulls), None) if p.slots is None else p.slots for p in parts]
+            columns["slots"] = np.concatenate(each)
         return cls(contexts, np.concatenate(context_of), items, np.concatenate(item_of), **columns)

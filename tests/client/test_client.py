@@ -127,3 +127,52 @@ def test_both_clients_have_the_same_methods():
         return {name for name, _ in inspect.getmembers(kind) if not name.startswith("_")}
 
     assert methods(Client) - {"close"} == methods(AsyncClient) - {"aclose"}
+
+
+def test_slots_activation_and_rewards_that_add_up(client, name):
+    settings = {"reward_aggregation": "sum", "reward_range": [0, 9], "metrics": {"returned": {}}}
+    client.put_experiment(name, arms=["a", "b"], sticky_s=60, **settings)
+    slots = [{"id": "hero", "pin": "b"}, {}]
+    page = client.choose(name, unit="u", slots=slots, deferred=True)
+    assert [(slot.id, slot.arm, slot.propensity) for slot in page.slots] == [
+        ("hero", "b", 1),
+        ("1", "a", 1),
+    ]
+    assert [client.activate(page), client.activate(page)] == ["recorded", "duplicate"]
+    assert client.choose(name, unit="u", slots=slots).source == "repeat"
+    sent = [
+        {"slot": "hero"},
+        {"arm": "b"},
+        *[{"arm": "a", "reward_id": "x"}] * 2,
+        {"metric": "returned"},
+    ]
+    assert [client.reward(page, **fields) for fields in sent] == [
+        *["recorded"] * 3,
+        "duplicate",
+        "recorded",
+    ]
+    assert [arm["reward_sum"] for arm in client.experiment(name)["arms"]] == [1, 2]
+
+    fallback = client.choose("missing", slots=slots, fallback=["y", "z"])
+    assert [(slot.id, slot.arm) for slot in fallback.slots] == [("hero", "y"), ("1", "z")]
+    assert client.activate(fallback) == "skipped"
+
+
+def test_many_choices_and_rewards_go_in_batches_and_fail_alone(client, name):
+    client.put_experiment(name, arms=["a"])
+    requests = [{"context": {"text": "x" * (3000 if n < 900 else 1)}} for n in range(2100)]
+    requests[1:4] = {"exclude": ["a"]}, {"context": {"x": object()}}, {"arms": 1, "fallback": "z"}
+    choices = client.choose_many(requests, experiment=name)
+    assert [choices[1].status, choices[2].status, choices[3].arm] == [422, 422, "z"]
+    assert len({choice.decision_id for choice in choices[4:]}) == 2096
+    rewards = [{"choice": choice} for choice in choices[3:]]
+    rewards[1]["reward"], rewards[2]["choice"] = 7, "made-up"
+    skipped, wrong, unknown, *statuses = client.reward_many(rewards)
+    assert (skipped, wrong.status, unknown, set(statuses)) == (
+        "skipped",
+        422,
+        "unknown",
+        {"recorded"},
+    )
+    [arm] = client.experiment(name)["arms"]
+    assert (arm["pulls"], arm["reward_sum"]) == (2097, 2094)

@@ -117,3 +117,18 @@ def test_bad_input_names_its_cause(propense, service, name, line, cause):
     line = line.replace("NAME", name).replace("CLOSED", f"http://127.0.0.1:{free_port()}")
     assert cause in propense(f"experiments {line}", status=1)
     assert service.get(name)["version"] == 1
+
+
+def test_setting_any_field_and_blocking(propense, service, name):
+    created = propense(
+        f"experiments create {name} --arm a --arm b --set mode=shadow --set sticky_s=60"
+    )
+    assert ("in shadow mode" in created, service.get(name)["config"]["sticky_s"]) == (True, 60)
+    assert "expected FIELD=VALUE" in propense(f"experiments update {name} --set mode", status=1)
+    propense(f"experiments update {name} --set mode=live --set sticky_s=null")
+    service.choose(name, slots=2)
+    assert "How much each slot is seen" in propense(f"experiments show {name}")
+    propense(f"experiments block {name} a")
+    assert "blocked: a, b" in propense(f"experiments block {name} b a")
+    assert "blocked: b" in propense(f"experiments unblock {name} a")
+    assert "not blocked" in propense(f"experiments unblock {name} a", status=1)

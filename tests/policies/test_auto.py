@@ -40,6 +40,20 @@ def probabilities(model, contexts, items=ARMS):
     )
 
 
+def test_an_arm_that_was_only_tried_at_its_worst_is_tried_again():
+    """The hour rises through each day, and `a` is bad at first. Only the floor would show more."""
+    shares = []
+    for seed in range(6):
+        random, agent = np.random.default_rng(seed), LearningAgent.new(POLICIES["auto"](), 0.05)
+        for hours in np.tile(np.linspace(0, 1, 3000), 2).reshape(30, -1):
+            contexts = [clutter(random) | {"hour": hour} for hour in hours.tolist()]
+            arms, each = agent.draw(VisitBatch.among(ARMS, contexts), random), np.arange(len(hours))
+            clicks = 1.0 * (random.random(len(hours)) < np.where(arms, 0.3, 0.1 + 0.4 * hours))
+            agent.learn(Feedback(contexts, each, ARMS, arms, np.ones(len(each)), clicks, clicks), 0)
+        shares.append(1 - arms.mean())
+    assert min(shares) > 0.5
+
+
 CENTRES = np.random.default_rng(1).normal(size=(2, 100))
 CASES = {
     "400 towns": (8000, lambda r: {"x": f"t{r.integers(400)}"}, lambda c: int(c["x"][1:]) % 2),

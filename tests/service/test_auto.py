@@ -14,8 +14,6 @@ from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.experiments.service import ExperimentService
 from propense.jobs.learner import Learner
-from propense.serving.decider import Decider
-from propense.serving.snapshots import Snapshots
 from propense.store import backlog, parts
 from propense.store.learned import LearnedModels
 from propense.store.link import Link
@@ -23,6 +21,7 @@ from propense_policies.state.auto import examples
 from propense_policies.visits import Item
 from tests.support.learning import teach
 from tests.support.processes import eventually
+from tests.support.serving import InProcess
 from tests.support.traffic import assert_frequencies_match, in_parallel, wait_for_rows
 
 AUTO = {"type": "auto"}
@@ -116,7 +115,7 @@ def in_process(redis_server, scenario, **config):
     async def run():
         async with Link(redis_server.url) as link:
             await ExperimentService(link).put("e", ExperimentConfig(**config))
-            return await scenario(link, Decider(link, Snapshots(link), lambda _: None, Random(0)))
+            return await scenario(link, InProcess(link))
 
     return asyncio.run(run())
 

@@ -2,20 +2,18 @@ import asyncio
 import os
 import signal
 import time
-from random import Random
 
 import pytest
 
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
 from propense.jobs.learner import Learner
-from propense.serving.decider import Decider
-from propense.serving.snapshots import Snapshots
 from propense.store import backlog
 from propense.store.learned import LearnedModels
 from propense.store.link import Link
 from propense.store.versions import put_experiment
 from tests.support.processes import eventually
+from tests.support.serving import InProcess
 from tests.support.traffic import in_parallel
 
 CONTEXTUAL = ["linucb", "lints", "squarecb"]
@@ -116,7 +114,7 @@ def test_a_learner_paused_past_its_lease_cannot_commit(redis_server, monkeypatch
             await put_experiment(
                 link, "e", ExperimentConfig(arms=["a"], policy={"type": "linucb"}), "put"
             )
-            decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
+            decider = InProcess(link)
             await decider.choose(ChooseRequest(experiment="e"))
             [stale] = await backlog.claim_backlogs(link, {"e": 10_000}, "paused")
             await Learner(link).one_pass()

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import Counter
-from random import Random
 
 import numpy as np
 import pytest
@@ -11,12 +10,11 @@ import pytest
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.experiments.service import ExperimentService
-from propense.serving.decider import Decider
-from propense.serving.snapshots import Snapshots
 from propense.store.experiments import read_experiment
 from propense.store.link import Link
 from propense_policies.state.pending import MAX_COHORTS, Pending
 from propense_policies.visits import Feedback, Item
+from tests.support.serving import InProcess
 from tests.support.traffic import send_visitors
 
 
@@ -60,7 +58,7 @@ def test_redis_keeps_cohorts_and_delays_as_the_policies_own_state_does(redis_ser
     async def scenario():
         async with Link(redis_server.url) as link:
             await ExperimentService(link).put("e", ExperimentConfig(arms=["a"], reward_window_s=30))
-            decider, waiting = Decider(link, Snapshots(link), lambda _: None, Random(0)), []
+            decider, waiting = InProcess(link), []
 
             async def tell_twin(pulls, decided_at_s=None):
                 """At the time that Redis noted."""

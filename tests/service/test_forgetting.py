@@ -10,8 +10,6 @@ from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.experiments.service import ExperimentService
 from propense.jobs.learner import Learner
-from propense.serving.decider import Decider
-from propense.serving.snapshots import Snapshots
 from propense.store.experiments import read_experiment
 from propense.store.learned import LearnedModels
 from propense.store.link import Link
@@ -21,6 +19,7 @@ from propense_policies.state.forgetting import Forgetting
 from propense_policies.visits import Feedback, Item
 from tests.support.policies import LEARNING
 from tests.support.processes import eventually
+from tests.support.serving import InProcess
 from tests.support.traffic import send_visitors, wait_for_rows
 
 
@@ -73,7 +72,7 @@ def test_redis_counts_as_the_policies_own_state_does(redis_server):
     async def scenario():
         async with Link(redis_server.url) as link:
             service, learner = ExperimentService(link), Learner(link)
-            decider = Decider(link, Snapshots(link), lambda size: None, random)
+            decider = InProcess(link)
             config = {"reward_range": (-1, 3), "default_reward": 1, "policy": {"type": "linucb"}}
             await service.put("e", ExperimentConfig(arms=arms, floor=1, **config))
             waiting, half_life_s = [], None

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from propense.domain.decision import Decision, JsonText, Offer, Outcome, Unlogged, field_types
 from propense.domain.errors import ConflictError
 from propense.log.format import SCHEMA, to_table
-from propense.store import decisions, format1
+from propense.store import format1, records
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 
@@ -37,6 +37,7 @@ any_decision = st.builds(
     context=documents.map(to_json),
     key=st.none() | ids,
     features=st.none() | documents.map(to_json),
+    **{name: st.just(Decision._field_defaults[name]) for name in Decision._fields[16:]},
 )
 PLAIN = Offer(["a", "b\n"], b'{"a":{"x":1}}', "ucb", b'{"c":0.5}', 0.0)
 OFFERS = [
@@ -51,16 +52,27 @@ OFFERS = [
 def test_a_decision_comes_back_whole_from_either_format(decision, contested):
     champion, challenger = contested or (None, None)
     decision = decision._replace(champion_propensity=champion, challenger_propensity=challenger)
-    record = decisions.pack_decision(decision)
-    assert (record[0], decisions.unpack_decision("e", TOKEN, record)) == (2, decision)
-    earlier = decisions.unpack_decision("e", TOKEN, format1.pack_decision(decision))
+    record = records.pack_decisions([decision])
+    assert (record[0], records.unpack_decisions("e", TOKEN, record)) == (2, [decision])
+    [earlier] = records.unpack_decisions("e", TOKEN, format1.pack_decision(decision))
     assert (format1.split_contested(earlier) if contested else earlier) == decision
+
+
+@seeded
+@given(decisions=st.lists(any_decision, min_size=2, max_size=4), unit=ids, slot=ids)
+def test_a_page_comes_back_whole_with_what_its_slots_share(decisions, unit, slot):
+    terms = {"source": "holdout", "aggregation": "max", "clips": True, "deferred": True}
+    page = [one._replace(slot=f"{slot}{n}", **terms) for n, one in enumerate(decisions)]
+    page[0] = page[0]._replace(unit=unit, sticky=b"\n" * 12, slot_features=b'{"a":1}')
+    shared = {"context": page[0].context, "key": page[0].key, "unit": unit}
+    found = records.unpack_decisions("e", TOKEN, records.pack_decisions(page))
+    assert found == [one._replace(**shared) for one in page]
 
 
 @pytest.mark.parametrize("offer", OFFERS)
 def test_an_offer_comes_back_whole_from_either_format(offer):
-    assert decisions.unpack_offer(decisions.pack_offer(offer).record) == offer
-    assert decisions.unpack_offer(format1.pack_offer(offer)) == offer
+    assert records.unpack_offer(records.pack_offer(offer).record) == offer
+    assert records.unpack_offer(format1.pack_offer(offer)) == offer
 
 
 def test_records_outlive_the_adding_of_a_field():
@@ -72,7 +84,7 @@ def test_records_outlive_the_adding_of_a_field():
         shown: bool = True
         notes: Unlogged[JsonText | None] = None
 
-    before, after = (decisions._Lines(kind, "key") for kind in (Before, After))
+    before, after = (records._Lines(kind, "key") for kind in (Before, After))
     assert After(*after.unpack(before.pack(Before("k")))) == After("k")
     full = After(None, False, b'{"a":"\\n"}')
     assert After(*after.unpack(after.pack(full))) == full

@@ -1,16 +1,14 @@
 """The store's promises that HTTP alone cannot provoke."""
 
 import asyncio
-from random import Random
 
 from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
-from propense.domain.messages import ChooseRequest, RewardRequest
-from propense.serving.decider import Decider
-from propense.serving.snapshots import Snapshots
+from propense.domain.messages import ActivateRequest, ChooseRequest, RewardRequest
 from propense.store.experiments import read_experiment
 from propense.store.link import Link
 from propense.store.versions import put_experiment
+from tests.support.serving import InProcess
 
 
 class LinkThatResends(Link):
@@ -25,7 +23,7 @@ def test_a_resent_write_counts_once_and_gets_its_first_answer(redis_server):
     async def scenario():
         async with LinkThatResends(redis_server.url) as link:
             await put_experiment(link, "e", ExperimentConfig(arms=["a"]), "put")
-            decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
+            decider = InProcess(link)
             for key in (None, "k"):
                 decision, is_new = await decider.choose(ChooseRequest(experiment="e", key=key))
                 assert is_new
@@ -37,11 +35,33 @@ def test_a_resent_write_counts_once_and_gets_its_first_answer(redis_server):
     assert (state.decisions, state.arms["a"].pulls, state.arms["a"].reward_sum) == (2, 2, 2)
 
 
+def test_resent_slots_sums_activations_and_units_count_once(redis_server):
+    config = ExperimentConfig(arms=["a", "b"], reward_aggregation="sum", sticky_s=60)
+
+    async def scenario():
+        async with LinkThatResends(redis_server.url) as link:
+            await put_experiment(link, "e", config, "put")
+            rewarder = InProcess(link)
+            request = ChooseRequest(experiment="e", slots=2, unit="u", deferred=True)
+            page, _ = await rewarder.page(request)
+            assert page[0].source == "drawn"
+            named = {"decision_id": page[0].decision_id}
+            assert await rewarder.activate(ActivateRequest(**named)) == "recorded"
+            rewards = [
+                RewardRequest(**named, arm="a", reward=0.25, reward_id=n) for n in (None, "x", None)
+            ]
+            assert await asyncio.gather(*map(rewarder.reward, rewards)) == ["recorded"] * 3
+            return await read_experiment(link, "e")
+
+    state = asyncio.run(scenario())
+    assert (state.decisions, state.arms["a"][:2], state.arms["b"][:2]) == (1, (1, 0.75), (1, 0))
+
+
 def test_waiting_requests_share_a_round_trip(redis_server):
     async def scenario():
         async with Link(redis_server.url) as link:
             await put_experiment(link, "e", ExperimentConfig(arms=["a"]), "put")
-            decider = Decider(link, Snapshots(link), sizes.append, Random(0))
+            decider = InProcess(link, sizes.append)
             requests = [ChooseRequest(experiment="e")] * 2000
             await asyncio.gather(*map(decider.choose, requests))
             return await read_experiment(link, "e")
@@ -57,7 +77,7 @@ def test_past_the_limit_the_arm_longest_unplayed_is_forgotten(redis_server, monk
     async def scenario():
         async with Link(redis_server.url) as link:
             await put_experiment(link, "e", ExperimentConfig(), "put")
-            decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
+            decider = InProcess(link)
             for arm in "abcad":
                 await decider.choose(ChooseRequest(experiment="e", arms=[arm]))
             return await read_experiment(link, "e")
@@ -74,7 +94,7 @@ def test_a_forgotten_arms_initial_counts_are_not_taken_from_it_again(redis_serve
     async def scenario():
         async with Link(redis_server.url) as link:
             await put_experiment(link, "e", with_counts(5000), "put")
-            decider = Decider(link, Snapshots(link), lambda size: None, Random(0))
+            decider = InProcess(link)
             for arm in "ba":
                 await decider.choose(ChooseRequest(experiment="e", arms=[arm]))
             await put_experiment(link, "e", with_counts(500), "put")

@@ -85,3 +85,25 @@ def test_bad_input_is_refused_with_its_cause(options, message):
     result = propense(f"simulate --policy ucb {options}")
     assert (result.exit_code, result.stdout) == (1, "")
     assert message in result.stderr
+
+
+def test_slots_are_played_logged_evaluated_and_trained_on(tmp_path):
+    arms = "--means 0.1,0.9,0.2,0.6 --slots 1,0.5 --horizon 1500 --runs 2 --delay 3"
+    policies = "--policy uniform --policy thompson --policy linucb"
+    result = propense(f"simulate {arms} {policies} --json --logs", tmp_path)
+    uniform, *learners = json.loads(result.stdout)["policies"]
+    assert uniform["regret"] / 1500 == pytest.approx(1.2 - 0.45 * 1.5, abs=0.03)
+    for learner in learners:
+        assert learner["mean_reward"] == pytest.approx(1.2, abs=0.08)
+        assert learner["best_arm_rate"] > 0.9
+
+    model = tmp_path / "model"
+    trained = propense(
+        "train --experiment uniform --stages 1 --loss ips --epochs 3 --out", model, tmp_path
+    )
+    assert trained.exit_code == 0, trained.output
+    found = evaluate(tmp_path, [f"file:{model}"], experiment="uniform")
+    assert (found.rows, found.decisions, found.audit.frequencies) == (3000, 1500, "agree")
+    assert found.policies[0].verdict == "better"
+    assert found.policies[0].value.low < 1.2
+    assert "share of visitors" in propense("simulate --means 0,1 --slots 2 --policy ucb").stderr

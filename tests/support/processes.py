@@ -150,5 +150,20 @@ class Service:
         assert reply.status_code == 200, reply.text
         return reply.json()
 
+    def choose_many(self, name, requests):
+        bodies = [{"experiment": name, **fields} for fields in requests]
+        reply = self.http.post("/choose/batch", json={"requests": bodies}).raise_for_status()
+        assert not any("error" in one for one in reply.json()["results"]), reply.text[:500]
+        return reply.json()["results"]
+
+    def refusal(self, name, **fields):
+        """The message with which /choose refuses a request."""
+        reply = self.http.post("/choose", json={"experiment": name, **fields})
+        assert reply.status_code == 422, reply.text
+        return reply.json()["error"]["message"]
+
+    def activate(self, decision):
+        return self.http.post("/activate", json={"decision_id": decision["decision_id"]})
+
     def reward(self, decision, **fields):
         return self.http.post("/reward", json={"decision_id": decision["decision_id"], **fields})

@@ -35,3 +35,7 @@ class Auto(ContextualPolicy):
         of_leader = over_arms(share_among_best(hoped) * variance)
         wins = ndtr((hoped - hoped.max(axis=-1, keepdims=True)) / np.sqrt(variance + of_leader))
         return normalised(wins / (1 - wins))
+
+    def priorities(self, predictions: Predictions, random: np.random.Generator) -> Floats:
+        deviation = self.exploration * predictions.deviation
+        return random.normal(predictions.mean + _OPTIMISM * deviation, _SPREAD * deviation)

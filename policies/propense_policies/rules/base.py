@@ -34,6 +34,14 @@ class LearningPolicy(Policy):
         """Arms drawn by `probabilities`, if that can be done without computing them."""
         return None
 
+    def priorities(self, estimates: Any, random: np.random.Generator, /) -> Floats:
+        """Random numbers whose highest, among whichever arms are left, is the arm for a slot.
+
+        By default arms follow one another in proportion to `probabilities`. A policy that gives
+        some next to none must override this, or those would come in no order.
+        """
+        return in_proportion(self.probabilities(estimates), random)
+
 
 class CountingPolicy(LearningPolicy):
     """A policy that goes by each arm's totals, whatever the context."""
@@ -54,6 +62,11 @@ class ContextualPolicy(LearningPolicy):
 
     @abstractmethod
     def probabilities(self, predictions: Predictions) -> Floats: ...
+
+
+def in_proportion(weights: Floats, random: np.random.Generator) -> Floats:
+    """Priorities under which each arm is the highest in proportion to its weight (Gumbel's)."""
+    return np.asarray(np.log(np.maximum(weights, 1e-300)) + random.gumbel(size=weights.shape))
 
 
 def share_among_best(scores: Floats) -> Floats:

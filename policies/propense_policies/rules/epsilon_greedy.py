@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from propense_policies.arrays import Floats
@@ -17,6 +18,13 @@ class EpsilonGreedy(CountingPolicy):
     anneal: bool = Field(default=False, description="Divide epsilon by ln(e + pulls).")
 
     def probabilities(self, stats: ArmStats) -> Floats:
-        epsilon = annealed(self.epsilon, stats) if self.anneal else self.epsilon
+        epsilon = self._epsilon(stats)
         arm_count: int = stats.pulls.shape[-1]
         return (1 - epsilon) * share_among_best(stats.means) + epsilon / arm_count
+
+    def priorities(self, stats: ArmStats, random: np.random.Generator) -> Floats:
+        explores = random.random((*stats.shape[:-1], 1)) < self._epsilon(stats)
+        return np.where(explores, 0.0, stats.means)
+
+    def _epsilon(self, stats: ArmStats) -> Floats | float:
+        return annealed(self.epsilon, stats) if self.anneal else self.epsilon

@@ -34,5 +34,8 @@ class GaussianThompson(CountingPolicy):
     def probabilities(self, stats: ArmStats) -> Floats:
         return chance_of_highest_normal(*self.posterior(stats))
 
+    def priorities(self, stats: ArmStats, random: np.random.Generator) -> Floats:
+        return random.normal(*self.posterior(stats))
+
     def quick_draw(self, stats: ArmStats, random: np.random.Generator) -> NDArray[np.int64]:
-        return np.asarray(random.normal(*self.posterior(stats)).argmax(axis=-1))
+        return np.asarray(self.priorities(stats, random).argmax(axis=-1))

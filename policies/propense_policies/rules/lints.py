@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from propense_policies.arrays import Floats
@@ -18,3 +19,6 @@ class LinTs(ContextualPolicy):
 
     def probabilities(self, predictions: Predictions) -> Floats:
         return chance_of_highest_normal(predictions.mean, self.scale * predictions.deviation)
+
+    def priorities(self, predictions: Predictions, random: np.random.Generator) -> Floats:
+        return random.normal(predictions.mean, self.scale * predictions.deviation)

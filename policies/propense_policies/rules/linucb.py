@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
 from propense_policies.arrays import Floats
@@ -17,3 +18,6 @@ class LinUcb(ContextualPolicy):
 
     def probabilities(self, predictions: Predictions) -> Floats:
         return share_among_best(predictions.mean + self.alpha * predictions.deviation)
+
+    def priorities(self, predictions: Predictions, random: np.random.Generator) -> Floats:
+        return predictions.mean + self.alpha * predictions.deviation

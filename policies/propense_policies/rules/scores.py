@@ -30,9 +30,17 @@ class Scores(LearningPolicy):
     )
 
     def probabilities(self, candidates: OfferedArms) -> Floats:
+        with np.errstate(over="ignore"):
+            return normalised(np.exp(-self._gaps(candidates) / max(self.temperature, 1e-300)))
+
+    def priorities(self, candidates: OfferedArms, random: np.random.Generator) -> Floats:
+        return self.temperature * random.gumbel(size=candidates.shape) - self._gaps(candidates)
+
+    def _gaps(self, candidates: OfferedArms) -> Floats:
+        """How far each is behind the best, in units of the scale."""
         # Quartered, so that no gap overflows. Only a status asks about arms that have no score.
         scores = np.nan_to_num(candidates.scores) / 4
         gaps = scores.max(axis=-1, keepdims=True) - scores
         scale = self.scale / 4 if self.scale else gaps.max(axis=-1, keepdims=True)
         with np.errstate(over="ignore"):
-            return normalised(np.exp(-gaps / np.maximum(self.temperature * scale, 1e-300)))
+            return np.asarray(np.minimum(gaps / np.maximum(scale, 1e-300), 1e300))

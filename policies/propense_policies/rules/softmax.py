@@ -18,8 +18,13 @@ class Softmax(CountingPolicy):
     anneal: bool = Field(default=False, description="Divide the temperature by ln(e + pulls).")
 
     def probabilities(self, stats: ArmStats) -> Floats:
-        temperature = annealed(self.temperature, stats) if self.anneal else self.temperature
-        means = stats.means
+        temperature, means = self._temperature(stats), stats.means
         gaps = means - means.max(axis=-1, keepdims=True)
         # Gaps are at most 1, so this bound keeps the quotient finite at any temperature.
         return normalised(np.exp(gaps / np.maximum(temperature, 1e-300)))
+
+    def priorities(self, stats: ArmStats, random: np.random.Generator) -> Floats:
+        return stats.means + self._temperature(stats) * random.gumbel(size=stats.shape)
+
+    def _temperature(self, stats: ArmStats) -> Floats | float:
+        return annealed(self.temperature, stats) if self.anneal else self.temperature

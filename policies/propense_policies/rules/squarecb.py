@@ -18,9 +18,17 @@ class SquareCb(ContextualPolicy):
     exponent: float = Field(default=0.5, ge=0, le=1, description="γ is gamma × pulls ^ exponent.")
 
     def probabilities(self, predictions: Predictions) -> Floats:
-        mean = predictions.mean
-        gamma = self.gamma * max(predictions.total_pulls, 1.0) ** self.exponent
+        mean, gamma = predictions.mean, self._gamma(predictions)
         best = share_among_best(mean)
         gaps = mean.max(axis=-1, keepdims=True) - mean
         others = np.where(best > 0, 0.0, 1 / (mean.shape[-1] + gamma * gaps))
         return others + best * (1 - over_arms(others))
+
+    def priorities(self, predictions: Predictions, random: np.random.Generator) -> Floats:
+        # This noise makes up for a gap with probability 1 / (K + γ·gap).
+        noise = np.maximum(1 / (1 - random.random(predictions.shape)) - predictions.shape[-1], 0.0)
+        gamma = self._gamma(predictions)
+        return (gamma * predictions.mean + noise) / (1 + gamma)
+
+    def _gamma(self, predictions: Predictions) -> float:
+        return float(self.gamma * max(predictions.total_pulls, 1.0) ** self.exponent)

@@ -27,11 +27,14 @@ class Thompson(CountingPolicy):
         losses = stats.pulls - stats.wins
         return self.alpha + self.sharpness * stats.wins, self.beta + self.sharpness * losses
 
+    def priorities(self, stats: ArmStats, random: np.random.Generator) -> Floats:
+        return random.beta(*self.posterior(stats))
+
     def quick_draw(self, stats: ArmStats, random: np.random.Generator) -> NDArray[np.int64] | None:
         # With a smaller prior, draws round to 0 or 1 and tie.
         if min(self.alpha, self.beta) < 0.5:
             return None
-        return np.asarray(random.beta(*self.posterior(stats)).argmax(axis=-1))
+        return np.asarray(self.priorities(stats, random).argmax(axis=-1))
 
     def probabilities(self, stats: ArmStats) -> Floats:
         a, b = self.posterior(stats)

@@ -25,3 +25,6 @@ class Ucb(CountingPolicy):
 
     def probabilities(self, stats: ArmStats) -> Floats:
         return share_among_best(self.indices(stats))
+
+    def priorities(self, stats: ArmStats, random: np.random.Generator) -> Floats:
+        return np.minimum(self.indices(stats), 1e3)  # finite, so that ties can be broken

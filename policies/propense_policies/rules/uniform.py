@@ -16,3 +16,6 @@ class Uniform(CountingPolicy):
 
     def probabilities(self, stats: ArmStats) -> Floats:
         return np.full(stats.pulls.shape, 1 / stats.pulls.shape[-1])
+
+    def priorities(self, stats: ArmStats, random: np.random.Generator) -> Floats:
+        return np.zeros(stats.shape)

@@ -9,6 +9,7 @@ from propense_policies.arrays import Floats, Ints, over_arms
 from propense_policies.state.base import PolicyState
 from propense_policies.state.columns import ArmColumns
 from propense_policies.state.pending import unrewarded
+from propense_policies.state.visibility import SlotSums
 from propense_policies.visits import Feedback, VisitBatch
 
 
@@ -68,33 +69,77 @@ class ArmCounts(PolicyState):
     columns: ArmColumns = field(default_factory=ArmColumns)
     # Rows of pulls, rewards and squared rewards.
     sums: Floats = field(default_factory=lambda: np.zeros((3, 1)))
+    by_slot: SlotSums = field(default_factory=SlotSums)
+    _visibilities: Floats | None = None
 
     def add(self, feedback: Feedback) -> None:
         played = self.columns.of(feedback.items, add=True)[feedback.item_of]
         self.sums = self.columns.with_room(self.sums)
         for row, values in enumerate((feedback.pulls, feedback.rewards, feedback.squares)):
             np.add.at(self.sums[row], played, values)
+        if feedback.slots is not None:
+            rows, self._visibilities = np.flatnonzero(feedback.slots), None
+            sums = np.array([feedback.pulls[rows], feedback.rewards[rows]])
+            self.by_slot.add(feedback.slots[rows].tolist(), played[rows], sums, self.sums.shape[1])
 
-    def restore(self, arms: Sequence[str], sums: Floats, as_of_s: Floats, now_s: float) -> None:
-        """Advances to `now_s`, and replaces these arms' sums by those counted elsewhere."""
+    def restore(
+        self,
+        arms: Sequence[str],
+        sums: Floats,
+        as_of_s: Floats,
+        now_s: float,
+        in_slots: Sequence[tuple[int, str, float, float]] = (),
+    ) -> None:
+        """Advances to `now_s`, and replaces these arms' sums by those counted elsewhere.
+
+        Each of `in_slots` is a place in `arms`, a slot, and that arm's pulls and rewards there.
+        """
         self.advance(now_s)
         self.columns.add(arms)
         self.sums = self.columns.with_room(self.sums)
-        if self.forgetting:
-            sums = sums * self.forgetting.weight(np.minimum(as_of_s, self.now_s), self.now_s)
+        columns = np.array([self.columns[arm] for arm in arms], np.int64)
         # Release 0.1 could store negative pulls, which count as none.
-        self.sums[:, [self.columns[arm] for arm in arms]] = sums * (sums[0] > 0)
+        kept = 1.0 * (sums[0] > 0)
+        if self.forgetting:
+            kept *= self.forgetting.weight(np.minimum(as_of_s, self.now_s), self.now_s)
+        self.sums[:, columns] = sums * kept
+        if arms and self.by_slot.rows:
+            self.by_slot.widen(self.sums.shape[1])
+            self.by_slot.sums[..., columns], self._visibilities = 0.0, None
+        if in_slots:
+            places, slots, *values = map(list, zip(*in_slots, strict=True))
+            self.by_slot.add(slots, columns[places], kept[places] * values, self.sums.shape[1])
 
     def fade(self, factor: float) -> None:
         self.sums *= factor
+        self.by_slot.sums *= factor
+
+    def visibilities(self) -> Floats:
+        """Of each slot in `by_slot`."""
+        if self._visibilities is None:
+            (pulls, rewards, squares), default = self.sums, self.default_reward
+            spread = (squares - 2 * default * rewards + default**2 * pulls).sum()
+            usual = spread / max(np.abs(rewards - default * pulls).sum(), 1e-300)
+            self._visibilities = self.by_slot.visibilities(default, usual if usual > 0 else 1.0)
+        return self._visibilities
 
     def estimates(self, visits: VisitBatch) -> ArmStats:
         # With the visits adjacent in memory, sums and maxima over a few arms are much quicker.
-        sums = self.sums.take(self.columns.of(visits.items).take(visits.candidates.T), axis=1)
+        columns = self.columns.of(visits.items).take(visits.candidates.T)
+        sums, seen = self.sums.take(columns, axis=1), None
+        if self.by_slot.rows:
+            self.by_slot.widen(self.sums.shape[1])
+            unseen = ((1 - self.visibilities()) @ self.by_slot.sums[0]).take(columns)
+            seen = 1 - unseen / np.maximum(sums[0], 1e-300)
+            self._take_out(sums, np.minimum(unseen, sums[0]))
         if self.pending and self.pending.total():
             waiting = self.pending.of(visits.items).take(visits.candidates.T)
-            waiting = np.minimum(waiting, unrewarded(sums, self.default_reward))
-            sums[0] -= waiting
-            if self.default_reward:
-                sums[1:] -= [self.default_reward * waiting, self.default_reward**2 * waiting]
+            waiting = waiting if seen is None else waiting * seen
+            self._take_out(sums, np.minimum(waiting, unrewarded(sums, self.default_reward)))
         return ArmStats.from_sums(sums[0].T, sums[1].T, sums[2].T, self.reward_range)
+
+    def _take_out(self, sums: Floats, pulls: Floats) -> None:
+        """Removes pulls that earned the default, since they say nothing of their arms."""
+        sums[0] -= pulls
+        if self.default_reward:
+            sums[1:] -= [self.default_reward * pulls, self.default_reward**2 * pulls]

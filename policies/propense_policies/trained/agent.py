@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
+from propense_policies.rules.base import in_proportion
 from propense_policies.trained.model import TrainedModel
 from propense_policies.trained.shortlists import SETS, ItemVectors, Shortlist
 from propense_policies.visits import Features, Feedback, Item, VisitBatch
@@ -31,27 +32,41 @@ class TrainedAgent:
         """Does nothing: the model changes only by being trained again."""
 
     def probabilities(self, visits: VisitBatch) -> Floats:
+        return self._probabilities(visits, self._floor)
+
+    def priorities(self, visits: VisitBatch, count: int, random: np.random.Generator) -> Floats:
+        weights = self._probabilities(visits, 0.0)[:, None].repeat(count, axis=1)
+        is_padding = visits.candidates[:, None] == NO_ARM
+        return np.where(is_padding, -np.inf, in_proportion(weights, random))
+
+    def _probabilities(self, visits: VisitBatch, floor: float) -> Floats:
         result = np.zeros((len(visits), visits.candidates.shape[1]))
         for start in range(0, len(visits), _VISITS_AT_ONCE):
             some = visits.take(slice(start, start + _VISITS_AT_ONCE))
             used, candidates = in_use(some.candidates, len(some.items))
             items = [some.items[place] for place in used.tolist()]
-            if self._last is None or self._last[0] != items:
-                self._last = items, ItemVectors(self.model, items)
+            last = self._last  # which another thread may replace
+            if last is None or last[0] != items:
+                last = self._last = items, ItemVectors(self.model, items)
             excluded = [_absent(row, len(used)) for row in candidates]
             excluded *= len(some) // len(excluded)
             contexts = [some.contexts[place] for place in some.context_of.tolist()]
-            for row, shortlist in enumerate(self.shortlists(self._last[1], contexts, excluded)):
+            for row, shortlist in enumerate(self.shortlists(last[1], contexts, excluded, floor)):
                 spread = np.append(shortlist.spread(len(used), excluded[row]), 0.0)  # for NO_ARM
                 result[start + row] = spread[candidates[row % len(candidates)]]
         return result
 
     def shortlists(
-        self, items: ItemVectors, contexts: Sequence[Features], excluded: Sequence[Ints]
+        self,
+        items: ItemVectors,
+        contexts: Sequence[Features],
+        excluded: Sequence[Ints],
+        floor: float | None = None,
     ) -> list[Shortlist]:
         """The same probabilities in a size that does not grow with the number of items."""
+        floor = self._floor if floor is None else floor
         return items.shortlists(
-            contexts, excluded, self._floor, self._random, stages=self._stages, sets=self._sets
+            contexts, excluded, floor, self._random, stages=self._stages, sets=self._sets
         )
 
 

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from propense.api import console
-from propense.api.hot_path import HANDLERS
+from propense.api.deciding import PATHS
 from propense.api.refusals import problem
 
 _OPEN_PATHS = {"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", *console.PATHS}
@@ -51,7 +51,7 @@ def with_access(access: Access, routes: ASGIApp) -> ASGIApp:
         return problem(403, "forbidden", "this needs an admin key; a decide key is not enough")
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        headers, deciding = dict(scope["headers"]), scope["path"] in HANDLERS
+        headers, deciding = dict(scope["headers"]), scope["path"] in PATHS
         handler: ASGIApp | None = None
         if deciding and (origin := headers.get(b"origin")) in origins:
             send = _allowing(origin or b"", send)

@@ -12,15 +12,18 @@ from starlette.types import ASGIApp
 from propense.api import metrics, openapi
 from propense.api.access import Access, with_access
 from propense.api.console import console_routes
+from propense.api.deciding import PATHS, Handlers
 from propense.api.experiments import experiment_routes, model_routes
 from propense.api.health import health_routes
-from propense.api.hot_path import HANDLERS, with_hot_path
+from propense.api.hot_path import with_hot_path
 from propense.api.refusals import problem, refusal
 from propense.domain.errors import RequestError
 from propense.experiments.service import ExperimentService
 from propense.experiments.status import Reports
 from propense.serving.decider import Decider
+from propense.serving.rewards import Rewarder
 from propense.serving.snapshots import Snapshots
+from propense.store.decisions import DecisionStore
 from propense.store.link import Link
 
 
@@ -47,11 +50,12 @@ def create_app(link: Link, access: Access) -> ASGIApp:
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
         status, headers = HTTPStatus(error.status_code), error.headers or {}
-        if request.scope["path"] in HANDLERS:
+        if request.scope["path"] in PATHS:
             status, headers = HTTPStatus.METHOD_NOT_ALLOWED, {"allow": "POST"}
         response = problem(status, status.name.lower(), f"{status.phrase}; /docs lists the routes")
         response.headers.update(headers)
         return response
 
-    decider = Decider(link, snapshots, metrics.BATCH_SIZE.observe, Random())
-    return with_access(access, with_hot_path(decider, app))
+    store = DecisionStore(link, metrics.BATCH_SIZE.observe)
+    handlers = Handlers(Decider(store, snapshots, Random()), Rewarder(store))
+    return with_access(access, with_hot_path(handlers, app))

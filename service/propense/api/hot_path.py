@@ -1,57 +1,16 @@
-"""/choose and /reward as plain ASGI handlers, in front of FastAPI and its per-request costs."""
+"""Serves the deciding routes as plain ASGI, in front of FastAPI and its per-request costs."""
 
 from time import perf_counter
 
-from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from propense.api import metrics
+from propense.api.deciding import Handlers
 from propense.api.refusals import refusal
 from propense.domain import limits
-from propense.domain.errors import (
-    RequestError,
-    TooLargeError,
-    UnavailableError,
-    UnknownDecisionError,
-    WindowClosedError,
-)
-from propense.domain.messages import ChooseRequest, RewardRequest
-from propense.domain.validation import parse
-from propense.serving.decider import Decider
+from propense.domain.errors import RequestError, TooLargeError, UnavailableError
 
 _JSON = (b"content-type", b"application/json")
-
-
-async def choose(decider: Decider, body: bytes) -> bytes:
-    decision, is_new = await decider.choose(parse(ChooseRequest, body))
-    name = decision.experiment
-    if is_new:
-        metrics.decided.append(name)
-    return to_json(
-        {
-            "decision_id": decision.decision_id,
-            "experiment": name,
-            "arm": decision.arm,
-            "propensity": decision.propensity,
-            "version": decision.version,
-        }
-    )
-
-
-async def reward(decider: Decider, body: bytes) -> bytes:
-    try:
-        status = await decider.reward(parse(RewardRequest, body))
-    except WindowClosedError:
-        metrics.REWARDS["late"].inc()
-        raise
-    except UnknownDecisionError:
-        metrics.REWARDS["unknown"].inc()
-        raise
-    metrics.REWARDS[status].inc()
-    return to_json({"status": status})
-
-
-HANDLERS = {"/choose": choose, "/reward": reward}
 
 
 async def read_body(receive: Receive, limit: int = limits.BODY_BYTES) -> bytes:
@@ -70,13 +29,13 @@ async def read_body(receive: Receive, limit: int = limits.BODY_BYTES) -> bytes:
             return b"".join(chunks)
 
 
-def with_hot_path(decider: Decider, other_routes: ASGIApp) -> ASGIApp:
-    """An app that answers the two routes, within the limits, and passes the others on."""
+def with_hot_path(handlers: Handlers, other_routes: ASGIApp) -> ASGIApp:
+    """An app that answers the deciding routes, within the limits, and passes the others on."""
     in_flight = in_flight_bytes = 0
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         nonlocal in_flight, in_flight_bytes
-        handler = HANDLERS.get(scope["path"])
+        handler = handlers.by_path.get(scope["path"])
         if handler is None or scope["method"] != "POST":
             await other_routes(scope, receive, send)
             return
@@ -87,7 +46,7 @@ def with_hot_path(decider: Decider, other_routes: ASGIApp) -> ASGIApp:
                 raise UnavailableError("this worker has all the requests that it can hold")
             in_flight, in_flight_bytes = in_flight + 1, in_flight_bytes + len(body)
             try:
-                reply = await handler(decider, body)
+                reply = await handler(body)
             finally:
                 in_flight, in_flight_bytes = in_flight - 1, in_flight_bytes - len(body)
         except RequestError as error:

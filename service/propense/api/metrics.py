@@ -30,8 +30,10 @@ REWARDS = {
 _decisions_of = cache(_DECISIONS.labels)
 # What has yet to be counted: each new decision's experiment, and each route's times.
 decided: list[str] = []
-_times: dict[str, list[float]] = {"/choose": [], "/reward": []}
-_histograms = {route: _LATENCY.labels(route) for route in _times}
+_times: dict[str, list[float]] = collections.defaultdict(list)
+_histogram_of = cache(_LATENCY.labels)
+for _route in ("/choose", "/reward"):  # These have series from the start.
+    _histogram_of(_route)
 BATCH_SIZE = Histogram(
     "propense_batch_size",
     "Operations that shared one round trip to Redis.",
@@ -51,7 +53,7 @@ _GAUGES = {
 def answered(route: str, seconds: float) -> None:
     """Notes a reply. A batch's are counted together once all are written, which is cheaper."""
     if not (times := _times[route]):
-        asyncio.get_running_loop().call_soon(_count, _histograms[route], times)
+        asyncio.get_running_loop().call_soon(_count, _histogram_of(route), times)
     times.append(seconds)
 
 

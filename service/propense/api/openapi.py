@@ -7,8 +7,16 @@ from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from propense.api.refusals import ErrorReply
-from propense.domain.messages import ChooseReply, ChooseRequest, RewardReply, RewardRequest
+from propense.api.refusals import ErrorInBatch, ErrorReply
+from propense.domain.messages import (
+    ActivateRequest,
+    ChooseBatch,
+    ChooseReply,
+    ChooseRequest,
+    RewardBatch,
+    RewardReply,
+    RewardRequest,
+)
 
 _REFERENCE = "#/components/schemas/{model}"
 _MODELS: dict[type[BaseModel], None] = {}  # those that the document refers to
@@ -23,6 +31,14 @@ _ERRORS = {
     422: "The request is invalid; the message names the field.",
     503: "Redis did not answer in time, or the worker is overloaded. See Retry-After.",
 }
+
+
+class ChooseResults(BaseModel):
+    results: list[ChooseReply | ErrorInBatch]
+
+
+class RewardResults(BaseModel):
+    results: list[RewardReply | ErrorInBatch]
 
 
 def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -61,6 +77,24 @@ def document(app: FastAPI) -> dict[str, Any]:
         ),
         "/reward": _hot_path(
             "reward", "Reward a decision", RewardRequest, RewardReply, 401, 404, 410, 413, 422, 503
+        ),
+        "/activate": _hot_path(
+            "activate",
+            "Count a deferred decision",
+            ActivateRequest,
+            RewardReply,
+            401,
+            404,
+            410,
+            413,
+            422,
+            503,
+        ),
+        "/choose/batch": _hot_path(
+            "choose_batch", "Make many decisions", ChooseBatch, ChooseResults, 401, 413, 422, 503
+        ),
+        "/reward/batch": _hot_path(
+            "reward_batch", "Send many rewards", RewardBatch, RewardResults, 401, 413, 422, 503
         ),
         **spec["paths"],
     }

@@ -1,25 +1,23 @@
 """`propense experiments`."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from propense.cli.experiment_tables import (
+    print_arms,
+    print_experiments,
+    print_state,
+    print_versions,
+)
 from propense.cli.options import AsJson
 from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_object
-from propense.cli.terminal import new_app, print_json, print_table, printable, warn
+from propense.cli.terminal import new_app, warn
 from propense.domain import limits
 from propense.domain.errors import SetupError
 
-Json = dict[str, Any]
-_FIELD_LISTS = {
-    "fields_that_matter": "Fields that matter",
-    "fields_that_affect_all_arms": "Fields that affect all arms alike",
-    "fields_that_do_not_matter": "Fields that do not matter so far",
-    "left_out": "Fields left out in part",
-}
 app = new_app("Manage the experiments of a running service.")
 
 _SPEC_HELP = "Such as thompson, epsilon_greedy:epsilon=0.2 or model:name=NAME."
@@ -29,93 +27,15 @@ Policy = Annotated[str | None, Option(metavar="SPEC", help=_SPEC_HELP)]
 Floor = Annotated[float | None, Option(help="Each of K arms gets at least floor / K.")]
 Window = Annotated[float | None, Option(help="How long a decision accepts a reward.")]
 File = Annotated[Path | None, Option(metavar="FILE.json", help="Any fields, as a JSON object.")]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set", metavar="FIELD=VALUE", help="Any field, such as mode=shadow or sticky_s=86400."
+    ),
+]
+Blocked = Annotated[list[str], Argument(metavar="ARM...")]
 IfVersion = Annotated[int | None, Option(min=1, help="Fail unless it is still at this version.")]
 _MAX_BYTES = 64 * 1024 * 1024
-
-
-def _policy(policy: Json) -> str:
-    return f"model {policy['name']}" if policy["type"] == "model" else str(policy["type"])
-
-
-def _policies(config: Json) -> str:
-    trial = config["challenger"]
-    against = trial and f", challenged by {_policy(trial['policy'])} at {trial['share'] * 100:g}%"
-    return _policy(config["policy"]) + (against or "")
-
-
-def print_state(report: Json, as_json: bool) -> None:
-    if as_json:
-        print_json(report)
-    else:
-        config = report["config"]
-        arms = f"; {count} arm{'s' * (count > 1)}" if (count := len(config["arms"])) else ""
-        print(f"{report['name']} is at version {report['version']}: {_policies(config)}{arms}")
-    warn(trouble["message"] for trouble in report["trouble"])
-
-
-def print_arms(report: Json, as_json: bool) -> None:
-    print_state(report, as_json)
-    if as_json:
-        return
-    rows = [
-        (
-            arm["id"],
-            f"{arm['pulls']:,}",
-            f"{arm['mean']:.3g}",
-            f"{arm['low']:.3g} to {arm['high']:.3g}",
-            f"{arm['probability']:.1%}",
-        )
-        for arm in sorted(report["arms"], key=lambda arm: -arm["pulls"])
-    ]
-    print_table(["arm", "pulls", "mean", "95% interval", "chance now"], rows)
-    for line in _learned(report):
-        print(printable(line))
-
-
-def _learned(report: Json) -> Iterator[str]:
-    """Sentences on the rewards' delays, and on what a model has found."""
-    if (delays := report.get("delays")) and delays["rewards"]:
-        yield (
-            f"Half the rewards come within {delays['median_s']:.3g} s and 90% within "
-            f"{delays['p90_s']:.3g} s. The window cuts off {delays['cut_off'] or 0:.1%}."
-        )
-    model = report["model"] or {}
-    for key, label in _FIELD_LISTS.items():
-        if fields := model.get(key):
-            more = f" and {len(fields) - 20} more" if len(fields) > 20 else ""
-            yield f"{label}: {', '.join(fields[:20])}{more}"
-    for best in model.get("best_arms") or ():
-        whom = json.dumps(best["when"], ensure_ascii=False) if best["when"] else "everyone together"
-        yield f"Best for {whom}: {best['arm']}, at about {best['reward']:.3g}"
-
-
-def print_experiments(experiments: list[Json], as_json: bool) -> None:
-    if as_json:
-        print_json({"experiments": experiments})
-    else:
-        rows = [
-            (one["name"], one["version"], f"{one['decisions']:,}", _policies(one["config"]))
-            for one in experiments
-        ]
-        print_table(["experiment", "version", "decisions", "policy"], rows)
-    warn(f"{one['name']}: {each['message']}" for one in experiments for each in one["trouble"])
-
-
-def print_versions(versions: list[Json], as_json: bool) -> None:
-    if as_json:
-        print_json({"versions": versions})
-        return
-    rows = [
-        (
-            one["version"],
-            one["created_at"][:19].replace("T", " "),
-            one["source"],
-            ", ".join(one["changed"]),
-            _policies(one["config"]),
-        )
-        for one in versions
-    ]
-    print_table(["version", "made, UTC", "by", "changed", "policy"], rows)
 
 
 def _policy_and_settings(spec: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -125,12 +45,27 @@ def _policy_and_settings(spec: str) -> tuple[dict[str, Any], dict[str, Any]]:
     return policy.model_dump(), settings.model_dump(exclude_none=True)
 
 
-def _fields(file: Path | None, spec: str | None, **options: object) -> dict[str, Any]:
+def _setting(text: str) -> tuple[str, Any]:
+    field, _, value = text.partition("=")
+    if not (field and value):
+        raise SetupError(f"--set {text}: expected FIELD=VALUE, with JSON or a word as the value")
+    try:
+        return field, json.loads(value)
+    except ValueError:
+        return field, value
+
+
+def _fields(
+    file: Path | None, spec: str | None, given: list[str] | None, **options: object
+) -> dict[str, Any]:
     fields = read_object(file, limits.BODY_BYTES) if file else {}
+    fields |= map(_setting, given or ())
     if "if_version" in fields:
-        raise SetupError(f"{file}: if_version is no field of an experiment; use --if-version")
+        raise SetupError(
+            f"{file or '--set'}: if_version is no field of an experiment; use --if-version"
+        )
     if options["arms"] and "arms" in fields:
-        raise SetupError(f"--arm and {file} both give the arms; keep one")
+        raise SetupError(f"--arm and {file or '--set'} both give the arms; keep one")
     if spec:
         fields["policy"], settings = _policy_and_settings(spec)
         fields |= settings
@@ -162,10 +97,13 @@ def create(
     url: Url = LOCAL,
     key: Key = None,
     as_json: AsJson = False,
+    settings: Settings = None,
 ) -> None:
     """Make a new one."""
     with connected(url, key) as client:
-        fields = _fields(file, policy, arms=arm, floor=floor, reward_window_s=reward_window_s)
+        fields = _fields(
+            file, policy, settings, arms=arm, floor=floor, reward_window_s=reward_window_s
+        )
         print_state(client.put_experiment(name, if_version=0, **fields), as_json)
 
 
@@ -181,16 +119,48 @@ def update(
     url: Url = LOCAL,
     key: Key = None,
     as_json: AsJson = False,
+    settings: Settings = None,
 ) -> None:
     """Replace the fields that are given, and keep the others."""
     with connected(url, key) as client:
-        fields = _fields(file, policy, arms=arm, floor=floor, reward_window_s=reward_window_s)
+        fields = _fields(
+            file, policy, settings, arms=arm, floor=floor, reward_window_s=reward_window_s
+        )
         if arm:
             live = client.experiment(name)
             described = {one["id"]: one for one in live["config"]["arms"] if isinstance(one, dict)}
             fields["arms"] = [described.get(one, one) for one in arm]
             if_version = if_version or live["version"]
         print_state(client.update_experiment(name, if_version=if_version, **fields), as_json)
+
+
+@app.command()
+def block(
+    name: Name, arms: Blocked, url: Url = LOCAL, key: Key = None, as_json: AsJson = False
+) -> None:
+    """Stop showing these arms, at once and to everyone."""
+    with connected(url, key) as client:
+        live = client.experiment(name)
+        blocked = list(dict.fromkeys([*live["config"]["blocked"], *arms]))
+        report = client.update_experiment(name, if_version=live["version"], blocked=blocked)
+        print_state(report, as_json)
+        known = {arm["id"] for arm in report["arms"]}
+        warn(f"{arm!r} is blocked, but {name} has never had it" for arm in arms if arm not in known)
+
+
+@app.command()
+def unblock(
+    name: Name, arms: Blocked, url: Url = LOCAL, key: Key = None, as_json: AsJson = False
+) -> None:
+    """Allow these arms again."""
+    with connected(url, key) as client:
+        live = client.experiment(name)
+        if free := [arm for arm in arms if arm not in live["config"]["blocked"]]:
+            raise SetupError(f"{free[0]!r} is not blocked in {name}")
+        blocked = [arm for arm in live["config"]["blocked"] if arm not in arms]
+        print_state(
+            client.update_experiment(name, if_version=live["version"], blocked=blocked), as_json
+        )
 
 
 @app.command()

@@ -59,6 +59,10 @@ def simulate(
     ] = None,
     as_json: AsJson = False,
     html: Html = None,
+    slots: Annotated[
+        str | None,
+        Option(metavar="P,P,...", help="Fill slots, each seen by this share of visitors."),
+    ] = None,
 ) -> None:
     """Compare policies on arms with known rewards, or on a labelled data set."""
     from propense.simulation import engine
@@ -91,6 +95,7 @@ def simulate(
                 floor=floor,
                 delay=delay,
                 window=window,
+                slots=() if slots is None else numbers("--slots", slots),
                 logs=logs,
                 progress=show,
             )

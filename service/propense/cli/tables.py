@@ -20,9 +20,11 @@ def print_evaluation(evaluation: Evaluation) -> None:
     out = console()
     of_experiment = f" of {printable(evaluation.experiment)}" if evaluation.experiment else ""
     out.print(
-        f"{evaluation.rows:,} decisions{of_experiment}; "
+        f"{evaluation.decisions or evaluation.rows:,} decisions{of_experiment}; "
         f"the logged policy earned {number(evaluation.logged_value)} per decision."
     )
+    for note in evaluation.notes:
+        out.print(note)
     if trial := evaluation.trial:
         out.print(printable(trial.sentence()))
     verdicts = new_table(

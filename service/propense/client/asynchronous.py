@@ -2,10 +2,8 @@
 
 from typing import Any, Self
 
-from propense.client.deciding import Deciding
+from propense.client.deciding import Deciding, Json
 from propense.domain.names import check_name
-
-Json = dict[str, Any]
 
 _ADMIN_DEADLINE_S = 300
 

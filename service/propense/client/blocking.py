@@ -46,7 +46,10 @@ class Client:
         self._client = AsyncClient(url, api_key, deadline_s)
 
     choose = _blocking(AsyncClient.choose)
+    choose_many = _blocking(AsyncClient.choose_many)
+    activate = _blocking(AsyncClient.activate)
     reward = _blocking(AsyncClient.reward)
+    reward_many = _blocking(AsyncClient.reward_many)
     experiments = _blocking(AsyncClient.experiments)
     experiment = _blocking(AsyncClient.experiment)
     put_experiment = _blocking(AsyncClient.put_experiment)

@@ -25,6 +25,11 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
+def to_json(body: Mapping[str, Any]) -> bytes:
+    # NaN goes out as it is, so that the service's refusal names the field.
+    return json.dumps(body, default=_plain).encode()
+
+
 class Connection:
     def __init__(self, url: str, api_key: str | None) -> None:
         if not url.lower().startswith(("http://", "https://")):
@@ -68,8 +73,7 @@ class Connection:
     ) -> Any:
         """The reply's JSON. Use `retry` only where a repeat does no harm."""
         if body is not None:
-            # NaN goes out as it is, so that the service's refusal names the field.
-            options["content"] = json.dumps(body, default=_plain).encode()
+            options["content"] = to_json(body)
         self._follow_loop()
         try:
             async with asyncio.timeout(deadline_s) as deadline:

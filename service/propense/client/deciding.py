@@ -4,15 +4,17 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+from propense.client.batches import send_all
 from propense.client.connection import Connection
 from propense.domain.errors import ServiceError
 
 logger = logging.getLogger("propense.client")
 
+Json = dict[str, Any]
 RewardStatus = Literal["recorded", "duplicate", "late", "unknown", "skipped", "unavailable"]
 
 _WARNING_SPACING_S = 10
@@ -20,14 +22,25 @@ _REFUSALS: dict[str | None, RewardStatus] = {"window_closed": "late", "unknown_d
 
 
 @dataclass(frozen=True)
+class FilledSlot:
+    """A slot, and the arm to show in it. A fallback has no propensity."""
+
+    id: str
+    arm: str
+    propensity: float | None = None
+
+
+@dataclass(frozen=True)
 class Choice:
-    """The arm to show. A fallback is no decision, so it has only `arm` and the `error`."""
+    """The arm to show, or each slot's. A fallback is no decision, and has the `error`."""
 
     arm: str
     decision_id: str | None = None
     propensity: float | None = None
     version: int | None = None
     error: str | None = None
+    slots: tuple[FilledSlot, ...] = ()
+    source: str | None = None  # drawn, repeat, holdout or baseline
 
     @property
     def fell_back(self) -> bool:
@@ -50,45 +63,110 @@ class Deciding:
         arms: Sequence[str | Mapping[str, Any]] | None = None,
         exclude: Sequence[str] | None = None,
         key: str | None = None,
-        fallback: str | None = None,
+        fallback: str | Sequence[str] | None = None,
         deadline_s: float | None = None,
+        unit: str | None = None,
+        slots: int | Sequence[Mapping[str, Any]] | None = None,
+        deferred: bool = False,
+        baseline: str | None = None,
     ) -> Choice:
-        """Asks for an arm. With a `fallback`, any failure gives that arm by the deadline."""
+        """Asks for an arm. With a `fallback`, any failure gives that arm by the deadline.
+
+        With `slots`, the fallback is a list with an arm for each.
+        """
+        fields: Json = {"experiment": experiment, "context": context, "arms": arms, "key": key}
+        fields |= {"exclude": exclude, "unit": unit, "slots": slots, "baseline": baseline}
         try:
-            body = {
-                "experiment": experiment,
-                "context": context and dict(context),
-                "arms": arms,
-                "exclude": exclude,
-                # The key makes a retry return the decision that a lost reply held.
-                "key": secrets.token_urlsafe(12) if key is None else key,
-            }
-            reply = await self._post("choose", body, deadline_s)
-            return Choice(reply["arm"], reply["decision_id"], reply["propensity"], reply["version"])
+            body = _choosing(fields | {"deferred": deferred or None})
+            return _choice(await self._post("choose", body, deadline_s))
         except Exception as error:  # Even a context that JSON cannot hold must not break the page.
             if fallback is None:
                 raise
-            self._warn(f"{experiment} fell back", error)
-            return Choice(fallback, error=str(error))
+            return self._fall_back(experiment, fallback, slots, error)
+
+    async def choose_many(
+        self, /, requests: Iterable[Mapping[str, Any]], *, deadline_s: float = 60, **shared: Any
+    ) -> list[Choice | ServiceError]:
+        """A choice for each request, which has the arguments of `choose` on top of `shared`.
+
+        One that fails gives its fallback, or else its error. The deadline is for each 1,000.
+        """
+        wanted = [{**shared, **request} for request in requests]
+        fallbacks = [fields.pop("fallback", None) for fields in wanted]
+        bodies = list(map(_choosing, wanted))
+        replies = await send_all(self._connection, "choose/batch", bodies, deadline_s)
+        choices: list[Choice | ServiceError] = []
+        for body, fallback, reply in zip(bodies, fallbacks, replies, strict=True):
+            if not isinstance(reply, ServiceError):
+                choices.append(_choice(reply))
+            elif fallback:
+                choices.append(
+                    self._fall_back(body.get("experiment"), fallback, body.get("slots"), reply)
+                )
+            else:
+                choices.append(reply)
+        return choices
+
+    async def activate(
+        self, choice: Choice | str | None, *, deadline_s: float | None = None
+    ) -> RewardStatus:
+        """Says that a deferred choice was shown."""
+        return await self._report("activate", _naming(choice), deadline_s)
 
     async def reward(
-        self, choice: Choice | str | None, reward: float = 1, *, deadline_s: float | None = None
+        self,
+        choice: Choice | str | None,
+        reward: float = 1,
+        *,
+        deadline_s: float | None = None,
+        slot: str | None = None,
+        arm: str | None = None,
+        metric: str | None = None,
+        reward_id: str | None = None,
     ) -> RewardStatus:
         """Rewards a choice or its `decision_id`. Raises only if the reward or the key is wrong."""
-        decision_id = choice.decision_id if isinstance(choice, Choice) else choice
-        if not decision_id:
+        body = _rewarding(choice, reward, slot=slot, arm=arm, metric=metric, reward_id=reward_id)
+        return await self._report("reward", body, deadline_s)
+
+    async def reward_many(
+        self, rewards: Iterable[Mapping[str, Any]], *, deadline_s: float = 60
+    ) -> list[RewardStatus | ServiceError]:
+        """The status or the error of each reward, which has the arguments of `reward`."""
+        bodies = [_rewarding(**fields) for fields in rewards]
+        sent = [body for body in bodies if body]
+        replies = iter(await send_all(self._connection, "reward/batch", sent, deadline_s))
+        return [self._status(next(replies)) if body else "skipped" for body in bodies]
+
+    async def _report(self, path: str, body: Json | None, deadline_s: float | None) -> RewardStatus:
+        if body is None:
             return "skipped"
         try:
-            body = {"decision_id": decision_id, "reward": float(reward)}
-            status: RewardStatus = (await self._post("reward", body, deadline_s))["status"]
+            reply = await self._post(path, body, deadline_s)
         except ServiceError as error:
-            if error.code in _REFUSALS:
-                return _REFUSALS[error.code]
-            if not error.is_outage:
-                raise
-            self._warn("a reward may be lost", error)
-            return "unavailable"
+            reply = error
+        if isinstance(status := self._status(reply), ServiceError):
+            raise status
         return status
+
+    def _status(self, reply: Json | ServiceError) -> RewardStatus | ServiceError:
+        if not isinstance(reply, ServiceError):
+            return cast(RewardStatus, reply["status"])
+        if not reply.is_outage:
+            return _REFUSALS.get(reply.code, reply)
+        self._warn("a reward may be lost", reply)
+        return "unavailable"
+
+    def _fall_back(
+        self, experiment: object, fallback: str | Sequence[str], slots: Any, error: Exception
+    ) -> Choice:
+        self._warn(f"{experiment} fell back", error)
+        arms = [fallback] if isinstance(fallback, str) else fallback
+        listed = [{}] * min(slots, len(arms)) if isinstance(slots, int) else slots or ()
+        filled = (
+            FilledSlot(slot.get("id") or str(place), arm)
+            for place, (slot, arm) in enumerate(zip(listed, arms, strict=False))
+        )
+        return Choice(arms[0], error=str(error), slots=tuple(filled))
 
     async def _post(self, path: str, body: Mapping[str, Any], deadline_s: float | None) -> Any:
         deadline_s = self._deadline_s if deadline_s is None else deadline_s
@@ -98,3 +176,35 @@ class Deciding:
         if time.monotonic() > self._warned_at + _WARNING_SPACING_S:
             self._warned_at = time.monotonic()
             logger.warning("%s: %s", what, error)
+
+
+def _choosing(fields: Mapping[str, Any]) -> Json:
+    body = {name: value for name, value in fields.items() if value is not None}
+    if "context" in body:
+        body["context"] = dict(body["context"])
+    # The key makes a retry return the decision that a lost reply held.
+    return {"key": secrets.token_urlsafe(12)} | body
+
+
+def _choice(reply: Json) -> Choice:
+    told = {name: reply[name] for name in ("arm", "decision_id", "propensity", "version")}
+    slots = tuple(
+        FilledSlot(one["id"], one["arm"], one["propensity"]) for one in reply.get("slots", ())
+    )
+    return Choice(**told, slots=slots, source=reply.get("source", "drawn"))
+
+
+def _naming(choice: Choice | str | None) -> Json | None:
+    """The body that names a decision, or None for a fallback."""
+    decision_id = choice.decision_id if isinstance(choice, Choice) else choice
+    return {"decision_id": decision_id} if decision_id else None
+
+
+def _rewarding(
+    choice: Choice | str | None, reward: float = 1, **details: str | None
+) -> Json | None:
+    if (body := _naming(choice)) is None:
+        return None
+    # The id keeps a retry from counting twice where rewards add up.
+    body |= {"reward": float(reward), "reward_id": secrets.token_urlsafe(12)}
+    return body | {name: value for name, value in details.items() if value is not None}

@@ -1,14 +1,24 @@
 """A decision and its outcome, defined once.
 
-Their records in Redis (store/decisions.py) and their row in the log (log/format.py) are derived
-from these classes. A new field goes last in its class, with a default. It is then stored, and it
-is a column of the log, as each property is, unless its type is marked Unlogged.
+Their records in Redis (store/records.py) and their row in the log (log/format.py) are derived
+from these classes. A new field goes last in an offer, or before a decision's terms, with a default.
+It is then stored, and it is a column of the log, as each property is, unless it is marked Unlogged.
 """
 
 import re
 from collections.abc import Sequence
 from types import NoneType, UnionType
-from typing import Annotated, Any, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from propense.domain.names import NAME_PATTERN
 
@@ -18,6 +28,10 @@ Unlogged = Annotated[T, "unlogged"]
 JsonText = Annotated[bytes, "JSON text"]
 Doubles = Annotated[bytes, "little-endian doubles"]
 Timestamp = Annotated[int, "microseconds since 1970"]
+
+Aggregation = Literal["first", "sum", "last", "max"]
+# Where an arm came from: the policy, a sticky unit's earlier draw, the holdout's policy, the app.
+Source = Literal["drawn", "repeat", "holdout", "baseline"]
 
 # A token is the closing time and 96 random bits. The time leads to the decision in Redis, and
 # still tells a late reward from an unknown one after the decision has been archived.
@@ -42,15 +56,16 @@ class Offer(NamedTuple):
     challenger: JsonText | None = None
     challenger_model: str | None = None
     challenger_share: float | None = None
+    metric_definitions: JsonText | None = None
 
 
 class Decision(NamedTuple):
-    """One arm, drawn for one request."""
+    """One arm, drawn for one request. A request with slots gets one for each, under one token."""
 
     experiment: Unlogged[str]
     token: Unlogged[bytes]
 
-    # From here to `arm` is the head: all that a reward or a repeated key needs.
+    # From here to `arm` is the head. With the terms, it is all that a reward or a key needs.
     version: int  # of the experiment's configuration
     propensity: float
     reward_low: float
@@ -67,6 +82,16 @@ class Decision(NamedTuple):
     features: Unlogged[JsonText | None] = None  # the arm's, if a contextual model is to learn
     champion_propensity: float | None = None
     challenger_propensity: float | None = None
+    unit: str | None = None
+    slot_features: JsonText | None = None
+
+    # The terms, and what binds a unit. Scripts read these, so they are stored apart.
+    source: Source = "drawn"
+    aggregation: Unlogged[Aggregation] = "first"
+    clips: Unlogged[bool] = False  # a reward outside the range, rather than refusing it
+    deferred: Unlogged[bool] = False
+    slot: str | None = None
+    sticky: Unlogged[bytes] = b""  # the digest of the unit that is to keep this arm
 
     @property
     def decision_id(self) -> str:
@@ -86,6 +111,13 @@ class Outcome(NamedTuple):
 
     reward: float
     rewarded: bool = True  # false where no reward came, and the default applies
+    shown: bool = True  # false for a deferred decision that was never activated
+    metrics: JsonText = b"{}"
+    unclipped: Unlogged[float | None] = None  # if that is not the reward
+
+    @property
+    def raw_reward(self) -> float:
+        return self.reward if self.unclipped is None else self.unclipped
 
 
 def make_token(closes_at_us: int, random_bytes: bytes) -> bytes:
@@ -117,5 +149,5 @@ def field_types(kind: type, *, logged_only: bool = False) -> dict[str, Any]:
             hint = Annotated[inner, *marks] if marks else inner
         if get_origin(hint) in (Union, UnionType):
             [hint] = set(get_args(hint)) - {NoneType}
-        types[name] = hint
+        types[name] = str if get_origin(hint) is Literal else hint
     return types

@@ -1,20 +1,24 @@
 """An experiment's configuration, as users write it over HTTP and in TOML."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, Tag, field_validator, model_validator
 from pydantic_core import to_json
 
 from propense.domain import limits
-from propense.domain.validation import BRANCH, Id, JsonObject, Strict, parse
+from propense.domain.decision import Aggregation
+from propense.domain.validation import BRANCH, Id, JsonObject, Name, Strict, parse
 from propense_policies.rules.base import ContextualPolicy, LearningPolicy, Policy
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
 from propense_policies.rules.registry import AnyPolicy
+from propense_policies.rules.scores import Scores
 from propense_policies.rules.thompson import Thompson
+from propense_policies.rules.uniform import Uniform
 from propense_policies.state.base import PolicyState
 from propense_policies.state.offered import SCORE
 
@@ -66,7 +70,17 @@ _Catalogue = Annotated[
     Field(max_length=limits.CATALOGUE, fail_fast=True),
     AfterValidator(_each_once),
 ]
+ArmIds = Annotated[list[Id], Field(max_length=limits.ARMS, fail_fast=True)]
 _Bound = Annotated[float, Field(ge=-limits.REWARD_MAGNITUDE, le=limits.REWARD_MAGNITUDE)]
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if not bounds[1] - bounds[0] >= 1e-9:
+        raise ValueError("give the lowest reward first and then a higher one, such as [0, 1]")
+    return bounds
+
+
+_Range = Annotated[tuple[_Bound, _Bound], AfterValidator(_ascending)]
 
 
 class Challenger(Strict):
@@ -74,6 +88,40 @@ class Challenger(Strict):
 
     policy: AnyPolicy
     share: float = Field(default=0.1, ge=0, le=1, description="Its weight in the mixture.")
+
+
+class Metric(Strict):
+    """A further outcome, which is logged but not learned from."""
+
+    range: _Range = (0.0, 1.0)
+    better: Literal["higher", "lower"] = "higher"
+    guardrail: bool = Field(default=False, description="A challenger must not make it worse.")
+    aggregation: Aggregation | None = Field(default=None, description="By default, the reward's.")
+
+
+class Holdout(Strict):
+    """A share of the units, which always get a plain policy."""
+
+    share: float = Field(default=0.05, ge=0, le=1)
+    policy: AnyPolicy = Field(default=Uniform(), description="`fixed`, `uniform` or `scores`.")
+    salt: Id | None = Field(
+        default=None, description="Picks the units. By default it is the experiment's name."
+    )
+
+    @field_validator("policy")
+    @classmethod
+    def _plain(cls, policy: Policy) -> Policy:
+        if not isinstance(policy, Fixed | Uniform | Scores):
+            raise ValueError(
+                "a holdout shows what is earned without learning, so give `fixed`, `uniform` or "
+                "`scores`; to compare two policies, use a challenger"
+            )
+        return policy
+
+    def includes(self, experiment: str, unit: str) -> bool:
+        """Whether a unit is held out. Those that are stay so when the share is raised."""
+        digest = hashlib.sha256(f"{self.salt or experiment}/{unit}".encode()).digest()
+        return int.from_bytes(digest[:8]) < self.share * 2**64
 
 
 def _whole(number: object) -> object:
@@ -104,7 +152,7 @@ class ExperimentConfig(Strict):
     reward_window_s: float = Field(
         default=600.0, ge=1, le=limits.WINDOW_S, description="How long a decision accepts a reward."
     )
-    reward_range: tuple[_Bound, _Bound] = (0.0, 1.0)
+    reward_range: _Range = (0.0, 1.0)
     default_reward: float = Field(default=0.0, description="Earned when no reward comes.")
     half_life_s: float | None = Field(
         default=None, ge=0.001, le=1e10, description="What is learned counts half after this long."
@@ -122,13 +170,24 @@ class ExperimentConfig(Strict):
         fail_fast=True,
         description="By arm. They count once, however often they are sent.",
     )
-
-    @field_validator("reward_range")
-    @classmethod
-    def _ascending(cls, bounds: tuple[float, float]) -> tuple[float, float]:
-        if not bounds[1] - bounds[0] >= 1e-9:
-            raise ValueError("give the lowest reward first and then a higher one, such as [0, 1]")
-        return bounds
+    reward_aggregation: Aggregation = Field(
+        default="first", description="What counts when a decision is rewarded more than once."
+    )
+    clip_rewards: bool = Field(
+        default=False, description="Clip a reward outside the range, instead of refusing it."
+    )
+    metrics: dict[Name, Metric] = Field(default={}, max_length=limits.METRICS, fail_fast=True)
+    sticky_s: float | None = Field(
+        default=None, gt=0, le=1e10, description="How long a unit keeps the arm that it drew."
+    )
+    max_sticky_units: int = Field(
+        default=5_000_000, ge=1, le=10**9, description="Past this, the oldest lose their arms."
+    )
+    holdout: Holdout | None = None
+    mode: Literal["live", "shadow"] = Field(
+        default="live", description="Under `shadow`, the answer is the request's baseline."
+    )
+    blocked: ArmIds = Field(default=[], description="Arms that nobody gets.")
 
     @model_validator(mode="after")
     def _default_within_range(self) -> Self:
@@ -160,7 +219,8 @@ class ExperimentConfig(Strict):
     @model_validator(mode="after")
     def _fixed_arms_exist(self) -> Self:
         known = set(arm_ids(self.arms))
-        for field, policy in zip(("policy", "challenger"), self.policies, strict=False):
+        named = dict(zip(("policy", "challenger"), self.policies, strict=False))
+        for field, policy in (named | {"holdout": self.holdout and self.holdout.policy}).items():
             if (
                 known
                 and isinstance(policy, Fixed)

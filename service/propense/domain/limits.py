@@ -4,6 +4,10 @@ BODY_BYTES = 2 * 1024 * 1024
 ARMS = 5_000  # configured in an experiment, or candidates in one request
 CATALOGUE = 50_000  # arms configured for a trained model; one in the model file has no limit
 MODEL_BYTES = 256 * 1024 * 1024
+SLOTS = 50
+BATCH = 1_000
+METRICS = 32
+REWARDS = 1_000  # that one decision takes, those for metrics included
 REMEMBERED_ARMS = 100_000  # past this, the arm that has gone unplayed longest is forgotten
 # In a context, or in one arm's features. A list of tags or a vector is one field.
 FIELDS = 1_024

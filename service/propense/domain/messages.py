@@ -1,14 +1,55 @@
-"""The bodies of /choose and /reward."""
+"""The bodies of /choose, /reward and /activate, and of their batches."""
 
+from collections import Counter
+from functools import cache
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Tag, model_validator
 
 from propense.domain import limits
-from propense.domain.experiment import Arms
-from propense.domain.validation import Id, JsonObject, Name, Strict
+from propense.domain.decision import Source
+from propense.domain.experiment import ArmIds, Arms
+from propense.domain.validation import BRANCH, Id, JsonObject, Name, Strict
+
+Status = Literal["recorded", "duplicate"]
 
 _EXAMPLE_ID = "headline.00065ad1c2b7e9405f0c6e1d8a3b47f29c04d7e1"
+
+
+class Slot(Strict):
+    """A place on a page that needs an arm of its own."""
+
+    id: Id | None = Field(default=None, description='By default its place: "0", "1" and so on.')
+    features: JsonObject | None = None
+    exclude: ArmIds | None = None
+    pin: Id | None = Field(default=None, description="The arm that this slot must have.")
+    baseline: Id | None = Field(default=None, description="What the app would show here.")
+
+
+@cache
+def _numbered(count: int) -> list[Slot]:
+    return [Slot(id=str(place)) for place in range(count)]
+
+
+def _checked(slots: list[Slot]) -> list[Slot]:
+    for place, slot in enumerate(slots):
+        slot.id = slot.id or str(place)
+    pins = [slot.pin for slot in slots if slot.pin]
+    for what, values in (("id", [slot.id for slot in slots]), ("pin", pins)):
+        if len(set(values)) < len(values):
+            raise ValueError(f"two have the {what} {Counter(values).most_common(1)[0][0]!r}")
+    if sum(len(slot.exclude or ()) for slot in slots) > limits.ARMS:
+        raise ValueError(f"together they may exclude at most {limits.ARMS} arms")
+    return slots
+
+
+_SlotCount = Annotated[int, Field(ge=1, le=limits.SLOTS), Tag(f"{BRANCH}count")]
+_SlotList = Annotated[
+    list[Slot],
+    Field(min_length=1, max_length=limits.SLOTS, fail_fast=True),
+    AfterValidator(_checked),
+    Tag(f"{BRANCH}list"),
+]
 
 
 class ChooseRequest(Strict):
@@ -23,6 +64,7 @@ class ChooseRequest(Strict):
                     "exclude": ["c"],
                     "key": "user-17",
                 },
+                {"experiment": "headline", "unit": "user-17", "slots": 2, "deferred": True},
             ]
         }
     )
@@ -30,10 +72,27 @@ class ChooseRequest(Strict):
     experiment: Name
     context: JsonObject | None = Field(default=None, description="Facts about this visit.")
     arms: Arms | None = Field(default=None, description="Candidates in place of the configured.")
-    exclude: Annotated[list[Id], Field(max_length=limits.ARMS, fail_fast=True)] | None = None
+    exclude: ArmIds | None = None
     key: Id | None = Field(
         default=None, description="While its window is open, a key gets the same decision again."
     )
+    unit: Id | None = Field(default=None, description="Who this is for, such as a user's id.")
+    slots: _SlotCount | _SlotList | None = Field(
+        default=None, description="A count or a list, the most prominent first."
+    )
+    deferred: bool | None = Field(default=None, description="It counts only once it is activated.")
+    baseline: Id | None = Field(default=None, description="What the app would show by itself.")
+
+    @property
+    def listed_slots(self) -> list[Slot]:
+        """The slots, each with its id. Treat them as read-only."""
+        return _numbered(self.slots) if isinstance(self.slots, int) else self.slots or []
+
+
+class SlotReply(BaseModel):
+    id: str
+    arm: str
+    propensity: float = Field(description="The probability of this arm in this slot.")
 
 
 class ChooseReply(BaseModel):
@@ -56,9 +115,28 @@ class ChooseReply(BaseModel):
     arm: str
     propensity: float = Field(description="The probability with which this arm was drawn.")
     version: int = Field(description="The version of the configuration that decided.")
+    slots: list[SlotReply] | None = Field(default=None, description="If the request had slots.")
+    source: Source = Field(default="drawn", description="Left out if it is `drawn`.")
 
 
-class RewardRequest(Strict):
+class ActivateRequest(Strict):
+    """A decision, named by `decision_id`, or by `experiment` and `key`."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"decision_id": _EXAMPLE_ID}]})
+
+    decision_id: Id | None = None
+    experiment: Name | None = None
+    key: Id | None = None
+
+    @model_validator(mode="after")
+    def _names_one_decision(self) -> Self:
+        by_key = self.experiment is not None and self.key is not None
+        if (self.decision_id is None and not by_key) or (self.decision_id and self.key):
+            raise ValueError("give either decision_id, or experiment and key")
+        return self
+
+
+class RewardRequest(ActivateRequest):
     """A reward, for a decision named by `decision_id`, or by `experiment` and `key`."""
 
     model_config = ConfigDict(
@@ -70,20 +148,22 @@ class RewardRequest(Strict):
         }
     )
 
-    decision_id: Id | None = None
-    experiment: Name | None = None
-    key: Id | None = None
     reward: float = 1.0
-
-    @model_validator(mode="after")
-    def _names_one_decision(self) -> Self:
-        by_key = self.experiment is not None and self.key is not None
-        if (self.decision_id is None and not by_key) or (self.decision_id and self.key):
-            raise ValueError("give either decision_id, or experiment and key")
-        return self
+    slot: Id | None = Field(default=None, description="The slot that earned it.")
+    arm: Id | None = Field(default=None, description="Or the arm in that slot.")
+    metric: Name | None = Field(default=None, description="It is this metric's, not the reward.")
+    reward_id: Id | None = Field(default=None, description="A decision takes each id only once.")
 
 
 class RewardReply(BaseModel):
     model_config = ConfigDict(json_schema_extra={"examples": [{"status": "recorded"}]})
 
-    status: Literal["recorded", "duplicate"]
+    status: Status
+
+
+class ChooseBatch(Strict):
+    requests: list[ChooseRequest] = Field(max_length=limits.BATCH)
+
+
+class RewardBatch(Strict):
+    requests: list[RewardRequest] = Field(max_length=limits.BATCH)

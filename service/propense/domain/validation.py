@@ -11,7 +11,7 @@ from pydantic import (
     ValidationError,
     WithJsonSchema,
 )
-from pydantic_core import ErrorDetails, core_schema, from_json
+from pydantic_core import ErrorDetails, core_schema, from_json, to_json
 
 from propense.domain import limits
 from propense.domain.errors import RequestError
@@ -104,14 +104,30 @@ def parse(model: type[Model], document: bytes) -> Model:
         raise RequestError(describe(error)) from None
 
 
-def _screen(document: bytes) -> None:
-    """Refuses a shape that no request has. Validation would spend 150 times its size on errors."""
+def split_batch(document: bytes) -> list[bytes]:
+    """The requests of a batch, each still to be parsed, so that a bad one can fail alone."""
+    body = _loaded(document)
+    if not (isinstance(body, dict) and body.keys() == {"requests"}):
+        raise RequestError('body: expected {"requests": [...]}, with no other field')
+    if not isinstance(requests := body["requests"], list):
+        raise RequestError("requests: expected a list")
+    if len(requests) > limits.BATCH:
+        raise RequestError(f"requests: a batch has at most {limits.BATCH}, not {len(requests)}")
+    return list(map(to_json, requests))
+
+
+def _loaded(document: bytes) -> Any:
     if _brackets(document) > _MOST_BRACKETS < _brackets(_STRING.sub(b"", document)):
         raise RequestError("body: it has more lists and objects than any request can")
     try:
-        body = from_json(document)
+        return from_json(document)
     except ValueError as error:
         raise RequestError(f"body: Invalid JSON: {error}") from None
+
+
+def _screen(document: bytes) -> None:
+    """Refuses a shape that no request has. Validation would spend 150 times its size on errors."""
+    body = _loaded(document)
     if not isinstance(body, dict) or len(body) > limits.FIELDS:
         raise RequestError("body: expected an object with the fields that /docs lists")
     for field, value in body.items():

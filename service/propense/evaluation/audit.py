@@ -10,6 +10,7 @@ from propense.evaluation.block import Block
 from propense.evaluation.results import ArmFrequency, Audit, PolicyResult
 from propense.evaluation.stream import Log
 from propense.evaluation.weights import MAX_UNSUPPORTED
+from propense.log.selection import describe_left_out
 
 _FALSE_ALARM = 1e-4
 # Probabilities that were printed to a few decimals are off by about this much.
@@ -27,15 +28,18 @@ class LogChecks:
         self._sums = np.zeros((3, 1))
         self._checked = False
         self._reward = self._rows = 0.0
+        self._seen = self.decisions = 0
 
     @property
     def logged_value(self) -> float:
-        return self._reward / self._rows
+        return self._reward / self._rows * (self._seen / self.decisions)
 
     def watch(self, blocks: Iterable[Block]) -> Iterator[Block]:
         for block in blocks:
             self._reward += block.total(block.raw_reward)
             self._rows += block.total(1.0)
+            self._seen += len(block)
+            self.decisions += block.decisions
             self._count_plays(block)
             yield block
 
@@ -75,11 +79,11 @@ class LogChecks:
         )
 
 
-def obstacle_in(audit: Audit, rows: int) -> str | None:
+def obstacle_in(audit: Audit, decisions: int) -> str | None:
     """A fault of the log that no verdict could survive."""
     if audit.frequencies == "disagree":
         return "The log's probabilities disagree with the arms that it played; see the audit."
-    if (audit.duplicate_ids or 0) > _MAX_DUPLICATE_SHARE * rows:
+    if (audit.duplicate_ids or 0) > _MAX_DUPLICATE_SHARE * decisions:
         return "Many rows are duplicates, which would pass for fresh evidence; see the audit."
     return None
 
@@ -91,6 +95,7 @@ def log_warnings(log: Log, audit: Audit) -> list[str]:
             f"{audit.duplicate_ids:,} rows have a duplicate decision_id. A decision that is "
             "counted twice makes the intervals too narrow. Look for files that were copied or "
             "overlap, and keep one row for each decision."
+            + (" The rows of a decision's slots must lie together." if survey.slots else "")
         )
     if audit.frequencies == "disagree":
         worst = audit.arms[0]
@@ -124,6 +129,24 @@ def log_warnings(log: Log, audit: Audit) -> list[str]:
             "order in which they happened, or add their timestamps."
         )
     return warnings
+
+
+def log_notes(log: Log, decisions: int) -> list[str]:
+    """What the figures are of, where that is not simply each row of the log."""
+    notes = []
+    if log.survey.slots:
+        notes.append(
+            f"The {log.rows:,} rows are the slots of {decisions:,} decisions, and each value is "
+            "for a decision's slots together."
+            if decisions < log.rows
+            else "Each row is one slot, and each value is for one slot."
+        )
+        notes.append("The estimates assume that a slot's reward depends on its own arm alone.")
+    if log.left_out:
+        notes.append(
+            f"Left out, as no candidate can be scored on them: {describe_left_out(log.left_out)}."
+        )
+    return notes
 
 
 def candidate_warnings(result: PolicyResult, rows: int) -> list[str]:

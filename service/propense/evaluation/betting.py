@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from propense_policies.arrays import Floats
+from propense_policies.arrays import Floats, Ints
 
 _STAKES = 0.85 * 2.0 ** (-np.arange(64) / 2)
 # Nearly flat down to the stakes that suit some hundreds of millions of rows.
@@ -45,12 +45,20 @@ class Bets:
         self._worst_loss = 0.0
         self.rows = 0.0
 
-    def add(self, scores: Floats, least: float, row_weight: Floats | None) -> None:
-        """Bets on these rows. `least` must bound all scores that could have occurred."""
+    def add(
+        self, scores: Floats, least: float, row_weight: Floats | None, starts: Ints | None = None
+    ) -> None:
+        """Bets on these rows. `least` must bound all scores that could have occurred.
+
+        The rows from each of `starts` to the next may depend on one another, so they are one bet.
+        """
         gains, worst_loss, rows = scores - self._guess, self._guess - least, float(len(scores))
         if row_weight is not None:
             gains *= row_weight
             worst_loss, rows = worst_loss * row_weight.max(), float(row_weight.sum())
+        if starts is not None:
+            gains = np.add.reduceat(gains, starts)
+            worst_loss *= np.diff(starts, append=len(scores)).max()
         np.minimum(gains, _MAX_GAIN, out=gains)
         bins = (gains.astype(np.float32).view(np.uint32) >> _DROPPED_BITS).astype(np.intp)
         self._counts += np.bincount(bins, minlength=_BINS)

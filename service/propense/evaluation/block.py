@@ -1,4 +1,4 @@
-"""Consecutive rows of a log as matrices: one row a decision, one column an eligible arm.
+"""Consecutive rows of a log as matrices: one row a decision or a slot, one column an eligible arm.
 
 A matrix whose rows would all be equal has a single row, and broadcasting does the rest. That is
 why a fixed target on a fixed set of arms costs the same whatever the number of arms.
@@ -16,13 +16,15 @@ from numpy.typing import NDArray
 
 from propense.domain.errors import LogError
 from propense.log.batch import Batch, Documents
+from propense.log.pages import split_between_decisions
 from propense_policies.arrays import NO_ARM, Bounds, Floats, Ints, in_use
-from propense_policies.visits import Feedback, Item, VisitBatch
+from propense_policies.visits import Feedback, Item, Slots, VisitBatch
 
 _Arms = tuple[Ints, Ints, Floats | None]  # a block's `arms`, `position` and `logged`
 
 _MAX_CELLS = 2_000_000
 _BY_ROW = ("position", "logged", "propensity", "raw_reward", "reward", "row_weight", "timestamp")
+_BY_SLOT = ("slot", "decision", "rank")
 
 
 class ArmCodes:
@@ -59,12 +61,16 @@ class Block:
     row_weight: Floats | None  # how many decisions a row stands for, in a subsampled log
     timestamp: Ints | None
     probability_columns: Mapping[str, Floats]
+    # As in a batch. A block has all of a decision's rows, unless `take` has picked among them.
+    slot: Slots | None = None
+    decision: Ints | None = None
+    rank: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.position)
 
     def take(self, rows: slice | Ints) -> Self:
-        by_row = {n: a[rows] for n in _BY_ROW if (a := getattr(self, n)) is not None}
+        by_row = {n: a[rows] for n in (*_BY_ROW, *_BY_SLOT) if (a := getattr(self, n)) is not None}
         columns = {name: p[rows] for name, p in self.probability_columns.items()}
         by_row |= {"visits": self.visits.take(rows), "probability_columns": columns}
         return replace(self, arms=self.arms if len(self.arms) == 1 else self.arms[rows], **by_row)
@@ -79,6 +85,22 @@ class Block:
         if self.row_weight is None:
             return float(np.sum(values)) * (len(self) / np.size(values))
         return float(np.sum(self.row_weight * values))
+
+    @cached_property
+    def starts(self) -> Ints | None:
+        """The first row of each decision, or None if each row is one."""
+        return None if self.decision is None else np.flatnonzero(np.diff(self.decision, prepend=-1))
+
+    @property
+    def decisions(self) -> int:
+        return len(self if self.starts is None else self.starts)
+
+    @property
+    def is_pinned(self) -> NDArray[np.bool_]:
+        """For each row, whether it is a slot that could have had no other arm."""
+        if self.slot is None:
+            return np.zeros(len(self), bool)
+        return np.asarray(self.slot.astype(bool) & ((self.arms != NO_ARM).sum(axis=1) == 1))
 
     @cached_property
     def least_logged(self) -> Floats:
@@ -104,6 +126,7 @@ class Block:
             earned,
             earned * self.reward,
             None if self.timestamp is None else self.timestamp / 1e6,
+            slots=self.slot,
         )
 
 
@@ -116,8 +139,9 @@ def to_blocks(
         return
     lengths = None if batch.arms is None else np.diff(np.asarray(batch.arms.offsets))
     widest = played_count if lengths is None else int(lengths.max())
-    if len(batch) * widest > _MAX_CELLS and len(batch) > 1:
-        for half in np.array_split(np.arange(len(batch)), 2):
+    is_too_large = len(batch) * widest > _MAX_CELLS
+    if is_too_large and len(halves := split_between_decisions(batch.decision, len(batch), 2)) > 1:
+        for half in halves:
             yield from to_blocks(batch.take(half), codes, played_count, reward_range)
         return
 
@@ -143,19 +167,31 @@ def _catalogue_blocks(
     batch: Batch, catalogues: Documents, codes: ArmCodes, reward_range: Bounds
 ) -> Iterator[Block]:
     """Spells out the rows that list only part of a catalogue, a few at a time."""
-    for run in np.split(np.arange(len(batch)), np.flatnonzero(np.diff(catalogues.index)) + 1):
-        catalogue = catalogues.values[catalogues.index[run[0]]]
+    index = catalogues.index
+    if batch.decision is not None:  # A pinned slot names no catalogue, and goes with its page.
+        named = np.where(_names_catalogue(catalogues), index, -1)
+        starts = np.flatnonzero(np.diff(batch.decision, prepend=-1))
+        of_page = np.maximum.reduceat(named, starts).repeat(np.diff(starts, append=len(batch)))
+        index = np.where(of_page < 0, index, of_page)
+    for run in np.split(np.arange(len(batch)), np.flatnonzero(np.diff(index)) + 1):
+        catalogue = catalogues.values[index[run[0]]]
         if not catalogue:
             yield from to_blocks(replace(batch.take(run), catalogue=None), codes, 0, reward_range)
             continue
         items = [Item(*item) for item in catalogue.items()]
         arm_codes = np.array([*map(codes.code, catalogue), NO_ARM])
         places = pa.array(list(catalogue))
-        for rows in np.array_split(run, min(-(-len(run) * len(items) // _MAX_CELLS), len(run))):
-            part = batch.take(rows)
+        parts = -(-len(run) * len(items) // _MAX_CELLS)
+        decision = None if batch.decision is None else batch.decision[run]
+        for rows in split_between_decisions(decision, len(run), parts):
+            part = batch.take(run[rows])
             candidates, position, logged = _spelled_out(part, places)
             arms = arm_codes[candidates], position, logged
             yield _block(part, codes, reward_range, arms, (items, candidates))
+
+
+def _names_catalogue(catalogues: Documents) -> NDArray[np.bool_]:
+    return np.array(list(map(bool, catalogues.values)))[catalogues.index]
 
 
 def _spelled_out(batch: Batch, catalogue: "pa.Array[Any]") -> tuple[Ints, Ints, Floats]:
@@ -163,6 +199,7 @@ def _spelled_out(batch: Batch, catalogue: "pa.Array[Any]") -> tuple[Ints, Ints, 
     assert batch.arms is not None
     assert batch.probabilities is not None
     assert batch.other_probability is not None
+    assert batch.catalogue is not None
     listed = pc.index_in(batch.arms.flatten().cast(pa.string()), catalogue)
     if listed.null_count:
         raise LogError(f"{batch.source} lists an arm that is not in the row's catalogue")
@@ -172,9 +209,10 @@ def _spelled_out(batch: Batch, catalogue: "pa.Array[Any]") -> tuple[Ints, Ints, 
     logged = np.repeat(batch.other_probability[:, None], len(catalogue), axis=1)
     logged[row, column] = values
     position, everything = column[offsets[:-1] + batch.arm_position], np.arange(len(catalogue))
-    if values.all():
+    is_partial = _names_catalogue(batch.catalogue)
+    if values.all() and is_partial.all():
         return everything[None], position, logged
-    eligible = np.ones(logged.shape, dtype=bool)
+    eligible = is_partial[:, None].repeat(len(catalogue), axis=1)
     eligible[row, column] = values > 0
     lengths = eligible.sum(axis=1)
     position = (eligible & (everything < position[:, None])).sum(axis=1)
@@ -197,6 +235,9 @@ def _block(
         row_weight=batch.weight,
         timestamp=batch.timestamp,
         probability_columns=batch.probability_columns,
+        slot=np.array(batch.slot.values, object)[batch.slot.index] if batch.slot else None,
+        decision=batch.decision,
+        rank=batch.rank,
     )
 
 

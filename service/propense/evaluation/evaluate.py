@@ -103,7 +103,7 @@ def judge(
         tallies += _weigh(blocks, targets, terms, clip, breakdown)
 
     findings = checks.audit(log)
-    obstacle = audit.obstacle_in(findings, log.rows)
+    obstacle = audit.obstacle_in(findings, checks.decisions)
     results = [
         tally.result(spec.name, obstacle) for spec, tally in zip(specs, tallies, strict=True)
     ]
@@ -123,6 +123,9 @@ def judge(
         audit=findings,
         policies=results,
         trial=survey.trial,
+        decisions=checks.decisions,
+        left_out=log.left_out,
+        notes=audit.log_notes(log, checks.decisions),
     )
 
 

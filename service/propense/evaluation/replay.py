@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from propense.domain.errors import LogError
 from propense.evaluation.block import Block
 from propense.evaluation.results import (
     Checkpoint,
@@ -50,7 +51,7 @@ class _Mean:
 
     def add(self, block: Block) -> None:
         scores = [Score(block.reward, 0.0)], [Score(1 - block.reward, 0.0)]
-        self.interval.add(*scores, block.row_weight)
+        self.interval.add(*scores, block)
         self.rows += len(block)
         self._sum += block.total(block.raw_reward)
         self._weight += block.total(1.0)
@@ -79,6 +80,11 @@ class Replay:
         self._history: list[Checkpoint] = []
 
     def add(self, block: Block) -> None:
+        if block.decisions < len(block) or block.rank is not None:
+            raise LogError(
+                "--replay does not go with a log that has slots: it keeps a decision only if the "
+                "candidate would have made it, and whole pages almost never match"
+            )
         self._logged.add(block)
         # A row is kept if the target's probability of its arm is above the row's threshold.
         thresholds = self._random.random(len(block)) * self._weight_bound * block.propensity

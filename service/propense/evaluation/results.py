@@ -103,6 +103,9 @@ class Evaluation:
     audit: Audit
     policies: list[PolicyResult]
     trial: Trial | None = None  # whom `champion` and `challenger` stand for
+    decisions: int | None = None  # fewer than the rows if they have slots; values are for each
+    left_out: dict[str, int] = field(default_factory=dict)  # rows, by source or as `unshown`
+    notes: list[str] = field(default_factory=list)  # those two in plain words, where they matter
 
     def to_dict(self) -> dict[str, Any]:
         """What `evaluate-logs --json` prints."""
@@ -116,6 +119,7 @@ class Terms:
     reward_range: tuple[float, float]
     alpha: float  # for one candidate
     kind: IntervalKind
+    slots: float = 1.0  # in a decision, on average, by which each row's figures are multiplied
 
     def value(self, point: float | None, bounds: tuple[float, float]) -> Estimate:
         """An estimate of a policy's value. `bounds` are scaled to [0, 1], and `point` is not."""
@@ -128,7 +132,8 @@ class Terms:
 
     def _around(self, point: float | None, *edges: float) -> Estimate:
         """An interval widened to reach the point, but never past what is possible."""
-        low, high, least, most = edges
+        low, high, least, most = (edge * self.slots for edge in edges)
+        point = point and point * self.slots
         held = [low, high] if point is None else [low, high, point]
         return Estimate(point, max(min(held), least), min(max(held), most), self.kind)
 

@@ -91,9 +91,9 @@ class ConfidenceSequence:
         self.rewards = [Bets() for _ in range(ways)]
         self.shortfalls = [Bets() for _ in range(ways)]
 
-    def add(self, rewards: list[Score], shortfalls: list[Score], row_weight: Floats | None) -> None:
+    def add(self, rewards: list[Score], shortfalls: list[Score], block: Block) -> None:
         for bets, score in zip(self.rewards + self.shortfalls, rewards + shortfalls, strict=True):
-            bets.add(score.values, score.least, row_weight)
+            bets.add(score.values, score.least, block.row_weight, block.starts)
 
     def update_guesses(self) -> None:
         for bets in self.rewards + self.shortfalls:

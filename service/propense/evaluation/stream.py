@@ -9,18 +9,20 @@ from datetime import datetime
 
 import numpy as np
 
+from propense.domain import limits
 from propense.domain.errors import LogError
 from propense.evaluation.block import ArmCodes, Block, to_blocks
 from propense.log.batch import Batch, Trial
 from propense.log.ids import TwoSpellingsError
 from propense.log.importers.table import Source
+from propense.log.pages import in_pages, to_end_of_decision
 from propense.log.query import Query
 from propense.log.reading import LogReader, read_ahead
 from propense.log.spill import DuplicateCounter, in_time_order
 from propense.log.times import parse_time
 from propense_policies.arrays import Bounds, Ints
 
-_SURVEYED = frozenset({"timestamp", "reward_low", "reward_high", "floor"})
+_SURVEYED = frozenset({"timestamp", "reward_low", "reward_high", "floor", "slot"})
 
 _ROWS_PER_TIME_SAMPLE = 1000
 _SAMPLES_PER_RANGE = 200
@@ -50,6 +52,7 @@ class Survey:
     rows_by_source: Counter[str] = field(default_factory=Counter)
     experiments: set[str | None] = field(default_factory=set)
     played: set[str] = field(default_factory=set)
+    slots: dict[str, None] = field(default_factory=dict)  # the first that were met, in that order
     min_propensity: float = 1.0
     floor: float = 0.0  # the latest
     trial: Trial | None = None
@@ -71,6 +74,8 @@ class Survey:
         indices = np.asarray(batch.arm.indices)
         used = np.flatnonzero(np.bincount(indices))
         self.played.update(map(str, batch.arm.dictionary.take(used).to_pylist()))
+        if batch.slot and len(self.slots) <= limits.SLOTS:
+            self.slots |= dict.fromkeys(filter(None, batch.slot.values))
         self._arm_runs += int(np.count_nonzero(indices[1:] != indices[:-1]))
         self._reward_rises |= bool((batch.reward[1:] > batch.reward[:-1]).any())
         self._reward_falls |= bool((batch.reward[1:] < batch.reward[:-1]).any())
@@ -125,6 +130,11 @@ class Survey:
     def reward_range(self) -> Bounds:
         return self.known_range() or (min(self.rewards.low, 0.0), max(self.rewards.high, 0.0))
 
+    def slots_from_the_top(self) -> list[str]:
+        """In the order of their numbers, or else as they were met."""
+        are_numbers = all(slot.isdecimal() for slot in self.slots)
+        return sorted(self.slots, key=int) if are_numbers else list(self.slots)
+
     def time_boundaries(self) -> Ints:
         """Times that cut the log into ranges small enough to sort in memory."""
         samples = np.sort(np.concatenate(self._time_samples))
@@ -170,6 +180,7 @@ class Log:
         self.spellings = self._reader.arms
         self.query = query
         self.survey = self._surveyed(reward_range, progress)
+        self.left_out = dict(self._reader.left_out)
         self.experiment = self.survey.experiment()
         self.codes = ArmCodes(sorted(self.survey.played), self.spellings.find)
         # Both are known once `blocks` has run to its end.
@@ -200,8 +211,12 @@ class Log:
     def blocks(self, progress: Progress = lambda fraction: None) -> Iterator[Block]:
         query = replace(self.query, fields=_FIELDS)
         batches = self._as_surveyed(self._reader.read(query, lambda fraction: None))
+        if not self.survey.slots:  # The ids go before any sorting, as they take much room.
+            batches = self._counting_ids(batches)
         if self.survey.all_timed and not self.survey.in_time_order:
             batches = in_time_order(batches, self.survey.time_boundaries())
+        if self.survey.slots:
+            batches = self._counting_ids(in_pages(batches, self.survey.slots_from_the_top()))
         # Counts up to 0 through the rows that are skipped.
         done = self.rows - self.survey.rows
         played_count, reward_range = len(self.survey.played), self.survey.reward_range()
@@ -219,20 +234,31 @@ class Log:
                 progress(done / self.rows)
 
     def _as_surveyed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Leaves out rows that the archiver has added since the survey, and counts repeated ids."""
+        """Leaves out rows that the archiver has added since the survey."""
         unread = self.survey.rows_by_source.copy()
+        for batch in batches:
+            if len(batch) > unread[batch.source]:
+                batch = batch.take(np.arange(unread[batch.source]))
+            if batch.slot and batch.decision_id is None and len(self.survey.slots) > limits.SLOTS:
+                raise LogError(
+                    f"{batch.source} has over {limits.SLOTS} different slots and no decision_id to "
+                    "say which shared a page; check --column slot=NAME"
+                )
+            if len(batch):
+                unread[batch.source] -= len(batch)
+                self.lists_arms &= batch.arms is not None
+                yield batch
+
+    def _counting_ids(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Takes the ids out, and counts the decisions that repeat one."""
         has_ids = False
         with DuplicateCounter() as duplicates:
             for batch in batches:
-                if len(batch) > unread[batch.source]:
-                    batch = batch.take(np.arange(unread[batch.source]))
-                if not len(batch):
-                    continue
-                unread[batch.source] -= len(batch)
-                self.lists_arms &= batch.arms is not None
-                if batch.decision_id is not None:
+                if (ids := batch.decision_id) is not None:
+                    if batch.decision is not None:
+                        ids = ids.take(np.flatnonzero(np.diff(batch.decision, prepend=-1)))
                     has_ids = True
-                    duplicates.add(batch.decision_id)
+                    duplicates.add(ids)
                 yield replace(batch, decision_id=None)
             self.duplicate_ids = duplicates.count() if has_ids else None
 
@@ -247,9 +273,9 @@ def in_periods(blocks: Iterable[Block]) -> Iterator[tuple[Block, bool]]:
     for block in blocks:
         start = 0
         while start < len(block):
-            stop = min(len(block), start + period_end - seen)
+            stop = to_end_of_decision(block.decision, min(len(block), start + period_end - seen))
             seen += stop - start
-            yield block.take(slice(start, stop)), seen == period_end
-            if seen == period_end:
-                period_end += min(max(seen // 8, _MIN_PERIOD), _MAX_PERIOD)
+            yield block.take(slice(start, stop)), seen >= period_end
+            if seen >= period_end:
+                period_end = seen + min(max(seen // 8, _MIN_PERIOD), _MAX_PERIOD)
             start = stop

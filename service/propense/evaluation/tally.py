@@ -28,11 +28,14 @@ _NO_DISTRIBUTION = "it needs the target's probability of every arm, and only one
 
 
 class Tally:
-    """The sums, weights and intervals of one candidate, on all the rows or on one segment."""
+    """The sums, weights and intervals of one candidate, on all the rows or on one segment.
+
+    They are kept for each row. Results are for each decision, and so for all its slots together.
+    """
 
     def __init__(self, terms: Terms, clip: float | None = None) -> None:
         self._terms = terms
-        self._rows = 0
+        self._rows = self._decisions = 0
         self._cap = 2.0
         self._sums = Sums(terms.reward_range, clip)
         self._weights = ImportanceWeights()
@@ -46,12 +49,11 @@ class Tally:
         self._weights.add(block, choice, weights)
         up = score_side(block, choice, weights, block.reward, predicted, self._cap)
         down = score_side(block, choice, weights, 1 - block.reward, 1 - predicted, self._cap)
-        self._plain_value.add([up.plain_value], [down.plain_value], block.row_weight)
-        self._robust_value.add([up.robust_value], [down.robust_value], block.row_weight)
-        self._lift.add(
-            [up.plain_lift, up.robust_lift], [down.plain_lift, down.robust_lift], block.row_weight
-        )
+        self._plain_value.add([up.plain_value], [down.plain_value], block)
+        self._robust_value.add([up.robust_value], [down.robust_value], block)
+        self._lift.add([up.plain_lift, up.robust_lift], [down.plain_lift, down.robust_lift], block)
         self._rows += len(block)
+        self._decisions += block.decisions
 
     def end_period(self) -> None:
         # The best stake falls as 1/√rows, so the loss that a bet can afford rises as √rows.
@@ -64,15 +66,22 @@ class Tally:
             self._history.append(Checkpoint(self._rows, self._lift_estimate()))
 
     def _lift_estimate(self) -> Estimate:
-        return self._terms.lift(estimators.lift(self._sums), self._lift.of_lift(self._terms.alpha))
+        return self._per_decision.lift(
+            estimators.lift(self._sums), self._lift.of_lift(self._terms.alpha)
+        )
+
+    @property
+    def _per_decision(self) -> Terms:
+        return replace(self._terms, slots=self._rows / self._decisions)
 
     def segment(self, value: str, obstacle: str | None) -> Segment:
         lift = self._lift_estimate()
         verdict = verdict_of(lift, obstacle or self._weights.obstacle())
-        return Segment(value, self._rows, self._sums.logged_value, lift, verdict)
+        logged_value = self._sums.logged_value * self._per_decision.slots
+        return Segment(value, self._rows, logged_value, lift, verdict)
 
     def result(self, policy: str, log_obstacle: str | None) -> PolicyResult:
-        sums, terms = self._sums, self._terms
+        sums, terms = self._sums, self._per_decision
         plain = self._plain_value.of_value(terms.alpha)
         robust = self._robust_value.of_value(terms.alpha)
         estimates = {
@@ -91,12 +100,13 @@ class Tally:
         obstacle = log_obstacle or self._weights.obstacle()
         verdict = verdict_of(lift, obstacle)
         more_rows = self._more_rows_needed(lift) if verdict == "undecided" else None
-        point = None if lift.value is None else sums.logged_value + lift.value
+        point = None if lift.value is None else sums.logged_value + lift.value / terms.slots
         earlier = [point for point in self._history if point.rows < self._rows]
         return PolicyResult(
             policy=policy,
             verdict=verdict,
-            reason=obstacle or reason_for(verdict, lift, more_rows),
+            reason=obstacle
+            or reason_for(verdict, lift, more_rows and _rounded(more_rows / terms.slots)),
             value=terms.value(point, robust),
             lift=lift,
             estimates=estimates,
@@ -110,14 +120,18 @@ class Tally:
     def _more_rows_needed(self, lift: Estimate) -> int | None:
         """The further rows after which the interval would no longer reach zero."""
         width = self._terms.reward_range[1] - self._terms.reward_range[0]
-        point = (lift.value or 0.0) / width
+        point = (lift.value or 0.0) / width / self._per_decision.slots
         games = self._lift.rewards if point > 0 else self._lift.shortfalls
         growth = 1.1
         while growth < _MAX_GROWTH:
             if projected_margin(games, self._terms.alpha / 2, growth) < abs(point):
-                return int(float(f"{max(self._rows * (growth - 1), 1):.2g}"))
+                return _rounded(self._rows * (growth - 1))
             growth *= 1.15
         return None
+
+
+def _rounded(count: float) -> int:
+    return int(float(f"{max(count, 1):.2g}"))
 
 
 class Candidate:

@@ -44,7 +44,7 @@ class ImportanceWeights:
         self._unsupported += block.total(_unsupported_mass(block, choice))
         self._has_distribution &= choice.distribution is not None
         self._by_exponent += np.bincount(weights.view(np.int64) >> 52 & 2047, minlength=2048)
-        self._bets.add(weights - 1, -1.0, block.row_weight)
+        self._bets.add(weights - 1, -1.0, block.row_weight, block.starts)
 
     def diagnostics(self) -> Diagnostics:
         rows, is_known = self._bets.rows, self._has_distribution or self._unsupported

@@ -94,7 +94,9 @@ class ExperimentService:
             if not to and live.number == 1:
                 raise UnknownVersionError(f"version: {name!r} has no earlier one to go back to")
             version = await versions.read_version(self.link, name, to or live.number - 1)
-            return version.config, f"rollback to {version.number}"
+            # An arm is blocked for a reason that going back does not undo.
+            config = version.config.with_fields({"blocked": live.config.blocked})
+            return config, f"rollback to {version.number}"
 
         await self._change(name, expected, earlier)
 

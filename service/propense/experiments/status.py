@@ -11,10 +11,17 @@ from propense.domain.experiment import ExperimentConfig
 from propense.experiments.intervals import mean_intervals
 from propense.experiments.model_view import Effect, LinearView, ModelReport, model_report
 from propense.serving.snapshots import Snapshots
-from propense.store.experiments import StoredExperiment, Totals, list_experiments, read_experiment
+from propense.store.experiments import (
+    StoredExperiment,
+    Totals,
+    count_units,
+    list_experiments,
+    read_experiment,
+)
 from propense.store.history import Activity, read_activity
 from propense.store.link import Link
 from propense_policies import ArmStats
+from propense_policies.state.counts import ArmCounts
 from propense_policies.state.linear.model import LinearModel
 
 _PATIENCE_S = 300
@@ -25,7 +32,7 @@ _LEAST_LATE, _LATE_SHARE = 5, 0.05
 
 
 class Trouble(BaseModel):
-    code: Literal["rewards_stopped", "rewards_late", "archive_behind"]
+    code: Literal["rewards_stopped", "rewards_late", "archive_behind", "sticky_units_full"]
     message: str
 
 
@@ -70,6 +77,11 @@ class ArmReport(BaseModel):
     effects: list[Effect] = Field(description="A linear model's strongest, for this arm.")
 
 
+class SlotReport(BaseModel):
+    id: str
+    visibility: float = Field(description="How much it is seen, as a share of the best slot.")
+
+
 class DelayReport(BaseModel):
     """How long rewards have taken, those that came too late included. Null before the first."""
 
@@ -93,6 +105,8 @@ class ExperimentReport(ExperimentSummary):
     arms: list[ArmReport]
     model: ModelReport | None = Field(description="Only for a contextual policy.")
     delays: DelayReport
+    slots: list[SlotReport] = Field(description="Those that decisions have had.")
+    sticky_units: int = Field(description="That have an arm to keep.")
 
 
 class Reports:
@@ -121,17 +135,40 @@ class Reports:
         policies, states = await self._snapshots.served(stored)
         view = next((LinearView(one) for one in states if isinstance(one, LinearModel)), None)
         probabilities = await policies.probabilities_without_context(states, others)
+        units = await count_units(self._link, name)
         return ExperimentReport(
             name=name,
             version=stored.version,
             config=stored.config,
             decisions=stored.decisions,
             rewards=activity.rewards,
-            trouble=list(troubles(activity, stored.config.reward_window_s)),
+            trouble=[
+                *troubles(activity, stored.config.reward_window_s),
+                *_full(units, stored.config),
+            ],
             arms=_arm_reports(stored, [*stored.config.arm_ids, *others], probabilities, view),
             model=model_report(states),
             delays=_delay_report(stored, activity),
+            slots=_slot_reports(stored.counts),
+            sticky_units=units,
         )
+
+
+def _full(units: int, config: ExperimentConfig) -> Iterator[Trouble]:
+    if units >= config.max_sticky_units:
+        yield Trouble(
+            code="sticky_units_full",
+            message=f"{units:,} units have arms to keep, so the oldest lose theirs early. Raise "
+            "max_sticky_units, or lower sticky_s.",
+        )
+
+
+def _slot_reports(counts: ArmCounts) -> list[SlotReport]:
+    if not counts.by_slot.rows:
+        return []
+    slots = zip(counts.by_slot.rows, counts.visibilities().tolist(), strict=True)
+    ranked = sorted(slots, key=lambda slot: (-slot[1], slot[0]))
+    return [SlotReport(id=slot, visibility=visibility) for slot, visibility in ranked]
 
 
 def _delay_report(stored: StoredExperiment, activity: Activity) -> DelayReport:

@@ -11,7 +11,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from propense.domain.errors import LogError, StoreUnavailableError
-from propense.log.format import to_table
+from propense.log.format import FORMAT_1_COLUMNS, to_table
 from propense.log.storage import Location
 from propense.log.writer import LogWriter
 from propense.store.closed import Claim, archive_lags
@@ -34,6 +34,8 @@ async def archive_step(link: Link, logs: Location, name: str) -> bool:
         closed = await claim.read()
         if closed.decisions:
             table = to_table(closed.decisions, closed.outcomes, closed.offers)
+            if claim.state_format == 1:  # Release 0.1 may still be reading and writing this log.
+                table = table.select(FORMAT_1_COLUMNS)
             digests = map(str, table["catalogue"].drop_null().unique())
             catalogues = await read_catalogues(link, name, digests)
             if not await claim.renew():

@@ -19,6 +19,7 @@ from propense.store.experiments import (
     StoredExperiment,
     all_names,
     clear_absent,
+    clear_units,
     list_experiments,
     read_experiment,
 )
@@ -147,6 +148,7 @@ async def learn_until(stop: asyncio.Event, link: Link) -> None:
                 await record_history(link, [experiment.name for experiment in experiments])
                 for experiment in experiments:
                     await clear_absent(link, experiment.name, experiment.config)
+                await clear_units(link, [experiment.name for experiment in experiments])
                 chores_at = time.monotonic()
             if more:
                 continue

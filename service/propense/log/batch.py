@@ -69,6 +69,11 @@ class Batch:
     catalogue: Documents | None = None
     other_probability: NDArray[np.float64] | None = None
     floor: NDArray[np.float64] | None = None
+    # Each row's slot, which its context has too. log/pages.py fills in one of the other two: a
+    # rising number that a decision's rows share, or how many slots stood above the row's.
+    slot: Distinct[str | None] | None = None
+    decision: NDArray[np.int64] | None = None
+    rank: NDArray[np.int64] | None = None
     # How many decisions a row stands for. DSJSON always has it, and no other format does.
     weight: NDArray[np.float64] | None = None
     probability_columns: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+import numpy as np
 from pydantic_core import from_json
 
 from propense.log.batch import Documents
@@ -21,9 +22,11 @@ from propense.log.chunk import (
     distinct,
     parse_json,
 )
+from propense.log.ids import shortened
 from propense.log.numbers import NumberReader, type_cells
 from propense.log.query import CONTEXT_PREFIX
 from propense_policies.features.fields import LOG_LIMITS, flatten
+from propense_policies.slots import in_slot
 from propense_policies.visits import Features
 
 _EXPECTED_LIST = "expected a list of numbers or text, such as [0.5, 2]"
@@ -58,6 +61,47 @@ def read_arm_features(chunk: Chunk) -> Documents | None:
         by_arm = _json_objects(cells) or cells.map(_as_arm_features)
         features = list(chain.from_iterable(map(dict.values, by_arm.values)))
         return by_arm if all(features) and _all_flat(features) else by_arm.map(_flatten_each_arm)
+
+
+def read_slots(chunk: Chunk) -> Distinct[str | None] | None:
+    """Each row's slot, or None if no row has one."""
+    if "slot" not in chunk.columns or chunk.columns["slot"].null_count == len(chunk.rows):
+        return None
+    with chunk.checking("slot") as column:
+        cells = distinct(column).map(lambda cell: _as_slot(cell, chunk.untyped))
+    # Two spellings of a number are one slot.
+    names = list(dict.fromkeys(cells.values))
+    places = {name: place for place, name in enumerate(names)}
+    index = np.array([places[name] for name in cells.values], np.int64)[cells.index]
+    return Distinct(names, index) if any(names) else None
+
+
+def _as_slot(cell: Any, untyped: bool) -> str | None:
+    if isinstance(cell, list | dict | bool):
+        raise ValueError("expected the slot's name or number")
+    if isinstance(cell, str):
+        return (shortened(cell.strip()) if untyped else cell) or None
+    return None if cell is None or cell != cell else shortened(str(cell))
+
+
+def in_slots(chunk: Chunk, contexts: Documents | None, slots: Distinct[str | None]) -> Documents:
+    """The contexts as policies see them, with each row's slot and that slot's features."""
+    parts: dict[str, Distinct[Any]] = {"slot": slots} | ({"context": contexts} if contexts else {})
+    if "slot_features" in chunk.columns:
+        with chunk.checking("slot_features") as column:
+            parts["features"] = _flattened(
+                distinct(column).map(lambda cell: _as_context(cell or None))
+            )
+
+    def seen(row: dict[str, Any]) -> dict[str, Any]:
+        context = row.get("context", {})
+        return (
+            dict(in_slot(context, row["slot"], row.get("features", {})))
+            if "slot" in row
+            else context
+        )
+
+    return combine(parts, len(slots)).map(seen)
 
 
 def context_from_columns(chunk: Chunk, keys: list[str], numbers: NumberReader) -> Documents:

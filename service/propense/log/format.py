@@ -21,7 +21,7 @@ from propense.domain.decision import (
     field_types,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Keys of each file's Parquet metadata.
 FORMAT_KEY = b"propense.format"
@@ -43,16 +43,22 @@ _ARROW_TYPES: dict[object, pa.DataType] = {
 }
 # The columns of format 1 keep their places, and any others follow. The experiment is a folder
 # name and not a column: Arrow refuses a dataset that has it as both.
-_FIRST = """decision_id timestamp policy version key context arms probabilities arm propensity
+_FORMAT_1 = """decision_id timestamp policy version key context arms probabilities arm propensity
     reward rewarded arm_features policy_parameters floor reward_low reward_high closed_at model
     catalogue other_probability challenger challenger_model challenger_share champion_propensity
     challenger_propensity"""
+FORMAT_1_COLUMNS = _FORMAT_1.split()
 
 COLUMNS = {kind: field_types(kind, logged_only=True) for kind in (Decision, Offer, Outcome)}
 _TYPES = {name: _ARROW_TYPES[hint] for some in COLUMNS.values() for name, hint in some.items()}
-SCHEMA = pa.schema({name: _TYPES[name] for name in (*_FIRST.split(), *_TYPES)})
+SCHEMA = pa.schema({name: _TYPES[name] for name in (*FORMAT_1_COLUMNS, *_TYPES)})
 # Null unless a trained model or a challenger took part in the decision.
-SPECIAL_COLUMNS = _FIRST[_FIRST.index("model") :].split()
+SPECIAL_COLUMNS = FORMAT_1_COLUMNS[FORMAT_1_COLUMNS.index("model") :]
+
+
+def format_of(schema: pa.Schema) -> bytes:
+    """The number of the format that has these columns."""
+    return b"1" if schema.names == FORMAT_1_COLUMNS else b"%d" % FORMAT_VERSION
 
 
 def to_table(

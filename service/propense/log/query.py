@@ -6,7 +6,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 
 from propense.domain.errors import LogError
-from propense.log.format import SCHEMA
+from propense.log.format import FORMAT_1_COLUMNS, SCHEMA
 
 REQUIRED_FIELDS = ("arm", "propensity", "reward")
 OPTIONAL_FIELDS = (
@@ -20,9 +20,13 @@ OPTIONAL_FIELDS = (
     "context",
     "arm_features",
     "floor",
+    "slot",
+    "slot_features",
+    "source",
+    "shown",
 )
 FIELDS = REQUIRED_FIELDS + OPTIONAL_FIELDS
-DOCUMENT_FIELDS = ("context", "arm_features")
+DOCUMENT_FIELDS = ("context", "arm_features", "slot_features")
 # These start the keys of context columns and probability columns among the fields.
 CONTEXT_PREFIX = "context:"
 PROBABILITY_PREFIX = "column:"
@@ -126,6 +130,8 @@ def choose_columns(
         wanted |= {"arms"}
     if not own and "floor" not in query.columns:
         wanted -= {"floor"}  # Elsewhere it is a storey, or the lowest bid.
+    wanted |= {"source", "shown"} | ({"slot", "slot_features"} if "context" in wanted else set())
+    wanted -= _foreign_names(header, query)
     if query.context_columns and "context" in wanted:
         wanted -= {"context"}
         for name in _context_columns(source, header, query, own):
@@ -137,6 +143,23 @@ def choose_columns(
     if "arms" not in chosen:
         chosen.pop("probabilities", None)
     return chosen
+
+
+def _foreign_names(header: Sequence[str], query: Query) -> set[str]:
+    """The names that format 2 added, as far as this log may mean something else by them."""
+    names = set(map(fold, header))
+    if {"slot", "source", "shown"} <= names and not {"source", "shown"} & _taken(query):
+        return set()
+    foreign = set(SCHEMA.names[len(FORMAT_1_COLUMNS) :]).difference(query.columns)
+    is_context = any(_matches("slot", pattern) for pattern in query.context_columns)
+    if "decision_id" in names and not is_context and "slot" not in _taken(query):
+        foreign.discard("slot")
+    return foreign
+
+
+def _taken(query: Query) -> set[str]:
+    """The names of columns that the user has given to fields of other names."""
+    return {fold(name) for field, name in query.columns.items() if fold(name) != field}
 
 
 def find_column(source: str, header: Sequence[str], name: str, field: str = "") -> str | None:
@@ -162,7 +185,8 @@ def require_column(source: str, header: Sequence[str], name: str, reason: str) -
 def _context_columns(source: str, header: Sequence[str], query: Query, own: bool) -> list[str]:
     # From the folded name of each column that cannot be context to what it holds.
     known = [*FIELDS, *SCHEMA.names] if own else [f for f in FIELDS if f != "floor"]
-    reserved = {field: f"the field {field}" for field in known}
+    foreign = _foreign_names(header, query)
+    reserved = {field: f"the field {field}" for field in known if field not in foreign}
     reserved |= {fold(name): "a policy's probabilities" for name in query.probability_columns}
     reserved |= {fold(name): f"the field {f}" for f, name in query.columns.items() if name}
     eligible = [name for name in feature_columns(header) if fold(name) not in reserved]

@@ -5,7 +5,7 @@ happen once for all formats. docs/other-logs.md says what is accepted and what i
 """
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -43,11 +43,13 @@ class LogReader:
     def __init__(self, source: Source) -> None:
         self._source = source
         self.arms, self._experiments = Spellings("arm"), Spellings("experiment")
+        self.left_out: Mapping[str, int] = {}  # by the last read
 
     def read(self, query: Query, progress: Callable[[float], None]) -> Iterator[Batch]:
         """As `read_log`. After a TwoSpellingsError, another read keeps those ids apart."""
         with self.arms.reading(), self._experiments.reading():
             selection = Selection(query, self._experiments)
+            self.left_out = selection.left_out
             yield from self._batches(selection, progress)
 
     def _batches(self, selection: Selection, report: Callable[[float], None]) -> Iterator[Batch]:

@@ -1,14 +1,19 @@
-"""Keeps the rows that a query asks for: by experiment, by time and by challenger."""
+"""Keeps the rows that a query asks for: by experiment, by time and by challenger.
 
-from collections.abc import Iterator
+Only arms that were drawn by the policy and then shown can be weighed, so other rows are left out.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import to_json
 
+from propense.domain.decision import Source
 from propense.domain.errors import LogError
 from propense.log.batch import Trial, runs
 from propense.log.chunk import Chunk, Column, Distinct, distinct, parse_json, require
@@ -19,6 +24,21 @@ from propense.log.times import TimeReader, format_time, to_microseconds
 
 _EXPERIMENTS_REMEMBERED = 1_000
 _EXPECTED_VERSION = "expected a version number"
+_SOURCES = get_args(Source)
+_SHOWN = {
+    "true": None,
+    "1": None,
+    "1.0": None,
+    "false": "unshown",
+    "0": "unshown",
+    "0.0": "unshown",
+}
+LEFT_OUT = {
+    "unshown": "never activated",
+    "repeat": "repeated for a sticky unit",
+    "holdout": "of the holdout",
+    "baseline": "of shadow mode",
+}
 
 
 class Selection:
@@ -34,6 +54,7 @@ class Selection:
         self._span: tuple[int, int] | None = None
         self.trial: Trial | None = None  # of the rows so far
         self._sought_challenger = False
+        self.left_out: Counter[str] = Counter()  # rows, by the keys of LEFT_OUT
 
     def wants_experiment(self, name: str | None) -> bool:
         """Whether to read on. `name` is None for a file that names experiments row by row."""
@@ -58,6 +79,7 @@ class Selection:
                 if self.query.filters_by_time:
                     self.wants_span(int(read.min()), int(read.max()))
                     part = part.take(np.flatnonzero((read >= self._since) & (read < self._until)))
+            part = self._without(self._without(part, "shown", _unshown), "source", _not_drawn)
             if self.query.challenged and len(part.rows):
                 self._sought_challenger = True
                 lengths = pc.binary_length(_text(part, "challenger"))
@@ -66,6 +88,19 @@ class Selection:
                     self.trial = _trial_of(part, self.trial)
             if len(part.rows):
                 yield part
+
+    def _without(self, chunk: Chunk, field: str, why: Callable[[Any], str | None]) -> Chunk:
+        """Leaves out the rows whose cell in this column gives a reason to."""
+        if field not in chunk.columns or not len(chunk.rows):
+            return chunk
+        with chunk.checking(field) as column:
+            reasons = distinct(column).map(why)
+        if not any(reasons.values):
+            return chunk
+        for reason, rows in zip(reasons.values, np.bincount(reasons.index).tolist(), strict=True):
+            self.left_out.update({reason: rows} if reason else {})
+        is_kept = np.array([reason is None for reason in reasons.values])
+        return chunk.take(np.flatnonzero(is_kept[reasons.index]))
 
     def _by_experiment(self, chunk: Chunk) -> Iterator[Chunk]:
         if "experiment" not in chunk.columns:
@@ -88,6 +123,11 @@ class Selection:
                 "no decision here was made under a challenger. If one is running, its decisions "
                 "reach the log once their reward window has closed"
             )
+        if self.left_out:
+            return (
+                "no decision here was both drawn by the policy and shown, so none can be weighed: "
+                f"the log has {describe_left_out(self.left_out)}"
+            )
         if self._span is not None:
             name = self.query.experiment
             log = "the log" if name is None else f"the log of {name!r}"
@@ -102,6 +142,26 @@ class Selection:
                 f"Its experiments are: {listing(sorted(self._other_experiments))}"
             )
         return None
+
+
+def describe_left_out(rows: Mapping[str, int]) -> str:
+    return ", ".join(
+        f"{count:,} {'row' if count == 1 else 'rows'} {LEFT_OUT[why]}"
+        for why, count in rows.items()
+    )
+
+
+def _unshown(cell: Any) -> str | None:
+    # A row of format 1 among those of format 2 has empty cells.
+    if (text := "" if cell is None else str(cell).strip().casefold()) not in (*_SHOWN, "", "nan"):
+        raise ValueError("expected true or false")
+    return _SHOWN.get(text)
+
+
+def _not_drawn(cell: Any) -> str | None:
+    if (text := "" if cell is None else str(cell).strip().casefold()) not in (*_SOURCES, "", "nan"):
+        raise ValueError(f"expected one of {', '.join(_SOURCES)}")
+    return text if text in LEFT_OUT else None
 
 
 def _trial_of(chunk: Chunk, earlier: Trial | None) -> Trial:

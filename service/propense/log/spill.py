@@ -31,6 +31,7 @@ _FILLERS: dict[str, Callable[[int], Any]] = {
     "weight": np.ones,
     "catalogue": lambda count: Documents([{}], np.zeros(count, np.int64)),
     "other_probability": np.zeros,
+    "slot": lambda count: Distinct([None], np.zeros(count, np.int64)),
 }
 
 
@@ -111,7 +112,7 @@ def _times(batch: Batch) -> NDArray[np.int64]:
 def _sort(pieces: Sequence[Batch]) -> Iterator[Batch]:
     if not pieces:
         return
-    merged = _merge(pieces)
+    merged = join_batches(pieces)
     experiments = list(dict.fromkeys(piece.experiment for piece in pieces))
     codes = np.repeat(
         [experiments.index(piece.experiment) for piece in pieces], list(map(len, pieces))
@@ -121,7 +122,8 @@ def _sort(pieces: Sequence[Batch]) -> Iterator[Batch]:
             yield replace(merged.take(rows), experiment=experiments[codes[rows[0]]])
 
 
-def _merge(pieces: Sequence[Batch]) -> Batch:
+def join_batches(pieces: Sequence[Batch]) -> Batch:
+    """Their rows as one batch, less any field that some lack and that has no filler."""
     fields = {}
     for name in vars(pieces[0]):
         parts = [vars(piece)[name] for piece in pieces]

@@ -27,7 +27,7 @@ from propense.log.chunk import (
     row_of_item,
     to_column,
 )
-from propense.log.context import parse_list, read_arm_features, read_context
+from propense.log.context import in_slots, parse_list, read_arm_features, read_context, read_slots
 from propense.log.format import CATALOGUE_PREFIX
 from propense.log.ids import Spellings, read_ids, shortened
 from propense.log.numbers import NumberReader
@@ -99,6 +99,10 @@ def validate(chunk: Chunk, query: Query, numbers: NumberReader, spellings: Spell
     if "timestamp" in query.fields:
         fields["timestamp"] = chunk.columns.get("timestamp")
     fields |= {"context": read_context(chunk, numbers), "arm_features": read_arm_features(chunk)}
+    if (slots := read_slots(chunk)) is not None:
+        fields["slot"] = slots
+        if "context" in query.fields:
+            fields["context"] = in_slots(chunk, fields["context"], slots)
     columns = {n: read(PROBABILITY_PREFIX + n, _PROBABILITY) for n in query.probability_columns}
     return Batch(chunk.source, chunk.rows, chunk.experiment, probability_columns=columns, **fields)
 

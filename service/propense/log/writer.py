@@ -27,7 +27,14 @@ _FULL_VALUES = 2_000_000
 _FULL_BYTES = 16 * 1024 * 1024
 _ROW_GROUP_VALUES = 1_000_000
 # Long and much repeated, these stay dictionary-encoded in memory. The file has plain text.
-_SHARED_TEXT = ["arms.list.element", "arm_features", "policy", "policy_parameters", "challenger"]
+_SHARED_TEXT = [
+    "arms.list.element",
+    "arm_features",
+    "policy",
+    "policy_parameters",
+    "challenger",
+    "metric_definitions",
+]
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,7 @@ class LogWriter:
         `catalogues` has, as compressed JSON, those that the decisions name.
         """
         labels = {
-            format.FORMAT_KEY: b"%d" % format.FORMAT_VERSION,
+            format.FORMAT_KEY: format.format_of(decisions.schema),
             format.EXPERIMENT_KEY: self._experiment.encode(),
             format.CLOSED_THROUGH_KEY: b"%d" % through_us,
         }
@@ -134,13 +141,13 @@ def _encode(table: pa.Table, labels: Mapping[bytes, bytes]) -> pa.Buffer:
 
 
 def _has_format(metadata: pq.FileMetaData, schema: pa.Schema) -> bool:
-    """Whether a file has this release's format number, and the columns of `schema`."""
+    """Whether a file has the format number and the columns of `schema`."""
     # Compared as Parquet stores them, where dictionary-encoded text is plain text.
     empty = pa.BufferOutputStream()
     pq.ParquetWriter(empty, schema, store_schema=False).close()
     columns = pq.read_schema(pa.BufferReader(empty.getvalue()))
     version = (metadata.metadata or {}).get(format.FORMAT_KEY)
-    return version == b"%d" % format.FORMAT_VERSION and metadata.schema.to_arrow_schema() == columns
+    return version == format.format_of(schema) and metadata.schema.to_arrow_schema() == columns
 
 
 def _is_full(metadata: pq.FileMetaData) -> bool:

@@ -34,6 +34,7 @@ def verdicts_section(evaluation: Evaluation) -> Html:
         element("p", _tally(evaluation), class_="lead"),
         _log_line(evaluation),
         element("p", evaluation.trial.sentence()) if evaluation.trial else None,
+        element("p", " ".join(evaluation.notes)) if evaluation.notes else None,
         _warning_notice(evaluation),
         (_card(position, result) for position, result in enumerate(evaluation.policies, 1)),
         note(

@@ -1,20 +1,16 @@
-"""The arms that are eligible in a request, and the distribution that one is drawn from."""
+"""The arms that are eligible in a request."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
-
-import numpy as np
 
 from propense.domain.errors import RequestError
 from propense.domain.experiment import RequestArm, arm_ids
 from propense.domain.messages import ChooseRequest
 from propense.domain.validation import JsonObject
-from propense.store.decisions import PackedOffer
-from propense_policies.arrays import Floats
+from propense.store.records import PackedOffer
 from propense_policies.features.fields import fields_of
-from propense_policies.sampler import Sampler
 from propense_policies.state.offered import SCORE
 from propense_policies.visits import Item
 
@@ -28,9 +24,14 @@ class ArmSet:
     arms: tuple[str, ...]
     features: Mapping[str, JsonObject]  # as they were sent
     offer: PackedOffer
+    has_own_features: bool = field(default=False, kw_only=True)  # that a request gave
 
     def includes(self, arm: str) -> bool:
         return arm in self.arms
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return dict(zip(self.arms, range(len(self.arms)), strict=True))
 
     @cached_property
     def items(self) -> list[Item]:
@@ -46,8 +47,13 @@ class ArmSets:
     """
 
     def __init__(
-        self, usual: Mapping[str, JsonObject], make_offer: Callable[..., PackedOffer], scored: bool
+        self,
+        usual: Mapping[str, JsonObject],
+        make_offer: Callable[..., PackedOffer],
+        scored: bool,
+        blocked: Collection[str],
     ) -> None:
+        self._blocked = blocked
         self._usual = usual
         self._scored = scored  # whether a policy needs each arm's score
         self._make_offer = make_offer
@@ -57,17 +63,30 @@ class ArmSets:
 
     @cached_property
     def usual(self) -> ArmSet:
-        return self._build(tuple(self._usual), {})
+        return self._build(self._without(self._usual, ()), {})
 
     def of(self, request: ChooseRequest) -> ArmSet:
         if request.arms is None and not request.exclude:
             return self.usual
         arms = self._usual if request.arms is None else arm_ids(request.arms)
-        excluded = set(request.exclude or ())
+        eligible = self._without(arms, request.exclude or ())
+        return self._among(eligible, self._own_features(request.arms or []))
+
+    def part_of(self, whole: ArmSet, arms: tuple[str, ...]) -> ArmSet:
+        """Some of the arms that are eligible in a set, with the features that they have there."""
+        if arms == whole.arms and type(whole) is ArmSet:
+            return whole
+        return self._among(arms, whole.features if whole.has_own_features else {})
+
+    def _without(self, arms: Collection[str], exclude: Collection[str]) -> tuple[str, ...]:
+        excluded = {*exclude, *self._blocked}
         eligible = tuple(arm for arm in arms if arm not in excluded)
         if arms and not eligible:
-            raise RequestError("exclude: it leaves no arm to choose from")
-        if own_features := self._own_features(request.arms or []):
+            raise nothing_left(not self._blocked or set(exclude).issuperset(arms))
+        return eligible
+
+    def _among(self, eligible: tuple[str, ...], own_features: Mapping[str, JsonObject]) -> ArmSet:
+        if own_features:
             return self._build(eligible, own_features)
         if eligible not in self._cached:
             arm_set = self._build(eligible, {})
@@ -104,36 +123,11 @@ class ArmSets:
                     f"arms: {arm[:64]!r} has no score, which the policy `scores` needs; "
                     'send each arm as {"id": "a", "score": 0.3}'
                 )
-        return ArmSet(arms, features, self._make_offer(arms, features))
+        offer = self._make_offer(arms, features)
+        return ArmSet(arms, features, offer, has_own_features=bool(own_features))
 
 
-def mixture(parts: Sequence[Floats], share: float) -> Floats:
-    """The champion's probabilities mixed with any challenger's. Equal ones stay exactly so."""
-    if len(parts) == 1:
-        return parts[0]
-    return np.clip(
-        (1 - share) * parts[0] + share * parts[1], np.minimum(*parts), np.maximum(*parts)
-    )
-
-
-class Distribution:
-    """The probabilities of a set of arms, ready to draw from and to store.
-
-    `parts` are the champion's and any challenger's. `stands_for` is how many equally likely arms
-    each one is drawn on behalf of.
-    """
-
-    __slots__ = ("arm_set", "contested", "packed", "probabilities", "sampler")
-
-    def __init__(
-        self,
-        arm_set: ArmSet,
-        parts: Sequence[Floats],
-        share: float,
-        stands_for: Floats | None = None,
-    ) -> None:
-        self.arm_set = arm_set
-        self.contested = (parts[0], parts[1]) if len(parts) > 1 else None
-        self.probabilities = mixed = mixture(parts, share)
-        self.packed = mixed.astype("<f8", copy=False).tobytes()
-        self.sampler = Sampler(mixed if stands_for is None else mixed * stands_for)
+def nothing_left(by_exclusion: bool) -> RequestError:
+    if by_exclusion:
+        return RequestError("exclude: it leaves no arm to choose from")
+    return RequestError("arms: all that are not excluded are among the experiment's `blocked`")

@@ -7,21 +7,26 @@ from functools import partial, reduce
 
 import numpy as np
 
-from propense.domain.errors import RequestError
+from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
 from propense.domain.validation import JsonObject
-from propense.serving.arm_sets import ArmSet, Distribution, mixture
+from propense.serving.arm_sets import ArmSet, nothing_left
+from propense.serving.distributions import Distribution, Marginal, mixture
+from propense.serving.layout import Layout
 from propense.serving.scorers import JOBS_FOR_A_THREAD, Batcher
-from propense.store.decisions import PackedOffer
 from propense.store.models import PackedCatalogue
+from propense.store.records import PackedOffer
 from propense_policies.arrays import Floats, Ints
 from propense_policies.features.fields import fields_of
+from propense_policies.rules.base import in_proportion
+from propense_policies.sampler import draw_each
+from propense_policies.slots import ranking_count
 from propense_policies.trained.agent import TrainedAgent
 from propense_policies.trained.shortlists import ItemVectors, Shortlist
 from propense_policies.visits import Features, Item
 
 _LOGITS_AT_ONCE = 400_000
-_NONE_EXCLUDED = np.zeros(0, np.int64)
+_NONE = np.zeros(0, np.int64)
 
 
 @dataclass(eq=False)
@@ -47,7 +52,7 @@ class LargeCatalogue:
         self,
         described: Mapping[str, JsonObject],
         agents: Sequence[TrainedAgent],
-        share: float,
+        config: ExperimentConfig,
         make_offer: Callable[..., PackedOffer],
     ) -> None:
         self.packed = PackedCatalogue.of(described)
@@ -59,12 +64,19 @@ class LargeCatalogue:
             Batcher(partial(_shortlists, agent, ItemVectors(agent.model, items)), at_once)
             for agent in agents
         ]
-        self._share = share
+        self._share = config.challenger.share if config.challenger else 0.0
+        self._floor, self._blocked = config.floor, frozenset(config.blocked)
         self._make_offer = make_offer
         self._random = np.random.default_rng()
 
+    def eligible(self, request: ChooseRequest) -> ArmSet:
+        """The eligible items, none of which is listed."""
+        return self._arm_set(_NONE, self._excluded(request), 0.0)
+
     async def distribution(self, request: ChooseRequest) -> Distribution:
         excluded = self._excluded(request)
+        if request.slots is not None:
+            return await self._for_slots(request, excluded)
         visit = fields_of(request.context or {}), excluded
         shortlists = await asyncio.gather(*(batcher.submit(visit) for batcher in self._batchers))
         places = reduce(np.union1d, [one.places for one in shortlists])
@@ -80,18 +92,59 @@ class LargeCatalogue:
             places = np.append(places, self._one_of_the_rest(places, excluded, rest))
         else:
             kept[-1], other = False, 0.0
+        listed = [np.append(part[kept], np.zeros(len(excluded))) for part in parts]
+        marginal = Marginal(self._arm_set(places, excluded, other), listed, self._share)
+        return Distribution([marginal], marginal.probabilities * stands_for)
+
+    async def _for_slots(self, request: ChooseRequest, excluded: Ints) -> Distribution:
+        """Draws at once, since the items that were drawn must be among those listed."""
+        allowed = np.bincount(excluded, minlength=len(self._ids)) == 0
+        layout = Layout(request, self._places, allowed, self._blocked, self._random)
+        barred = [np.flatnonzero(~possible) for possible in layout.possible]
+        priorities, among = await self._priorities(layout.contexts(), barred)
+        filled = layout.fill(priorities, self._floor, self._share, among)
+        drawn = filled.arms[draw_each(filled.weights, self._random)].tolist()
+        marginals, places = {}, [0] * len(layout.slots)
+        for at, pin in layout.pins.items():
+            only = ArmSet((pin,), {}, self._make_offer((pin,), {}))
+            marginals[at] = Marginal.certain(only, layout.slots[at], len(self._batchers))
+        for row, (at, item) in enumerate(zip(layout.free, drawn, strict=True)):
+            mixed = mixture([part[row] for part in filled.parts], self._share)
+            other = float(mixed[layout.possible[row]].min())
+            listed = np.union1d(np.flatnonzero(mixed > other), [item])
+            parts = [part[row, np.append(listed, barred[row])] for part in filled.parts]
+            arm_set = self._arm_set(listed, barred[row], other)
+            marginals[at] = Marginal(arm_set, parts, self._share, layout.slots[at])
+            places[at] = int(listed.searchsorted(item))
+        return Distribution.decided([marginals[at] for at in sorted(marginals)], places)
+
+    async def _priorities(
+        self, contexts: Sequence[Features], barred: Sequence[Ints]
+    ) -> tuple[list[Floats], Ints]:
+        """Each model's priorities in each slot, for the items that any shortlist has; and those."""
+        visits = list(zip(contexts, barred, strict=True))
+        each = [await asyncio.gather(*map(one.submit, visits)) for one in self._batchers if visits]
+        among = reduce(np.union1d, [one.places for some in each for one in some], _NONE)
+        priorities = []
+        for shortlists in each:
+            # Without the floor, which would outweigh what is left once the best items are taken.
+            weights = np.array([_over(among, one)[:-1] - one.other for one in shortlists])
+            weights = weights[:, None].repeat(ranking_count(*weights.shape), axis=1)
+            priorities.append(in_proportion(weights, self._random))
+        return priorities, among
+
+    def _arm_set(self, places: Ints, excluded: Ints, other: float) -> ArmSet:
         arms = tuple(self._ids[np.concatenate([places, excluded])].tolist())
         offer = self._make_offer(arms, {}, catalogue=self.packed.digest, other_probability=other)
-        arm_set = _PartOfCatalogue(arms, {}, offer, self._places, arms[len(places) :])
-        listed = [np.append(part[kept], np.zeros(len(excluded))) for part in parts]
-        return Distribution(arm_set, listed, self._share, stands_for)
+        return _PartOfCatalogue(arms, {}, offer, self._places, arms[len(places) :])
 
     def _excluded(self, request: ChooseRequest) -> Ints:
-        if not request.exclude:
-            return _NONE_EXCLUDED
-        places = {self._places[arm] for arm in request.exclude if arm in self._places}
+        if not (request.exclude or self._blocked):
+            return _NONE
+        named = (*(request.exclude or ()), *self._blocked)
+        places = {self._places[arm] for arm in named if arm in self._places}
         if len(places) == len(self._ids):
-            raise RequestError("exclude: it leaves no arm to choose from")
+            raise nothing_left(not self._blocked)
         return np.array(sorted(places), np.int64)
 
     def _one_of_the_rest(self, places: Ints, excluded: Ints, rest: int) -> int:

@@ -1,124 +1,160 @@
-"""Choosing and rewarding. Each returns only once Redis holds its write."""
+"""Choosing. It returns only once Redis holds the decision."""
 
+import hashlib
 import os
-from collections.abc import Callable
+from collections.abc import Sequence
 from random import Random
-from typing import Literal
 
 from pydantic_core import to_json
 
-from propense.domain.decision import (
-    RANDOM_BYTES,
-    TOKEN_BYTES,
-    Decision,
-    Outcome,
-    make_token,
-    split_decision_id,
-)
-from propense.domain.errors import (
-    RequestError,
-    StoreUnavailableError,
-    UnknownDecisionError,
-    WindowClosedError,
-)
-from propense.domain.messages import ChooseRequest, RewardRequest
-from propense.serving.arm_sets import Distribution
+from propense.domain.decision import RANDOM_BYTES, Decision, Source, make_token
+from propense.domain.errors import RequestError, StoreUnavailableError
+from propense.domain.messages import ChooseRequest
+from propense.serving.chooser import Chooser
+from propense.serving.distributions import Distribution
 from propense.serving.snapshots import Snapshot, Snapshots
-from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, decision_from_head
-from propense.store.link import Link
+from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, Held
+from propense.store.records import PackedOffer, unpack_offer
 
-_MAX_DRAWS = 5
+_MAX_DRAWS = 10
+# What a copy takes from the draw that it shares.
+_OF_THE_DRAW = """arm propensity offer probabilities champion_propensity challenger_propensity"""
+
+_Drawn = tuple[list[Decision], Sequence[PackedOffer]]
 
 
 class Decider:
-    """What /choose and /reward do, for one worker."""
+    """What /choose does, for one worker."""
 
-    def __init__(
-        self, link: Link, snapshots: Snapshots, on_batch: Callable[[int], None], random: Random
-    ) -> None:
+    def __init__(self, store: DecisionStore, snapshots: Snapshots, random: Random) -> None:
         self._snapshots = snapshots
-        self._store = DecisionStore(link, on_batch)
+        self._store = store
         self._uniform = random.random
 
-    async def choose(self, request: ChooseRequest) -> tuple[Decision, bool]:
-        """The decision, and whether it is new rather than the open one of the request's key."""
-        name, replaces = request.experiment, b""
+    async def choose(self, request: ChooseRequest) -> tuple[list[Decision], bool]:
+        """A decision for each slot, and whether they are new rather than those of the key."""
+        name, replaces, kept, distribution = request.experiment, b"", None, None
         snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
         # A draw is discarded only for reasons that do not depend on the arm it gave,
         # so the one that is kept still has its stated propensity.
         for _ in range(_MAX_DRAWS):
-            distribution = snapshot.without_context(request) or await snapshot.with_context(request)
-            decision, arm_set = self._draw(request, snapshot, distribution), distribution.arm_set
-            reply = await self._store.add(
-                decision, arm_set.offer, replaces, snapshot.stored.state_format
-            )
+            if distribution is None:
+                try:
+                    chooser = snapshot.chooser_for(request)
+                    distribution = chooser.ready(request) or await chooser.distribution(request)
+                except RequestError:
+                    # A change applies at once, so only the live configuration may refuse.
+                    earlier, snapshot = snapshot, await self._snapshots.refresh(name)
+                    if snapshot.stored.version == earlier.stored.version:
+                        raise
+                    continue
+            page = self._draw(request, snapshot, distribution, chooser.source)
+            offers: Sequence[PackedOffer] = distribution.offers
+            if kept and _still_fits(kept.page, distribution, chooser.source):
+                page, offers = await self._again(request, snapshot, chooser, distribution, kept)
+            reply = await self._store.add(page, offers, replaces, snapshot.stored.state_format)
             if reply == STORED:
-                return decision, True
+                return page, True
             if reply == DRAW_AGAIN:
-                snapshot = await self._snapshots.refresh(name)
+                snapshot, distribution = await self._snapshots.refresh(name), None
                 continue
-            held = decision_from_head(name, reply)
-            if arm_set.includes(held.arm):
-                return held, False
-            replaces = held.token
-        raise StoreUnavailableError("the experiment or the key kept changing during the request")
+            held = Held.of(name, reply)
+            if held.by != "key":
+                kept = held
+            elif distribution.allows(held.page):
+                # The app asks for it as one that is shown, which is to activate it.
+                if held.page[0].deferred and not request.deferred:
+                    await self._store.activate(name, held.page[0].token)
+                return held.page, False
+            replaces += held.release
+        raise StoreUnavailableError("the experiment, the key or the unit kept changing meanwhile")
 
     def _draw(
-        self, request: ChooseRequest, snapshot: Snapshot, distribution: Distribution
-    ) -> Decision:
-        config, arm_set = snapshot.stored.config, distribution.arm_set
-        place = distribution.sampler.draw(self._uniform())
-        arm, contested = arm_set.arms[place], distribution.contested
-        return Decision(
-            experiment=request.experiment,
-            token=make_token(snapshot.closes_at_us(), os.urandom(RANDOM_BYTES)),
-            version=snapshot.stored.version,
-            propensity=distribution.probabilities.item(place),
-            reward_low=config.reward_range[0],
-            reward_high=config.reward_range[1],
-            default_reward=config.default_reward,
-            window_us=snapshot.window_us,
-            arm=arm,
-            offer=arm_set.offer.digest,
-            probabilities=distribution.packed,
-            context=to_json(request.context) if request.context else b"{}",
-            key=request.key,
-            features=to_json(arm_set.features.get(arm, {})) if snapshot.teaches else None,
-            champion_propensity=contested and contested[0].item(place),
-            challenger_propensity=contested and contested[1].item(place),
-        )
+        self, request: ChooseRequest, snapshot: Snapshot, distribution: Distribution, source: Source
+    ) -> list[Decision]:
+        config, page = snapshot.stored.config, list[Decision]()
+        token = make_token(snapshot.closes_at_us(), os.urandom(RANDOM_BYTES))
+        teaches = snapshot.teaches and source in ("drawn", "baseline")
+        context = to_json(request.context) if request.context else b"{}"
+        key, unit = request.key, request.unit
+        sticky = _digest(unit) if unit and config.sticky_s and source != "baseline" else b""
+        places = distribution.draw(self._uniform())
+        for marginal, place in zip(distribution.marginals, places, strict=True):
+            arm_set, contested = marginal.arm_set, marginal.contested
+            arm = arm_set.arms[place]
+            # By position, since naming so many arguments takes a twentieth of a request's time.
+            page.append(
+                Decision(
+                    request.experiment,
+                    token,
+                    snapshot.stored.version,
+                    marginal.probabilities.item(place),
+                    *config.reward_range,
+                    config.default_reward,
+                    snapshot.window_us,
+                    arm,
+                    arm_set.offer.digest,
+                    marginal.packed,
+                    context,
+                    key,
+                    to_json(arm_set.features.get(arm, {})) if teaches else None,
+                    contested and contested[0].item(place),
+                    contested and contested[1].item(place),
+                    unit,
+                    marginal.slot_features,
+                    source,
+                    config.reward_aggregation,
+                    config.clip_rewards,
+                    bool(request.deferred),
+                    marginal.slot,
+                    sticky,
+                )
+            )
+            context, key, unit, sticky = b"{}", None, None, b""  # stored with the first slot alone
+        return page
 
-    async def reward(self, request: RewardRequest) -> Literal["recorded", "duplicate"]:
-        name, token = await self._find(request)
-        match await self._store.add_outcome(name, token, Outcome(request.reward)):
-            case b"recorded":
-                return "recorded"
-            case b"duplicate":
-                return "duplicate"
-            case b"late":
-                raise WindowClosedError(
-                    "decision_id: its reward window has closed; if rewards often take this long, "
-                    "raise the experiment's reward_window_s"
-                )
-            case [held]:
-                decision = decision_from_head(name, held)
-                raise RequestError(
-                    f"reward: {request.reward!r} lies outside this decision's reward_range "
-                    f"[{decision.reward_low:g}, {decision.reward_high:g}]"
-                )
-            case _:
-                raise UnknownDecisionError("decision_id: there is no such decision")
+    async def _again(
+        self,
+        request: ChooseRequest,
+        snapshot: Snapshot,
+        chooser: Chooser,
+        fresh: Distribution,
+        kept: Held,
+    ) -> _Drawn:
+        """New decisions with the arms that a sticky unit has.
 
-    async def _find(self, request: RewardRequest) -> tuple[str, bytes]:
-        if request.experiment and request.key:
-            held = await self._store.find(request.experiment, request.key)
-            if held is None:
-                raise UnknownDecisionError(
-                    f"key: it has no open decision in {request.experiment!r}; either none was "
-                    "made, or its reward window has closed"
-                )
-            return request.experiment, held[:TOKEN_BYTES]
-        found = split_decision_id(request.decision_id or "")
-        if found is None or request.experiment not in (None, found[0]):
-            raise UnknownDecisionError("decision_id: there is no such decision")
-        return found
+        If it has yet to see them they are a copy of the draw, as the policy learns from the first
+        that is shown.
+        """
+        certain = chooser.repeat(request, fresh, kept.page)
+        if kept.by == "unseen" and (earlier := await self._store.read(kept.page[0])):
+            page = self._draw(request, snapshot, certain, chooser.source)
+            if _same_policies((page, certain.offers), earlier):
+                names, pairs = _OF_THE_DRAW.split(), zip(page, earlier[0], strict=True)
+                copies = [new._replace(**{n: getattr(old, n) for n in names}) for new, old in pairs]
+                return copies, earlier[1]
+        source: Source = "holdout" if chooser.source == "holdout" else "repeat"
+        page = self._draw(request, snapshot, certain, source)
+        if kept.by == "unit":  # Its time runs from the draw, so it is not bound again.
+            page[0] = page[0]._replace(sticky=b"")
+        return page, certain.offers
+
+
+def _digest(unit: str) -> bytes:
+    return hashlib.blake2b(unit.encode(), digest_size=12).digest()
+
+
+def _still_fits(page: Sequence[Decision], fresh: Distribution, source: Source) -> bool:
+    """Whether a sticky unit keeps its arms: they are eligible, and it is in the same group."""
+    was_held_out, is_held_out = page[0].source == "holdout", source == "holdout"
+    if was_held_out != is_held_out or not fresh.allows(page):
+        return False
+    # A holdout's policy is a promise, so a change to it reaches those who had the earlier one.
+    marginal = fresh.marginals[0]
+    is_plain_holdout = is_held_out and marginal.slot is None
+    return not is_plain_holdout or marginal.probabilities[marginal.arm_set.places[page[0].arm]] > 0
+
+
+def _same_policies(*draws: _Drawn) -> bool:
+    offers = [(page[0].version, unpack_offer(offers[0].record)) for page, offers in draws]
+    return len({(version, one.model, one.challenger_model) for version, one in offers}) == 1

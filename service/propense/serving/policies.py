@@ -10,12 +10,14 @@ from pydantic_core import to_json
 from propense.domain.decision import Offer
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.validation import JsonObject
-from propense.serving.arm_sets import ArmSet, ArmSets, mixture
+from propense.serving.arm_sets import ArmSet, ArmSets
 from propense.serving.catalogue import LargeCatalogue
+from propense.serving.distributions import mixture
 from propense.serving.scorers import BatchScorer, CachedScorer
-from propense.store.decisions import PackedOffer, pack_offer
+from propense.store.records import PackedOffer, pack_offer
 from propense_policies.agent import LearningAgent
 from propense_policies.rules.base import LearningPolicy, Policy
+from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
 from propense_policies.rules.scores import Scores
 from propense_policies.state.base import PolicyState
@@ -30,15 +32,21 @@ Scorer = CachedScorer | BatchScorer
 class ServedPolicies:
     """The policies of one configuration, with the trained models in `files` loaded.
 
-    Loading is slow, so with files, build it in a thread.
+    Loading is slow, so with files, build it in a thread. `usual` replaces the configured arms.
     """
 
-    def __init__(self, config: ExperimentConfig, files: Mapping[str, bytes]) -> None:
+    def __init__(
+        self,
+        config: ExperimentConfig,
+        files: Mapping[str, bytes],
+        usual: dict[str, JsonObject] | None = None,
+    ) -> None:
         self._config = config
+        self.floor, self.blocked = config.floor, frozenset(config.blocked)
         self.share = config.challenger.share if config.challenger else 0.0
         self.digests = {name: digest_of(file) for name, file in files.items()}
         models = {name: load_model(file) for name, file in files.items()}
-        self.usual = {arm: config.arm_features.get(arm, {}) for arm in config.arm_ids}
+        self.usual = usual or {arm: config.arm_features.get(arm, {}) for arm in config.arm_ids}
         if config.catalogue_model:
             catalogue = models[config.catalogue_model].catalogue
             self.usual = {arm: dict(features) for arm, features in catalogue}
@@ -51,7 +59,7 @@ class ServedPolicies:
         self.catalogue = None
         if config.has_only_models and len(self.usual) > LISTED:
             agents = [trained[policy] for policy in config.policies]
-            self.catalogue = LargeCatalogue(self.usual, agents, self.share, self.offer)
+            self.catalogue = LargeCatalogue(self.usual, agents, config, self.offer)
 
         champion, challenger = config.policy, config.challenger
         self._new_offer = partial(
@@ -63,7 +71,19 @@ class ServedPolicies:
             challenger=to_json(challenger.policy) if challenger else None,
             challenger_model=self._digest_of(challenger.policy) if challenger else None,
             challenger_share=self.share if challenger else None,
+            metric_definitions=to_json(config.metrics, exclude_none=True)
+            if config.metrics
+            else None,
         )
+        self.holdout = config.holdout and self._for_holdout(config.holdout.policy)
+
+    def _for_holdout(self, policy: Policy) -> "ServedPolicies":
+        plain = {"policy": policy, "floor": 0.0, "challenger": None, "holdout": None}
+        usual = self.usual
+        # Listing a large catalogue in every decision would take far more than the arms that matter.
+        if self.catalogue and isinstance(policy, Fixed) and policy.named_arms:
+            usual = {arm: usual.get(arm, {}) for arm in policy.named_arms}
+        return ServedPolicies(self._config.model_copy(update=plain), {}, usual)
 
     def _digest_of(self, policy: Policy) -> str | None:
         return self.digests[policy.name] if isinstance(policy, ModelPolicy) else None
@@ -75,7 +95,7 @@ class ServedPolicies:
 
     def new_arm_sets(self) -> ArmSets:
         scored = any(isinstance(policy, Scores) for policy in self._config.policies)
-        return ArmSets(self.usual, self.offer, scored)
+        return ArmSets(self.usual, self.offer, scored, self.blocked)
 
     def scorers(self, states: Sequence[PolicyState]) -> list[Scorer]:
         """A scorer for each policy. One that learns goes by the state of its kind."""
@@ -96,7 +116,8 @@ class ServedPolicies:
         self, states: Sequence[PolicyState], played: Sequence[str]
     ) -> dict[str, float]:
         """The probability of each usual arm or, if there are none, of each that was `played`."""
-        features = self.usual or {arm: {} for arm in played}
+        listed = self.usual or {arm: {} for arm in played}
+        features = {arm: own for arm, own in listed.items() if arm not in self.blocked}
         if not features:
             return {}
         arm_set = ArmSet(tuple(features), features, self.offer(list(features), {}))

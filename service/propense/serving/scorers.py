@@ -10,6 +10,7 @@ import numpy as np
 from propense.serving.arm_sets import ArmSet
 from propense_policies.agent import Agent
 from propense_policies.arrays import NO_ARM, Floats
+from propense_policies.slots import ranking_count
 from propense_policies.visits import Features, Item, VisitBatch
 
 Job = TypeVar("Job")
@@ -57,7 +58,27 @@ class Batcher(Generic[Job, Result]):
                         future.set_result(result)
 
 
-class CachedScorer:
+class _Ranking:
+    """Gives an agent's priorities for the slots of a page, each of which has a context."""
+
+    _agent: Agent
+    _slow = False
+
+    def priorities(
+        self, arm_set: ArmSet, contexts: Sequence[Features], random: np.random.Generator
+    ) -> Floats:
+        count = ranking_count(len(contexts), len(arm_set.arms))
+        return self._agent.priorities(VisitBatch.among(arm_set.items, contexts), count, random)
+
+    async def rank(
+        self, arm_set: ArmSet, contexts: Sequence[Features], random: np.random.Generator
+    ) -> Floats:
+        if self._slow:
+            return await asyncio.to_thread(self.priorities, arm_set, contexts, random)
+        return self.priorities(arm_set, contexts, random)
+
+
+class CachedScorer(_Ranking):
     """Scores for an agent that ignores context, so the same arms need no second call."""
 
     def __init__(self, agent: Agent, reads_features: bool) -> None:
@@ -76,11 +97,11 @@ class CachedScorer:
         return self.probabilities(arm_set)
 
 
-class BatchScorer:
+class BatchScorer(_Ranking):
     """Scores for an agent that reads the context. A `slow` one, a trained model, gets a thread."""
 
     def __init__(self, agent: Agent, slow: bool = False) -> None:
-        self._agent = agent
+        self._agent, self._slow = agent, slow
         self._batcher = (
             Batcher(self._by_arm_set, JOBS_FOR_A_THREAD) if slow else Batcher(self._together)
         )

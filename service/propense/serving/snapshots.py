@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from propense.domain.errors import UnknownExperimentError
+from propense.domain.experiment import arm_features
 from propense.domain.messages import ChooseRequest
-from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets, Distribution
+from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets
+from propense.serving.chooser import Chooser
 from propense.serving.policies import ServedPolicies
-from propense.serving.scorers import CachedScorer
 from propense.store import format1
 from propense.store.experiments import StoredExperiment, mark_offered, read_experiment
 from propense.store.learned import LearnedModels
 from propense.store.link import Link
 from propense.store.models import keep_catalogue, model_field
-from propense_policies.features.fields import fields_of
 from propense_policies.state.base import PolicyState
 
 _MAX_AGE_S = 0.1
@@ -29,59 +29,49 @@ _MAX_MODEL_AGE_S = 0.35
 
 
 class Snapshot:
-    """An experiment as it was last read, and the distributions that follow from that."""
+    """An experiment as it was last read, and what chooses for it.
+
+    `arm_sets` are those of its policies, and then those of any holdout's.
+    """
 
     def __init__(
         self,
         stored: StoredExperiment,
         policies: ServedPolicies,
-        arm_sets: ArmSets,
+        arm_sets: Sequence[ArmSets],
         states: list[PolicyState],
     ) -> None:
-        self.stored = stored
-        self.teaches = stored.config.is_contextual
-        self.window_us = round(stored.config.reward_window_s * 1e6)
+        self.stored, config = stored, stored.config
+        self.teaches = config.is_contextual
+        self.window_us = round(config.reward_window_s * 1e6)
         self.expires_at = 0.0
-        self._policies = policies
-        self._arm_sets = arm_sets
-        self._scorers = policies.scorers(states)
-        self._counting = [one for one in self._scorers if isinstance(one, CachedScorer)]
-        self.only_counts = len(self._counting) == len(self._scorers)
+        is_live = config.mode == "live"
+        self._chooser = Chooser(policies, arm_sets[0], states, "drawn" if is_live else "baseline")
+        self.only_counts = self._chooser.ignores_context
+        self._holdout = None
+        if is_live and config.holdout and policies.holdout:
+            self._holdout = (
+                config.holdout,
+                Chooser(policies.holdout, arm_sets[1], states, "holdout"),
+            )
+        self._teaches_release_1 = self.teaches and stored.state_format == 1
         # Measured from the reply, this clock trails Redis's and never leads it.
         self._closing_offset_us = stored.read_at_us + self.window_us - stored.received_at_us
-        self._cached: dict[bytes, Distribution] = {}
-        self._cached_arms = 0
 
     def closes_at_us(self) -> int:
         """When the window of a decision made now closes, by Redis's clock."""
         return time.monotonic_ns() // 1000 + self._closing_offset_us
 
-    def without_context(self, request: ChooseRequest) -> Distribution | None:
-        """The request's distribution, or None if a policy has to look at the context."""
-        if not self.only_counts:
-            return None
-        own_arms = request.arms is not None or request.exclude
-        arm_set = self._arm_sets.of(request) if own_arms else self._arm_sets.usual
-        if cached := self._cached.get(arm_set.offer.digest):
-            return cached
-        parts = [scorer.probabilities(arm_set) for scorer in self._counting]
-        distribution = Distribution(arm_set, parts, self._policies.share)
-        self._cached_arms += len(arm_set.arms)
-        if self._cached_arms <= MAX_CACHED_ARMS:
-            self._cached[arm_set.offer.digest] = distribution
-        return distribution
-
-    async def with_context(self, request: ChooseRequest) -> Distribution:
-        if self._policies.catalogue and request.arms is None:
-            return await self._policies.catalogue.distribution(request)
-        arm_set, context = self._arm_sets.of(request), fields_of(request.context or {})
-        if self.teaches and self.stored.state_format == 1:
+    def chooser_for(self, request: ChooseRequest) -> Chooser:
+        if self._teaches_release_1:
             format1.check_fields("context", request.context or {})
-            for features in arm_set.features.values():
+            for features in arm_features(request.arms or ()).values():
                 format1.check_fields("arms", features)
-        scoring = [scorer.score(arm_set, context) for scorer in self._scorers]
-        parts = [await scoring[0]] if len(scoring) == 1 else await asyncio.gather(*scoring)
-        return Distribution(arm_set, parts, self._policies.share)
+        if self._holdout and request.unit:
+            holdout, chooser = self._holdout
+            if holdout.includes(request.experiment, request.unit):
+                return chooser
+        return self._chooser
 
 
 class Snapshots:
@@ -159,7 +149,9 @@ class _Configured:
         self._solving: asyncio.Task[None] | None = None
 
     def _renew_arm_sets(self) -> None:
-        self._arm_sets = self.policies.new_arm_sets()
+        self._arm_sets = [
+            one.new_arm_sets() for one in (self.policies, self.policies.holdout) if one
+        ]
         self._arm_sets_since = time.monotonic()
 
     async def stands(self, stored: StoredExperiment) -> bool:
@@ -172,8 +164,8 @@ class _Configured:
 
     async def snapshot(self, stored: StoredExperiment) -> Snapshot:
         due = time.monotonic() > self._arm_sets_since + stored.config.forget_arms_after_s / 8
-        if due or len(self._arm_sets.offered) > MAX_CACHED_ARMS:
-            await mark_offered(self._link, stored, self._arm_sets.offered)
+        if due or any(len(one.offered) > MAX_CACHED_ARMS for one in self._arm_sets):
+            await mark_offered(self._link, stored, self._arm_sets[0].offered)
             self._renew_arm_sets()
         if self.policies.catalogue:
             await keep_catalogue(self._link, stored, self.policies.catalogue.packed)

@@ -47,6 +47,9 @@ class Environment(Protocol):
     def pay(self, plays: slice, visitors: Ints, arms: Ints, random: np.random.Generator) -> Payoff:
         """What the chosen `arms` earn in these plays."""
 
+    def means(self, plays: slice, visitors: Ints) -> Floats:
+        """Each arm's mean reward in these plays of one run."""
+
 
 class Arms:
     """Bernoulli arms, or Gaussian ones if there is `noise`. They are named 0, 1 and so on.
@@ -100,8 +103,11 @@ class Arms:
         changed = 0.5 + (plays + 0.5 - self.horizon / 2) / (self._change_over or 0.5)
         return np.asarray(self._before + changed.clip(0, 1)[:, None] * self._change)
 
+    def means(self, plays: slice, visitors: Ints) -> Floats:
+        return self.means_at(np.arange(plays.start, plays.stop))
+
     def pay(self, plays: slice, visitors: Ints, arms: Ints, random: np.random.Generator) -> Payoff:
-        means = self.means_at(np.arange(plays.start, plays.stop))
+        means = self.means(plays, visitors)
         chosen = means[np.arange(len(means))[:, None], arms]
         if self._noise is None:
             rewards = (random.random(arms.shape) < chosen).astype(np.float64)
@@ -134,6 +140,9 @@ class Dataset:
     def pay(self, plays: slice, visitors: Ints, arms: Ints, random: np.random.Generator) -> Payoff:
         rewards = (self._labels[visitors] == arms).astype(np.float64)
         return Payoff(rewards, 1 - rewards)
+
+    def means(self, plays: slice, visitors: Ints) -> Floats:
+        return np.asarray(self._labels[visitors, None] == np.arange(len(self.arms)), np.float64)
 
 
 def _listed(means: Sequence[float]) -> str:

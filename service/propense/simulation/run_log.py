@@ -26,11 +26,20 @@ _VALUES_AT_ONCE = 1_000_000
 
 
 class RunLog:
-    """Collects a run's plays, and writes them to the log a part at a time."""
+    """Collects a run's plays, and writes them to the log a part at a time.
+
+    With `slots`, each play is so many rows.
+    """
 
     def __init__(
-        self, logs: Path, experiment: str, contender: Contender, environment: Environment
+        self,
+        logs: Path,
+        experiment: str,
+        contender: Contender,
+        environment: Environment,
+        slots: int,
     ) -> None:
+        self._has_slots, self._rows_per_play = bool(slots), max(slots, 1)
         self._failure, self._experiment = f"--logs {logs}: cannot write there", experiment
         self._contender, self._environment = contender, environment
         self._writer = LogWriter(LocalLocation(logs), experiment, "simulated")
@@ -53,7 +62,9 @@ class RunLog:
             return
         table = self._table(*map(np.concatenate, zip(*self._parts, strict=True)))
         with explaining(self._failure):
-            for file in self._writer.stage(table, _START_US + self._added * _PLAY_US):
+            for file in self._writer.stage(
+                table, _START_US + self._added // self._rows_per_play * _PLAY_US
+            ):
                 file.publish()
         self._parts, self._written = [], self._added
 
@@ -61,7 +72,7 @@ class RunLog:
         environment, policy = self._environment, self._contender.policy
         parameters = to_json(policy, exclude={"type"})
         offer = Offer(environment.arms, b"{}", policy.type, parameters, self._contender.floor)
-        plays = range(self._written, self._added)
+        plays = [divmod(row, self._rows_per_play) for row in range(self._written, self._added)]
         decisions = [
             Decision(
                 experiment=self._experiment,
@@ -75,21 +86,24 @@ class RunLog:
                 arm=environment.arms[arm],
                 probabilities=vector.astype("<f8").tobytes(),
                 context=to_json(environment.contexts[visitor]),
+                slot=str(slot) if self._has_slots else None,
             )
-            for play, visitor, vector, arm in zip(plays, visitors, vectors, arms, strict=True)
+            for (play, slot), visitor, vector, arm in zip(
+                plays, visitors, vectors, arms, strict=True
+            )
         ]
         outcomes = [Outcome(reward, rewarded=reward != 0) for reward in rewards.tolist()]
         table = to_table(decisions, outcomes, {b"": offer}).drop_columns("decision_id")
-        return table.add_column(0, "decision_id", [[f"{self._experiment}.{n}" for n in plays]])
+        return table.add_column(0, "decision_id", [[f"{self._experiment}.{n}" for n, _ in plays]])
 
 
 def open_logs(
-    logs: Path, contenders: Sequence[Contender], environment: Environment
+    logs: Path, contenders: Sequence[Contender], environment: Environment, slots: int
 ) -> Sequence[RunLog | None]:
     """An experiment for each, named after its spec: `ucb:c=2` gives `ucb-c-2`."""
     opened: dict[str, RunLog] = {}
     for position, contender in enumerate(contenders, 1):
         name = re.sub(r"[^A-Za-z0-9_.]+", "-", contender.spec)[: NAME_LENGTH - 4]
         name = f"{name}--{position}" if name in opened else name
-        opened[name] = RunLog(logs, name, contender, environment)
+        opened[name] = RunLog(logs, name, contender, environment, slots)
     return list(opened.values())

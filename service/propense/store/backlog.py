@@ -5,18 +5,20 @@ import struct
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
 
 from propense.domain.decision import TOKEN_BYTES, Decision
 from propense.store import keys
-from propense.store.decisions import unpack_decision
 from propense.store.experiments import unpack_forgetting
 from propense.store.link import Link, Script, lua
+from propense.store.records import unpack_decisions
 from propense_policies.features.fields import fields_of
+from propense_policies.slots import in_slot
 from propense_policies.state.forgetting import Forgetting
-from propense_policies.visits import Feedback, Item
+from propense_policies.visits import Features, Feedback, Item
 
 LEASE_US = 1_500_000
 # A fade rewrites every arm in Redis, so it waits until it makes a difference of a few percent.
@@ -25,9 +27,19 @@ LEAST_FADE = 0.05
 MOST_BYTES, MOST_BYTES_OF_EXAMPLES = 4 * 1024 * 1024, 256 * 1024
 _CLAIM = Script("learn_claim", lua("counts"))
 
-# An entry is "L" and events, or "X" and a JSON list of arms that were cleared. An event is whether
-# it is the pull, the reward, a length and a token; then the decision's record, up to that length.
-_EVENT = struct.Struct(f"<?dI{TOKEN_BYTES}s")
+# An entry is "L" and events, or "X" and a JSON list of arms that were cleared. An event is its
+# kind, the reward, a length and a token; then the record up to that length, which leaves out the
+# probabilities. A revision is any reward but the first of the first slot, and has more after that.
+_EVENT = struct.Struct(f"<BdI{TOKEN_BYTES}s")
+_REWARD, _PULLS, _REVISION = range(3)
+_REVISED = struct.Struct("<Bd")  # the slot's place, and the reward that it had
+
+
+class _Event(NamedTuple):
+    decision: Decision
+    place: int  # of its slot
+    reward: float
+    earlier: float | None  # the reward that this replaces, or None for the pull
 
 
 @dataclass(frozen=True)
@@ -46,29 +58,30 @@ class Backlog:
     @property
     def versions(self) -> set[int]:
         """Those of the configuration under which its decisions were made."""
-        return {decision.version for decision, _ in self._events}
+        return {event.decision.version for event in self._events}
 
     def feedback(self, versions: Collection[int]) -> Feedback | None:
         """Of these versions, each pull at its default reward, and each reward as a correction."""
-        contexts: dict[bytes, int] = {}
+        contexts: dict[tuple[bytes, str | None, bytes | None], int] = {}
         items: dict[tuple[str, bytes], int] = {}
         places, rows = [], []
-        for decision, reward in self._events:
+        for decision, place, reward, earlier in self._events:
             if decision.version not in versions:
                 continue
             item = items.setdefault((decision.arm, decision.features or b"{}"), len(items))
-            context = contexts.setdefault(decision.context, len(contexts))
-            places.append((context, item, int.from_bytes(decision.token[-8:]) >> 1))
-            default, decided_at_s = decision.default_reward, decision.timestamp / 1e6
-            if reward is None:
-                rows.append((1.0, default, default**2, decided_at_s))
+            seen = decision.context, decision.slot, decision.slot_features
+            context = contexts.setdefault(seen, len(contexts))
+            places.append((context, item, (int.from_bytes(decision.token[-8:]) >> 1) ^ place))
+            decided_at_s = decision.timestamp / 1e6
+            if earlier is None:
+                rows.append((1.0, reward, reward**2, decided_at_s))
             else:
-                rows.append((0.0, reward - default, reward**2 - default**2, decided_at_s))
+                rows.append((0.0, reward - earlier, reward**2 - earlier**2, decided_at_s))
         if not rows:
             return None
         context_of, item_of, ids = np.array(places).T
         offered = [Item(arm, fields_of(from_json(features))) for arm, features in items]
-        parsed = [fields_of(from_json(context)) for context in contexts]
+        parsed = [_fields(*context) for context in contexts]
         pulls, rewards, squares, times_s = np.array(rows).T
         return Feedback(parsed, context_of, offered, item_of, pulls, rewards, squares, times_s, ids)
 
@@ -76,16 +89,28 @@ class Backlog:
         return [arm for entry in self.entries if entry[:1] == b"X" for arm in json.loads(entry[1:])]
 
     @cached_property
-    def _events(self) -> list[tuple[Decision, float | None]]:
+    def _events(self) -> list[_Event]:
         events = []
         for entry in self.entries:
             start = 1 if entry.startswith(b"L") else len(entry)
             while start < len(entry):
-                is_pull, reward, length, token = _EVENT.unpack_from(entry, start)
+                kind, reward, length, token = _EVENT.unpack_from(entry, start)
                 start += _EVENT.size + length
-                decision = unpack_decision(self.name, token, entry[start - length : start])
-                events.append((decision, None if is_pull else reward))
+                page = unpack_decisions(self.name, token, entry[start - length : start])
+                if kind == _PULLS:
+                    events += [_Event(d, n, d.default_reward, None) for n, d in enumerate(page)]
+                    continue
+                place, earlier = 0, page[0].default_reward
+                if kind == _REVISION:
+                    place, earlier = _REVISED.unpack_from(entry, start)
+                    start += _REVISED.size
+                events.append(_Event(page[place], place, reward, earlier))
         return events
+
+
+def _fields(context: bytes, slot: str | None, slot_features: bytes | None) -> Features:
+    fields = fields_of(from_json(context))
+    return in_slot(fields, slot, fields_of(from_json(slot_features or b"{}"))) if slot else fields
 
 
 async def claim_backlogs(link: Link, most_bytes: Mapping[str, int], holder: str) -> list[Backlog]:

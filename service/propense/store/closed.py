@@ -3,10 +3,9 @@
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from propense.domain.decision import TOKEN_BYTES, Decision, Offer, Outcome, closing_time_us
-from propense.store import decisions, format1, keys
+from propense.store import format1, keys, records
 from propense.store.link import Link, Script
 
 LEASE_US = 10_000_000
@@ -50,6 +49,7 @@ class Claim:
     archived_us: int
     sealed_us: int
     seconds: list[int]
+    state_format: int
 
     @classmethod
     async def take(cls, link: Link, name: str) -> "Claim | None":
@@ -58,8 +58,9 @@ class Claim:
         reply = await link.one(_CLAIM(used, holder, LEASE_US, _MAX_BUCKETS))
         if reply is None:
             return None
-        series, archived, sealed, seconds = reply
-        return cls(link, name, holder, series.decode(), int(archived), sealed, [*map(int, seconds)])
+        series, archived, sealed, seconds, state_format = reply
+        times = int(archived), sealed, [*map(int, seconds)]
+        return cls(link, name, holder, series.decode(), *times, int(state_format))
 
     async def read(self) -> Closed:
         """Whole buckets, oldest first, until they make a large enough file."""
@@ -94,23 +95,23 @@ class Claim:
 
     def _collect(self, bucket: dict[bytes, bytes], closed: Closed) -> None:
         for digest, record in bucket.items():
-            if digest.startswith(decisions.OFFER_PREFIX) and digest not in closed.offers:
-                closed.offers[digest] = decisions.unpack_offer(record)
+            if digest.startswith(records.OFFER_PREFIX) and digest not in closed.offers:
+                closed.offers[digest] = records.unpack_offer(record)
+        outcomes = records.Outcomes(bucket)
         for token, record in bucket.items():
             if len(token) != TOKEN_BYTES:
                 continue
-            if self.archived_us < closing_time_us(token) <= self.sealed_us:
-                decision = decisions.unpack_decision(self.name, token, record)
-                is_format_1 = not record.startswith(decisions.TAG)
-                if is_format_1 and closed.offers[decision.offer].challenger:
-                    decision = format1.split_contested(decision)
-                outcome = bucket.get(decisions.OUTCOME_PREFIX + token)
-                closed.decisions.append(decision)
-                closed.outcomes.append(
-                    decisions.unpack_outcome(outcome)
-                    if outcome
-                    else _unrewarded(decision.default_reward)
+            if not self.archived_us < closing_time_us(token) <= self.sealed_us:
+                continue
+            page = records.unpack_decisions(self.name, token, record)
+            if not record.startswith(records.TAG) and closed.offers[page[0].offer].challenger:
+                page = [format1.split_contested(page[0])]
+            for place, decision in enumerate(page):
+                is_repeat = decision.deferred and outcomes.was_shown_as_repeat(token)
+                closed.decisions.append(
+                    decision._replace(source="repeat") if is_repeat else decision
                 )
+                closed.outcomes.append(outcomes.of(decision, place))
 
     async def renew(self) -> bool:
         """Extends the lease. Returns False if another has claimed the experiment since."""
@@ -123,8 +124,3 @@ class Claim:
         used += [keys.catalogues(self.name), keys.catalogue_ends(self.name)]
         used += [keys.bucket(self.name, second) for second in done]
         await self.link.one(_RELEASE(used, self.holder, through_us, *done))
-
-
-@lru_cache(maxsize=16)
-def _unrewarded(default_reward: float) -> Outcome:
-    return Outcome(default_reward, rewarded=False)

@@ -21,9 +21,11 @@ from propense_policies.state.forgetting import Forgetting
 from propense_policies.state.pending import Pending
 
 _TOTALS_BYTES = 48
+_IN_SLOT = struct.Struct("<ddH")  # an arm's pulls and rewards there, and the length of its id
 _SNAPSHOT = Script("snapshot")
 _ENDED_HALF_LIFE = struct.Struct("<dd")  # when it ended and how long it was, in microseconds
 _CLEAR = Script("clear_absent")
+_CLEAR_UNITS = Script("clear_units")
 _MAX_AT_ONCE = 10_000
 
 
@@ -98,7 +100,7 @@ async def read_experiment(
         raise UnknownExperimentError(name)
     received_at_us = time.monotonic_ns() // 1000
     now_us, numbers, changed, arm_count, fetched, pieces, delays = reply
-    version, changed_at_us, decisions, revision, state_format = map(int, numbers)
+    version, changed_at_us, decisions, revision, state_format, more_pulls = map(int, numbers)
     if earlier and changed is None:
         config, counts = earlier.config, earlier.counts
     else:
@@ -108,10 +110,11 @@ async def read_experiment(
     packed = list(chain.from_iterable(pieces))
     totals = np.frombuffer(b"".join([one[:_TOTALS_BYTES] for one in packed]), "<f8")
     totals = totals.reshape(-1, len(Totals._fields))
-    counts.restore(arms, totals.T[2:5], totals.T[5] / 1e6, now_us / 1e6)
+    in_slots, cohorts = _after_totals(packed)
+    counts.restore(arms, totals.T[2:5], totals.T[5] / 1e6, now_us / 1e6, in_slots)
     assert counts.pending is not None
-    histogram = Delays(np.frombuffer(delays or bytes(8 * BINS), "<f8"), decisions)
-    counts.pending.restore(arms, [one[_TOTALS_BYTES:] for one in packed], histogram, now_us / 1e6)
+    histogram = Delays(np.frombuffer(delays or bytes(8 * BINS), "<f8"), decisions + more_pulls)
+    counts.pending.restore(arms, cohorts, histogram, now_us / 1e6)
     # Forgotten arms are not reported; start afresh before they pile up in the copy.
     if len(counts.columns) > 1.25 * arm_count:
         return await read_experiment(link, name)
@@ -128,6 +131,20 @@ async def read_experiment(
         received_at_us=received_at_us,
         _fetched=(arms, totals),
     )
+
+
+def _after_totals(entries: list[bytes]) -> tuple[list[tuple[int, str, float, float]], list[bytes]]:
+    """The arms' sums in each slot, as ArmCounts.restore takes them, and each arm's cohorts."""
+    in_slots, cohorts = [], []
+    for place, entry in enumerate(entries):
+        at = _TOTALS_BYTES + 2
+        end = at + int.from_bytes(entry[_TOTALS_BYTES:at], "little")
+        while at < end:
+            pulls, rewards, length = _IN_SLOT.unpack_from(entry, at)
+            at += _IN_SLOT.size + length
+            in_slots.append((place, entry[at - length : at].decode(), pulls, rewards))
+        cohorts.append(entry[end:])
+    return in_slots, cohorts
 
 
 def _new_counts(config: ExperimentConfig, forgetting: Forgetting) -> ArmCounts:
@@ -153,6 +170,19 @@ async def mark_offered(link: Link, stored: StoredExperiment, arms: Iterable[str]
     scored = [part for arm in played for part in (stored.read_at_us, arm)]
     if scored:
         await link.one(("ZADD", keys.touched(stored.name), "XX", "GT", *scored))
+
+
+async def clear_units(link: Link, names: list[str]) -> None:
+    """Frees these experiments' sticky units whose time is up, a few at a time."""
+    while names:
+        calls = [_CLEAR_UNITS([keys.meta(name), *keys.units(name)]) for name in names]
+        names = [
+            name for name, more in zip(names, await link.each(calls), strict=True) if more == 1
+        ]
+
+
+async def count_units(link: Link, name: str) -> int:
+    return int(await link.one(("HLEN", keys.units(name)[0])))
 
 
 async def clear_absent(link: Link, name: str, config: ExperimentConfig) -> None:

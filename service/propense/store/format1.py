@@ -20,7 +20,8 @@ _HEAD = struct.Struct("<IdddddH")
 _BODY = struct.Struct("<13sHII")
 # After the arms' probabilities: the champion's and the challenger's of the one that was drawn.
 _CONTESTED = struct.Struct("<dd")
-_DECISION_FIELDS, _OFFER_FIELDS = 16, 11
+_DECISION_FIELDS, _OFFER_FIELDS, _CONFIG_FIELDS = 16, 11, 10
+_LATER_SETTINGS = dict(list(ExperimentConfig.model_fields.items())[_CONFIG_FIELDS:])
 _MAX_FIELDS = 256
 _POLICIES = (
     "uniform epsilon_greedy softmax ucb thompson gaussian_thompson linucb lints squarecb model"
@@ -96,13 +97,24 @@ def unpack_offer(record: bytes) -> Offer:
 
 
 def _refuse_later_fields(record: Any, count: int) -> None:
-    for name in record._fields[count:]:
-        if getattr(record, name) != record._field_defaults[name]:
+    for name, value in zip(record._fields[count:], record[count:], strict=True):
+        if value != record._field_defaults[name]:
             _refuse(name, "it")
+
+
+def config_json(config: ExperimentConfig) -> str:
+    """A configuration as any format stores it: without the later settings that it leaves alone."""
+    return config.model_dump_json(exclude=_unused_settings(config))
+
+
+def _unused_settings(config: ExperimentConfig) -> set[str]:
+    return {name for name, one in _LATER_SETTINGS.items() if getattr(config, name) == one.default}
 
 
 def check_config(config: ExperimentConfig) -> None:
     """Refuses a configuration that would stop release 0.1."""
+    for name in _LATER_SETTINGS.keys() - _unused_settings(config):
+        _refuse(name, "it")
     for policy in config.policies:
         if policy.type not in _POLICIES.split():
             _refuse("policy", f"`{policy.type}`")

@@ -31,7 +31,7 @@ def history(name: str, step_s: int) -> str:
 
 
 def stats(name: str) -> str:
-    """Hash: arm id to its packed totals and, from state format 2, its cohorts."""
+    """Hash: arm id to its packed totals and, from state format 2, its slots and cohorts."""
     return f"propense:{{{name}}}:stats"
 
 
@@ -50,9 +50,15 @@ def bucket(name: str, second: int) -> str:
     return f"propense:{{{name}}}:open:{second}"
 
 
-def sticky(name: str, key: str) -> str:
+def keyed(name: str, key: str) -> str:
     """String: the open decision for a caller's key. It expires when that decision closes."""
     return f"propense:{{{name}}}:key:{key}"
+
+
+@lru_cache(maxsize=16_384)
+def units(name: str) -> tuple[str, str]:
+    """Hash: the arms of each sticky unit, by its digest. Sorted set: when those were drawn."""
+    return f"propense:{{{name}}}:units", f"propense:{{{name}}}:unit-times"
 
 
 def backlog(name: str) -> str:

@@ -39,13 +39,15 @@ async def put_experiment(
     if config.is_contextual:
         await link.one(("SADD", keys.CONTEXTUAL, name), durable=True)
     arguments: list[Argument] = [
-        config.model_dump_json(),
+        format1.config_json(config),
         config.half_life_s * 1e6 if config.half_life_s else "",
         "" if replaces is None else replaces,
         source,
         limits.VERSIONS,
         state_format,
         config.reward_window_s * 1e6,
+        (config.sticky_s or 0) * 1e6,
+        config.max_sticky_units,
     ]
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
@@ -106,6 +108,7 @@ async def delete_experiment(link: Link, name: str) -> None:
         keys.staged_parts(name),
         keys.stale_parts(name),
         keys.examples(name),
+        *keys.units(name),
     ]
     used = [*keys.statistics(name), *learned, keys.versions(name), *history_keys(name)]
     if not await link.one(_DELETE(used), durable=True):
@@ -119,4 +122,5 @@ async def last_from_file(link: Link, name: str) -> ExperimentConfig | None:
 
 
 async def note_from_file(link: Link, name: str, config: ExperimentConfig) -> None:
-    await link.one(("HSET", keys.meta(name), "from_file", config.model_dump_json()), durable=True)
+    document = format1.config_json(config)
+    await link.one(("HSET", keys.meta(name), "from_file", document), durable=True)

@@ -97,13 +97,16 @@ class ExampleSample:
             np.add.at(self.rows[name], places[places >= 0], rows[name][held])
         self._note(ids[held])
         if len(dropped) and self.thinning.at:
+            # A reward may be revised, and the last change tells what it has come to.
+            dropped = dropped[::-1][np.unique(ids[dropped][::-1], return_index=True)[1]]
+            changes, of_squares = rows["rewards"][dropped], rows["squares"][dropped]
+            rows["rewards"][dropped] = rewards = (of_squares / changes + changes) / 2
+            rows["pulls"][dropped], rows["squares"][dropped] = 1.0, rewards**2
             in_order = self.rows[np.argsort(self.rows["serial"], kind="stable")]
             times_s = np.maximum.accumulate(in_order["time_s"])
             rows["serial"] = np.interp(rows["time_s"], times_s, in_order["serial"])
-            rows["pulls"] += 1
-            rows["rewards"] += default
-            rows["squares"] += default**2
-            chances = self.thinning.chances(rows["serial"][dropped], True)
+            is_rewarded = _is_rewarded(rows[dropped], default)
+            chances = self.thinning.chances(rows["serial"][dropped], is_rewarded)
             self._append(feedback, dropped[_uniform(ids[dropped]) < chances], ids, rows)
 
     def _append(self, feedback: Feedback, which: Ints, ids: Ints, rows: np.ndarray) -> None:

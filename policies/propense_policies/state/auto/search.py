@@ -30,6 +30,7 @@ _REFINED = 3
 _SOLVED_ONE_BY_ONE = 6  # blocks; the first are the strongest, and the others must not echo them
 _AGAINST_TIMESTAMPS = 4.0  # in log odds
 _SURE = 3.0  # log odds from which a block is reported as mattering
+_WORTH_TRYING = -3.0  # log odds from which one more block is tried
 _MAX_BLOCKS = 48
 _MAX_WEIGHTS = 100_000
 _MAX_ENTRIES = 12_000_000
@@ -81,8 +82,9 @@ class Search:
         refined = candidates.refining(
             [spec for spec in strongest if spec.affects_choice][:_REFINED]
         )
-        if self._add_best(self._screen([*singles, *refined])):
+        if self._add_best(ranked := self._screen([*singles, *refined])):
             self._settle()
+        self._add_runner_up(ranked)
         regression.solve(_NEWTON_STEPS)
 
     @property
@@ -190,6 +192,21 @@ class Search:
                 if len(regression.blocks) <= _SOLVED_ONE_BY_ONE:
                     regression.solve(1)
         return len(regression.blocks) > count
+
+    def _add_runner_up(self, ranked: Sequence[BlockSpec]) -> None:
+        """Adds the likeliest block that would change the choice, even against moderate odds.
+
+        A false block sends traffic to where it is soon refuted. A true one that is left out keeps
+        traffic from the very arm that would prove it, and so can stay out for good.
+        """
+        regression = self._regression
+        left = [spec for spec in ranked if spec.affects_choice and spec not in regression.blocks]
+        if spec := max(left, key=self._found.__getitem__, default=None):
+            design = regression.design_of(spec)
+            evidence = self._evidence(spec, design, regression.residuals)
+            self._found[spec] = self._log_odds[spec] + evidence.log_ratio
+            if self._found[spec] > _WORTH_TRYING and self._has_room(spec, design):
+                regression.add(spec, evidence.variance, design)
 
     def _has_room(self, spec: BlockSpec, design: Design) -> bool:
         blocks = self._regression.blocks

@@ -9,6 +9,7 @@ import numpy as np
 from propense.domain.errors import SpecError
 from propense.evaluation.block import Block
 from propense.evaluation.targets.base import Target, TargetChoice
+from propense.evaluation.targets.slots import probabilities_in_slots
 from propense_policies.agent import Agent, LearningAgent
 from propense_policies.arrays import NO_ARM, normalised
 from propense_policies.rules.fixed import Fixed
@@ -67,7 +68,10 @@ class WeightsTarget(Target):
         weighted = [block.codes.code(block.codes.find(arm)) for arm in self.weights]
         by_code = np.zeros(len(block.codes.items) + 1)  # the extra place is NO_ARM's
         np.add.at(by_code, weighted, list(self.weights.values()))
-        return TargetChoice.of(block, by_code[block.arms])
+        distribution = by_code[block.arms]
+        if (is_pinned := block.is_pinned).any():  # The app's pins bind every policy.
+            distribution = np.where(is_pinned[:, None], block.arms != NO_ARM, distribution)
+        return TargetChoice.of(block, distribution)
 
     @classmethod
     def parse(cls, spec: str) -> "WeightsTarget":
@@ -91,8 +95,9 @@ class WeightsTarget(Target):
 class AgentTarget(Target):
     """An agent that learns from the log's rows, at each refit from those that it has observed."""
 
-    def __init__(self, spec: str, agent: Agent) -> None:
-        self._spec = spec
+    def __init__(self, spec: str, agent: Agent, floor: float) -> None:
+        self._spec, self._floor = spec, floor
+        self._random = np.random.default_rng([*b"rankings"])
         self._agent = agent
         self._observed: list[Feedback] = []
         self._policy = agent.policy if isinstance(agent, LearningAgent) else None
@@ -108,6 +113,9 @@ class AgentTarget(Target):
             known = {item.id for item in block.codes.items}
             if unknown := self._policy.named_arms.keys() - known:
                 raise SpecError(self._spec, f"the log has no arm {min(unknown)!r}")
+        if block.decisions < len(block) or block.rank is not None:
+            filled = probabilities_in_slots(self._agent, self._floor, block, self._random)
+            return TargetChoice.of(block, filled)
         return TargetChoice.of(block, self._agent.probabilities(block.visits))
 
     def observe(self, block: Block) -> None:

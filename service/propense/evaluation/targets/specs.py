@@ -56,13 +56,15 @@ def parse_target(spec: str | PolicyFunction) -> TargetSpec:
         target = FunctionTarget.load(spec)
     elif kind == "file" and argument:
         model, random = _read_model(spec), np.random.default_rng([*b"candidate sets"])
-        return TargetSpec(spec, lambda floor: AgentTarget(spec, TrainedAgent(model, floor, random)))
+        return TargetSpec(
+            spec, lambda floor: AgentTarget(spec, TrainedAgent(model, floor, random), floor)
+        )
     elif kind in POLICIES:
         policy, own = parse_policy(spec)
 
         def build(floor: float) -> Target:
             floor = floor if own.floor is None else own.floor
-            return AgentTarget(spec, LearningAgent.new(policy, floor, own.half_life_s))
+            return AgentTarget(spec, LearningAgent.new(policy, floor, own.half_life_s), floor)
 
         return TargetSpec(spec, build)
     else:

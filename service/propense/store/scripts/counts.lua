@@ -1,7 +1,7 @@
 -- Counts pulls and rewards. It is the twin of ArmCounts, Forgetting and Pending in the policies'
 -- state/, and test_forgetting.py and test_delays.py in tests/service hold it to them.
 
-local TOTALS, TOTALS_BYTES = '<dddddd', 48 -- experiments.Totals; an arm's cohorts follow them
+local TOTALS, TOTALS_BYTES = '<dddddd', 48 -- experiments.Totals; an arm's slots and cohorts follow
 local now = now_us()
 local settings = redis.call('HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'format')
 local half_life, ended = tonumber(settings[1]) or math.huge, settings[2] or ''
@@ -20,9 +20,9 @@ local function halvings(since)
 end
 
 -- Notes a change to an arm's pulls, reward sum and sum of squares, which counts as of `since`.
--- A pull that may still get a reward comes with its `window`.
+-- A pull that may still get a reward comes with its `window`, and one in a slot with that.
 local changes = {}
-local function tally(arm, pulls, reward, square, since, window)
+local function tally(arm, pulls, reward, square, since, window, slot)
   local weight = (half_life < math.huge or ended ~= '') and 2 ^ -halvings(since) or 1
   local change = changes[arm] or { 0, 0, 0, 0, 0 }
   changes[arm] = change
@@ -32,6 +32,30 @@ local function tally(arm, pulls, reward, square, since, window)
   if window then
     change.pending, change.window = (change.pending or 0) + pulls, window / 1e6
   end
+  if slot then
+    change.slots = change.slots or {}
+    local sums = change.slots[slot] or { 0, 0 }
+    change.slots[slot], sums[1], sums[2] = sums, sums[1] + weight * pulls, sums[2] + weight * reward
+  end
+end
+
+-- An arm's pulls and rewards in each slot, faded and changed. The first slots make room for new.
+local IN_SLOT, MAX_SLOTS = '<ddHc0', 60 -- of up to 1,042 bytes each, under a length of 16 bits
+local function with_slots(packed, kept, changed)
+  local slots, at = {}, 1
+  while at <= #packed do
+    local pulls, sum, slot
+    pulls, sum, slot, at = struct.unpack(IN_SLOT, packed, at)
+    local more = changed[slot] or { 0, 0 }
+    changed[slot] = nil
+    slots[#slots + 1] = struct.pack(IN_SLOT, kept * pulls + more[1], kept * sum + more[2], #slot, slot)
+  end
+  for slot, more in pairs(changed) do
+    if more[1] > 0 then
+      slots[#slots + 1] = struct.pack(IN_SLOT, more[1], more[2], #slot, slot)
+    end
+  end
+  return table.concat(slots, '', math.max(#slots - MAX_SLOTS + 1, 1))
 end
 
 -- A cohort is the mean time of some pulls, in seconds, and their number. The oldest comes first.
@@ -76,20 +100,28 @@ local function apply_changes()
     local packed = redis.call('HGET', KEYS[2], arm)
     -- A reward for an arm that was forgotten has no pull to correct.
     if packed or c[1] > 0 then
+      local kept, slots, cohorts = 1, '', ''
       if packed then
         local pulls, sum, recent_pulls, recent_sum, squares, as_of = struct.unpack(TOTALS, packed)
         -- Negative pulls, which rounding or release 0.1 can have left, count as none.
-        local kept = recent_pulls > 0 and 2 ^ -halvings(as_of) or 0
+        kept = recent_pulls > 0 and 2 ^ -halvings(as_of) or 0
         c[1], c[2], c[3] = pulls + c[1], sum + c[2], kept * recent_pulls + c[3]
         c[4], c[5] = kept * recent_sum + c[4], kept * squares + c[5]
+        if #packed > TOTALS_BYTES then
+          local at
+          slots, at = struct.unpack('<Hc0', packed, TOTALS_BYTES + 1)
+          cohorts = packed:sub(at)
+        end
       end
       any_new = any_new or not packed
-      local cohorts = packed and packed:sub(TOTALS_BYTES + 1) or ''
-      if c.pending and (tonumber(settings[3]) or 1) > 1 then -- Release 0.1 would misread them.
-        cohorts = with_pulls(cohorts, c.pending, c.window)
+      local entry = struct.pack(TOTALS, c[1], c[2], c[3], c[4], c[5], now)
+      if (tonumber(settings[3]) or 1) > 1 then -- Release 0.1 would misread anything more.
+        slots = (c.slots or (kept ~= 1 and slots ~= '')) and with_slots(slots, kept, c.slots or {})
+          or slots
+        cohorts = c.pending and with_pulls(cohorts, c.pending, c.window) or cohorts
+        entry = entry .. struct.pack('<H', #slots) .. slots .. cohorts
       end
-      local totals = struct.pack(TOTALS, c[1], c[2], c[3], c[4], c[5], now)
-      redis.call('HSET', KEYS[2], arm, totals .. cohorts)
+      redis.call('HSET', KEYS[2], arm, entry)
       redis.call('ZADD', KEYS[3], stamp, arm)
     end
   end

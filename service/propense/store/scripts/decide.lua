@@ -1,11 +1,13 @@
 #!lua
--- Stores decisions that close in one second, and counts each pull at the default reward.
--- KEYS: meta, stats, touched, backlog, seeds, closing, bucket, then the sticky key of each
---       decision that has one.
--- ARGV: second, arm limit, offer count, (digest, record) for each offer, then for each decision its
---       token, its record, and "" if it has no key, or else a token that the key may give up.
--- Replies for each: 1 stored, 0 draw again, or the token and head of the key's open decision.
-local meta, closing, bucket = KEYS[1], KEYS[6], KEYS[7]
+-- Stores decisions that close in one second, and counts those that are not deferred.
+-- KEYS: meta, stats, touched, backlog, seeds, units, unit times, closing, bucket, then the key of
+--       each decision that has one.
+-- ARGV: arm limit, second, offer count, (digest, record) for each offer, then for each decision its
+--       token, its record, and a text: "k" if it has a key or else "-", followed by the tokens
+--       that its key and its unit may give up, as Held.release has them. It may be empty.
+-- Replies for each: 1 stored, 0 draw again, or what already has arms, and their summary:
+-- {'key', summary}, {'unit', summary}, or {'unseen', summary} if the unit has yet to see them.
+local meta, closing, bucket = KEYS[1], KEYS[8], KEYS[9]
 local first_decision = 4 + 2 * ARGV[3]
 local offers = {}
 for i = 4, first_decision - 1, 2 do
@@ -16,53 +18,64 @@ local state = redis.call('HMGET', meta, 'version', 'born')
 local born = tonumber(state[2])
 local live_version = born and tonumber(state[1])
 
--- A decision from before the experiment was deleted and made again no longer binds its key.
-local function open_decision(sticky)
-  local held = redis.call('GET', sticky)
-  return held and closes_at_us(held) > now and struct.unpack(HEAD, held, 21) >= born and held
+local function earlier_arms(page, key, replaces)
+  local held = key and redis.call('GET', key)
+  -- A decision from before the experiment was deleted and made again no longer binds its key.
+  if held and closes_at_us(held) > now and struct.unpack(HEAD, held, 21) >= born then
+    if not replaces:find(held:sub(1, 20) .. 'k', 2, true) then
+      return { 'key', held }
+    end
+  end
+  if page[1].sticky ~= '' then
+    local held, seen = arms_of(page[1].sticky)
+    -- Arms that were seen meanwhile must not be copied, so the unit's state is part of the match.
+    if held and not replaces:find(held:sub(1, 20) .. (seen and '1' or '0'), 2, true) then
+      return { seen and 'unit' or 'unseen', held }
+    end
+  end
 end
 
-local replies, stored, next_sticky = {}, 0, 8
+local function store(page, key)
+  for i = 1, page.slots do
+    local digest = page[i].offer
+    if offers[digest] then
+      redis.call('HSETNX', bucket, digest, offers[digest])
+      offers[digest] = nil
+    end
+  end
+  if not page.deferred then
+    count_pulls(page)
+  end
+  if key then
+    redis.call('SET', key, summary(page), 'PXAT', digits(math.ceil(page.closes_at_us / 1000)))
+  end
+  if page[1].sticky ~= '' then
+    bind(page, not page.deferred)
+  end
+end
+
+local replies, any_stored, next_key = {}, false, 10
 for i = first_decision, #ARGV, 3 do
   local token, record, replaces = ARGV[i], ARGV[i + 1], ARGV[i + 2]
-  local decision, sticky = read_decision(token, record), nil
-  if replaces ~= '' then
-    sticky, next_sticky = KEYS[next_sticky], next_sticky + 1
+  local page, key = read_page(token, record), nil
+  if replaces ~= '' and replaces:sub(1, 1) == 'k' then
+    key, next_key = KEYS[next_key], next_key + 1
   end
 
-  local reply = 1
-  local current = decision.version == live_version and decision.closes_at_us > now
-  local held = current and sticky and open_decision(sticky)
-  if not current then
-    -- This may be a resend of a write that went through before things changed.
-    reply = redis.call('HEXISTS', bucket, token)
-  elseif held and held:sub(1, 20) ~= replaces and held:sub(1, 20) ~= token then
-    reply = redis.call('HEXISTS', bucket, token) == 1 and 1 or held
+  local current = page[1].version == live_version and page.closes_at_us > now
+  local reply = not current and 0 or earlier_arms(page, key, replaces) or 1
+  if reply ~= 1 then
+    -- This may be a resend of a write that went through.
+    reply = redis.call('HEXISTS', bucket, token) == 1 and 1 or reply
   elseif redis.call('HSETNX', bucket, token, record) == 1 then
-    stored = stored + 1
-    count(decision)
-    if offers[decision.offer] then
-      redis.call('HSETNX', bucket, decision.offer, offers[decision.offer])
-      offers[decision.offer] = nil
-    end
-    if sticky then
-      local expiry = digits(math.ceil(decision.closes_at_us / 1000))
-      redis.call('SET', sticky, token_and_head(decision), 'PXAT', expiry)
-    end
+    store(page, key)
+    any_stored = true
   end
   replies[#replies + 1] = reply
 end
 
-if stored > 0 then
-  redis.call('ZADD', closing, ARGV[1], ARGV[1])
-  redis.call('HINCRBY', meta, 'decisions', stored)
-  -- Refusing a new arm once it has been drawn would make the propensities untrue, so old ones go.
-  if save_counts() then
-    for _ = 1, redis.call('ZCARD', KEYS[3]) - ARGV[2] do
-      local arm = redis.call('ZPOPMIN', KEYS[3])[1]
-      redis.call('HDEL', KEYS[2], arm)
-      redis.call('HDEL', KEYS[5], arm)
-    end
-  end
+if any_stored then
+  redis.call('ZADD', closing, ARGV[2], ARGV[2])
+  save_counts(ARGV[1])
 end
 return replies

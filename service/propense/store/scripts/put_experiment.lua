@@ -4,7 +4,8 @@
 -- KEYS: meta, stats, touched, backlog, seeds, versions.
 -- ARGV: config, half-life in microseconds or "", the version that it must replace (0 for none) or
 --       "" for any, source, versions to keep, the state's format, the reward window in
---       microseconds, then (arm, packed counts) for each initial count.
+--       microseconds, a sticky unit's time in those, the most such units, then (arm, packed counts)
+--       for each initial count.
 -- Replies created, stored or stale, and the live version.
 local meta, seeds, versions = KEYS[1], KEYS[5], KEYS[6]
 local state = redis.call('HMGET', meta, 'config', 'version', 'format')
@@ -19,6 +20,7 @@ end
 local version = redis.call('HINCRBY', meta, 'version', 1)
 redis.call('HSET', meta, 'config', ARGV[1], 'half_life', ARGV[2], 'changed_at', digits(now))
 redis.call('HSET', meta, 'format', math.max(ARGV[6], state[3] or 1), 'window', ARGV[7])
+redis.call('HSET', meta, 'sticky_for', ARGV[8], 'most_units', ARGV[9])
 redis.call('HSETNX', meta, 'series', digits(now))
 redis.call('HSET', versions, version, digits(now) .. '\n' .. ARGV[4] .. '\n' .. ARGV[1])
 redis.call('HDEL', versions, version - ARGV[5])
@@ -32,7 +34,7 @@ elseif (tonumber(ARGV[2]) or math.huge) ~= half_life then
 end
 
 -- Only the difference from an arm's earlier counts is added, as of when those were given.
-for i = 8, #ARGV, 2 do
+for i = 10, #ARGV, 2 do
   local arm, earlier = ARGV[i], redis.call('HGET', seeds, ARGV[i])
   local pulls, sum, squares = struct.unpack('<ddd', ARGV[i + 1])
   local given_at = now

@@ -1,57 +1,132 @@
--- Reads a decision's record. store/decisions.py fills in the layout, from the Decision class.
+-- Reads and counts a record. store/records.py fills in the layout, from the Decision class.
 
 local TAG, HEAD = '$tag', '$head'
+local SOURCES, AGGREGATIONS = { $sources }, { $aggregations }
+local LINES_BEFORE_METRICS = $lines_before_metrics
 
 local function closes_at_us(token)
   return (struct.unpack('>I8', token))
 end
 
--- The fields of a record's head by name, and its offer. Each call gives the same table, refilled.
-local read = {}
-local function read_decision(token, record)
-  local is_format_1 = record:sub(1, #TAG) ~= TAG
-  local start, body = is_format_1 and 1 or #TAG + 1, nil
-  $head_fields, body = struct.unpack(HEAD, record, start)
-  read.token, read.record, read.head_start, read.head_end = token, record, start, body - 1
-  read.closes_at_us = closes_at_us(token)
-  -- `taught` is how much of the record a contextual model needs, if there is one.
-  if is_format_1 then
-    local offer, key, context, features, rest = struct.unpack('<c13HII', record, body)
-    read.offer, read.taught = offer, features > 0 and rest - 1 + key + context + features
-  else
-    local offer, teaches, length, rest = struct.unpack('<c13BI', record, body)
-    read.offer, read.taught = offer, teaches == 1 and rest - 1 + length
+-- A record as a page, with a part for each of its `slots`. Each call refills the same tables.
+-- `taught` is how much of the record a contextual model needs, if there is one.
+local page = {}
+local function read_page(token, record)
+  page.token, page.record, page.closes_at_us, page.slots = token, record, closes_at_us(token), 0
+  page.is_format_1 = record:sub(1, #TAG) ~= TAG
+  local at, more = page.is_format_1 and 1 or #TAG + 1, 1
+  while more == 1 do
+    page.slots = page.slots + 1
+    local part = page[page.slots] or {}
+    page[page.slots], part.start = part, at
+    $head_fields, at = struct.unpack(HEAD, record, at)
+    if page.is_format_1 then
+      local offer, key, context, features, rest = struct.unpack('<c13HII', record, at)
+      part.offer, part.slot, part.body, part.sticky, more = offer, '', at, '', 0
+      page.source, page.aggregation, page.clips, page.deferred = 'drawn', 'first', false, false
+      page.taught = features > 0 and rest - 1 + key + context + features
+    else
+      local source, aggregation, clips, deferred, teaches, length
+      source, aggregation, clips, deferred, part.slot, part.body =
+        struct.unpack('<BBBBHc0', record, at)
+      part.offer, teaches, more, length, part.sticky, at =
+        struct.unpack('<c13BBxxxxIBc0', record, part.body)
+      page.source, page.aggregation = SOURCES[source + 1], AGGREGATIONS[aggregation + 1]
+      page.clips, page.deferred, at = clips == 1, deferred == 1, at + length
+      page.taught = teaches == 1 and at - 1
+    end
   end
-  return read
+  page.decided_at = page.closes_at_us - page[1].window_us
+  page.is_learned = page.source == 'drawn' or page.source == 'baseline'
+  return page
 end
 
-local function token_and_head(decision)
-  return decision.token .. decision.record:sub(decision.head_start, decision.head_end)
+-- The token, and each part's head and terms.
+local function summary(page)
+  local pieces = { page.token }
+  for i = 1, page.slots do
+    pieces[i + 1] = page.record:sub(page[i].start, page[i].body - 1)
+  end
+  return table.concat(pieces)
 end
 
--- Counts a decision's pull at its default reward or, given a `reward`, corrects that.
-local events, earned = {}, 0
-local function count(decision, reward)
-  local default, decided_at = decision.default_reward, decision.closes_at_us - decision.window_us
-  if reward then
-    tally(decision.arm, 0, reward - default, reward ^ 2 - default ^ 2, decided_at)
-  else
-    tally(decision.arm, 1, default, default ^ 2, decided_at, decision.window_us)
+-- The name in the bucket of a slot's reward, or of one of its metrics.
+local function outcome_field(token, place, metric)
+  return 'r' .. token .. ((place > 1 or metric) and string.char(place - 1) .. (metric or '') or '')
+end
+
+-- Why a write to this decision is refused, if it is.
+local function refusal(token, record)
+  if closes_at_us(token) <= now then
+    return redis.call('EXISTS', KEYS[1]) == 1 and 'late' or 'unknown'
   end
-  earned = earned + (reward and reward - default or default)
-  if decision.taught then -- see store/backlog.py
-    local prefix = struct.pack('<BdI', reward and 0 or 1, reward or 0, decision.taught)
-    events[#events + 1] = prefix .. decision.token .. decision.record:sub(1, decision.taught)
+  return not record and 'unknown'
+end
+
+local events, earned, shown, pulls, credited = {}, 0, 0, 0, 0
+
+local function teach(page, kind, reward, more) -- see store/backlog.py
+  local prefix = struct.pack('<BdI', kind, reward, page.taught)
+  events[#events + 1] = prefix .. page.token .. page.record:sub(1, page.taught) .. more
+end
+
+-- Counts a page as shown. If it is learned from, each slot is a pull at the default reward.
+local function count_pulls(page)
+  local default, window = page[1].default_reward, page[1].window_us
+  shown, earned = shown + 1, earned + page.slots * default
+  if page.is_learned then
+    pulls = pulls + page.slots
+    for i = 1, page.slots do
+      local slot = page[i].slot ~= '' and page[i].slot
+      tally(page[i].arm, 1, default, default ^ 2, page.decided_at, window, slot)
+    end
+    if page.taught then
+      teach(page, 1, 0, '')
+    end
   end
 end
 
--- Writes all that was counted, and says whether any arm was new. KEYS[4] is the backlog.
-local function save_counts()
+-- Corrects what a slot was counted at: its `earlier` reward, or else the default.
+local function count_reward(page, place, reward, earlier)
+  local part = page[place]
+  local before = earlier or part.default_reward
+  credited, earned = credited + 1, earned + reward - before
+  if page.is_learned then
+    local slot = part.slot ~= '' and part.slot
+    tally(part.arm, 0, reward - before, reward ^ 2 - before ^ 2, page.decided_at, nil, slot)
+    if page.taught and (earlier or place > 1) then
+      teach(page, 2, reward, struct.pack('<Bd', place - 1, before))
+    elseif page.taught then
+      teach(page, 0, reward, '')
+    end
+  end
+end
+
+-- Writes all that was counted. KEYS begin with meta, stats, touched, backlog and seeds.
+local function save_counts(most_arms)
   if #events > 0 then
     redis.call('RPUSH', KEYS[4], 'L' .. table.concat(events))
   end
   if earned ~= 0 then
     redis.call('HINCRBYFLOAT', KEYS[1], 'earned', earned)
   end
-  return apply_changes()
+  if shown > 0 then
+    redis.call('HINCRBY', KEYS[1], 'decisions', shown)
+  end
+  if pulls ~= shown then
+    redis.call('HINCRBY', KEYS[1], 'more_pulls', pulls - shown)
+  end
+  if credited > 0 then
+    local decisions = redis.call('HGET', KEYS[1], 'decisions')
+    redis.call('HSET', KEYS[1], 'rewarded_at', digits(now), 'decisions_then', decisions)
+    redis.call('HINCRBY', KEYS[1], 'rewards', credited)
+  end
+  -- Refusing a new arm once it has been drawn would make the propensities untrue, so old ones go.
+  if apply_changes() then
+    for _ = 1, redis.call('ZCARD', KEYS[3]) - most_arms do
+      local arm = redis.call('ZPOPMIN', KEYS[3])[1]
+      redis.call('HDEL', KEYS[2], arm)
+      redis.call('HDEL', KEYS[5], arm)
+    end
+  end
 end

@@ -16,6 +16,6 @@ for first = 1, #arms, 1000 do
   packed[#packed + 1] =
     redis.call('HMGET', KEYS[2], unpack(arms, first, math.min(first + 999, #arms)))
 end
-local numbers = { state[2], state[3], state[4] or 0, state[5] or 0, state[6] or 1 }
-local delays = redis.call('HGET', KEYS[1], 'delays')
+local delays, more_pulls = unpack(redis.call('HMGET', KEYS[1], 'delays', 'more_pulls'))
+local numbers = { state[2], state[3], state[4] or 0, state[5] or 0, state[6] or 1, more_pulls or 0 }
 return { now_us(), numbers, changed, redis.call('ZCARD', KEYS[3]), arms, packed, delays }

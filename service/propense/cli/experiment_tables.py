@@ -1,0 +1,107 @@
+"""How `propense experiments` prints the service's replies."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from propense.cli.terminal import print_json, print_table, printable, warn
+
+Json = dict[str, Any]
+_FIELD_LISTS = {
+    "fields_that_matter": "Fields that matter",
+    "fields_that_affect_all_arms": "Fields that affect all arms alike",
+    "fields_that_do_not_matter": "Fields that do not matter so far",
+    "left_out": "Fields left out in part",
+}
+
+
+def _policy(policy: Json) -> str:
+    return f"model {policy['name']}" if policy["type"] == "model" else str(policy["type"])
+
+
+def _policies(config: Json) -> str:
+    trial = config["challenger"]
+    against = trial and f", challenged by {_policy(trial['policy'])} at {trial['share'] * 100:g}%"
+    return _policy(config["policy"]) + (against or "")
+
+
+def print_state(report: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(report)
+    else:
+        config = report["config"]
+        arms = f"; {count} arm{'s' * (count > 1)}" if (count := len(config["arms"])) else ""
+        arms += "; in shadow mode" * (config.get("mode") == "shadow")
+        arms += printable(f"; blocked: {', '.join(ids)}") if (ids := config.get("blocked")) else ""
+        print(f"{report['name']} is at version {report['version']}: {_policies(config)}{arms}")
+    warn(trouble["message"] for trouble in report["trouble"])
+
+
+def print_arms(report: Json, as_json: bool) -> None:
+    print_state(report, as_json)
+    if as_json:
+        return
+    rows = [
+        (
+            arm["id"],
+            f"{arm['pulls']:,}",
+            f"{arm['mean']:.3g}",
+            f"{arm['low']:.3g} to {arm['high']:.3g}",
+            f"{arm['probability']:.1%}",
+        )
+        for arm in sorted(report["arms"], key=lambda arm: -arm["pulls"])
+    ]
+    print_table(["arm", "pulls", "mean", "95% interval", "chance now"], rows)
+    for line in _learned(report):
+        print(printable(line))
+
+
+def _learned(report: Json) -> Iterator[str]:
+    """Sentences on the rewards' delays, the slots and the units, and on what a model has found."""
+    if (delays := report.get("delays")) and delays["rewards"]:
+        yield (
+            f"Half the rewards come within {delays['median_s']:.3g} s and 90% within "
+            f"{delays['p90_s']:.3g} s. The window cuts off {delays['cut_off'] or 0:.1%}."
+        )
+    if slots := report.get("slots"):
+        seen = ", ".join(f"{slot['id']} {slot['visibility']:.0%}" for slot in slots)
+        yield f"How much each slot is seen, against the best: {seen}"
+    if units := report.get("sticky_units"):
+        yield f"Units with an arm to keep: {units:,}"
+    model = report["model"] or {}
+    for key, label in _FIELD_LISTS.items():
+        if fields := model.get(key):
+            more = f" and {len(fields) - 20} more" if len(fields) > 20 else ""
+            yield f"{label}: {', '.join(fields[:20])}{more}"
+    for best in model.get("best_arms") or ():
+        whom = json.dumps(best["when"], ensure_ascii=False) if best["when"] else "everyone together"
+        yield f"Best for {whom}: {best['arm']}, at about {best['reward']:.3g}"
+
+
+def print_experiments(experiments: list[Json], as_json: bool) -> None:
+    if as_json:
+        print_json({"experiments": experiments})
+    else:
+        rows = [
+            (one["name"], one["version"], f"{one['decisions']:,}", _policies(one["config"]))
+            for one in experiments
+        ]
+        print_table(["experiment", "version", "decisions", "policy"], rows)
+    warn(f"{one['name']}: {each['message']}" for one in experiments for each in one["trouble"])
+
+
+def print_versions(versions: list[Json], as_json: bool) -> None:
+    if as_json:
+        print_json({"versions": versions})
+        return
+    rows = [
+        (
+            one["version"],
+            one["created_at"][:19].replace("T", " "),
+            one["source"],
+            ", ".join(one["changed"]),
+            _policies(one["config"]),
+        )
+        for one in versions
+    ]
+    print_table(["version", "made, UTC", "by", "changed", "policy"], rows)

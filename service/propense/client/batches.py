@@ -1,0 +1,64 @@
+"""Sends any number of requests as batches that the service takes."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from propense.client.connection import Connection, to_json
+from propense.domain import limits
+from propense.domain.errors import RequestError, ServiceError
+
+_ROUNDS = 3
+_PAUSE_S = 1
+_ENVELOPE = b'{"requests":[%b]}'
+
+
+async def send_all(
+    connection: Connection, path: str, bodies: Sequence[Mapping[str, Any]], deadline_s: float
+) -> list[dict[str, Any] | ServiceError]:
+    """Each body's reply or error. Use it only where a repeat does no harm.
+
+    Once a whole batch fails, the rest are not sent, and get its error.
+    """
+    results: dict[int, dict[str, Any] | ServiceError] = {}
+    encoded = {}
+    for place, body in enumerate(bodies):
+        try:
+            encoded[place] = to_json(body)
+        except (TypeError, ValueError) as error:
+            results[place] = ServiceError(str(error), RequestError.status, RequestError.code)
+    try:
+        for places in _batches(encoded):
+            for attempt in range(_ROUNDS):
+                await asyncio.sleep(_PAUSE_S * attempt)
+                content = _ENVELOPE % b",".join(map(encoded.__getitem__, places))
+                reply = await connection.call("POST", path, deadline_s, content=content, retry=True)
+                results |= zip(places, map(_result, reply["results"]), strict=True)
+                if not (places := [place for place in places if _is_outage(results[place])]):
+                    break
+    except ServiceError as error:
+        return [results.get(place, error) for place in range(len(bodies))]
+    return [results[place] for place in range(len(bodies))]
+
+
+def _batches(encoded: Mapping[int, bytes]) -> Iterator[list[int]]:
+    places: list[int] = []
+    size = len(_ENVELOPE)
+    for place, body in encoded.items():
+        if places and (len(places) == limits.BATCH or size + len(body) > limits.BODY_BYTES):
+            yield places
+            places, size = [], len(_ENVELOPE)
+        places.append(place)
+        size += len(body) + 1
+    if places:
+        yield places
+
+
+def _result(reply: dict[str, Any]) -> dict[str, Any] | ServiceError:
+    if error := reply.get("error"):
+        return ServiceError(error["message"], error["status"], error["code"])
+    return reply
+
+
+def _is_outage(result: dict[str, Any] | ServiceError) -> bool:
+    return isinstance(result, ServiceError) and result.is_outage

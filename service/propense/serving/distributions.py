@@ -1,0 +1,85 @@
+"""What a request's arms are drawn from, ready to draw from and to store."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic_core import to_json
+
+from propense.domain.decision import Decision
+from propense.domain.messages import Slot
+from propense.serving.arm_sets import ArmSet
+from propense_policies.arrays import Floats, Ints
+from propense_policies.sampler import Sampler
+
+_CERTAIN = np.ones(1)
+
+
+def mixture(parts: Sequence[Floats], share: float) -> Floats:
+    """The champion's probabilities mixed with any challenger's. Equal ones stay exactly so."""
+    if len(parts) == 1:
+        return parts[0]
+    return np.clip(
+        (1 - share) * parts[0] + share * parts[1], np.minimum(*parts), np.maximum(*parts)
+    )
+
+
+class Marginal:
+    """The probability of each arm in one slot, or in a request that has no slots.
+
+    `parts` are the champion's and any challenger's.
+    """
+
+    __slots__ = ("arm_set", "contested", "packed", "probabilities", "slot", "slot_features")
+
+    def __init__(
+        self, arm_set: ArmSet, parts: Sequence[Floats], share: float, slot: Slot | None = None
+    ) -> None:
+        self.arm_set = arm_set
+        self.contested = (parts[0], parts[1]) if len(parts) > 1 else None
+        self.probabilities = mixture(parts, share)
+        self.packed = self.probabilities.astype("<f8", copy=False).tobytes()
+        self.slot = slot.id if slot else None
+        self.slot_features = to_json(slot.features) if slot and slot.features else None
+
+    @classmethod
+    def certain(cls, only: ArmSet, slot: Slot | None, policies: int = 1) -> "Marginal":
+        """That of an arm which had no rival, under each of so many policies."""
+        return cls(only, [_CERTAIN] * policies, 0.0, slot)
+
+
+class Distribution:
+    """Weighted ways to fill the slots: rows of `rankings`, which has places in each marginal.
+
+    Without rankings there is one marginal, and a weight for each of its arms.
+    """
+
+    __slots__ = ("_rankings", "_sampler", "marginals", "offers")
+
+    def __init__(
+        self, marginals: Sequence[Marginal], weights: Floats, rankings: Ints | None = None
+    ) -> None:
+        self.marginals = marginals
+        self.offers = [marginal.arm_set.offer for marginal in marginals]
+        self._sampler, self._rankings = Sampler(weights), rankings
+
+    @classmethod
+    def of_one(cls, arm_set: ArmSet, parts: Sequence[Floats], share: float) -> "Distribution":
+        marginal = Marginal(arm_set, parts, share)
+        return cls([marginal], marginal.probabilities)
+
+    @classmethod
+    def decided(cls, marginals: Sequence[Marginal], places: Sequence[int]) -> "Distribution":
+        """One whose draw is already known."""
+        return cls(marginals, _CERTAIN, np.array([places]))
+
+    def draw(self, uniform: float) -> Sequence[int]:
+        """A place in each marginal, as selected by a uniform number in [0, 1)."""
+        row = self._sampler.draw(uniform)
+        return (row,) if self._rankings is None else self._rankings[row].tolist()
+
+    def allows(self, page: Sequence[Decision]) -> bool:
+        """Whether these decisions are for the same slots, and each arm is eligible in its own."""
+        return len(page) == len(self.marginals) and all(
+            one.slot == marginal.slot and marginal.arm_set.includes(one.arm)
+            for one, marginal in zip(page, self.marginals, strict=True)
+        )

@@ -1,0 +1,232 @@
+"""The records of open decisions in Redis, which are derived from domain/decision.py.
+
+A request's record is TAG, a part for each slot, and then each slot's probabilities. A part is
+
+    the head, the terms, the body, the optional fields
+
+of which scripts/record.lua reads the first three. Their numbers are binary, since Lua prints only
+14 digits. format1.py has the records that release 0.1 wrote.
+"""
+
+import hashlib
+import struct
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from operator import itemgetter
+from string import Template
+from typing import Any, NamedTuple, get_args
+
+from pydantic_core import from_json, to_json
+
+from propense.domain.decision import (
+    TOKEN_BYTES,
+    Aggregation,
+    Decision,
+    JsonText,
+    Offer,
+    Outcome,
+    Source,
+    field_types,
+)
+from propense.store import format1
+from propense.store.link import lua
+
+# The format's number comes first. A record of format 1 began with the experiment's version, which
+# would have to pass a billion to spell this.
+TAG = b"\x02rec"
+# A bucket names a record by its token and an offer by its digest. A prefix and the token name the
+# activation, and each outcome: the first slot's reward as they are, any other with its slot's place
+# and the name of any metric. scripts/reward.lua also keeps its receipts there.
+OFFER_PREFIX, _OUTCOME_PREFIX, _ACTIVATION_PREFIX = b"s", b"r", b"a"
+_OUTCOME_NAME_BYTES = len(_OUTCOME_PREFIX) + TOKEN_BYTES
+
+
+class _Lines:
+    """Packs a class's fields from `first` to `end`, each a line of JSON, or empty for a default.
+
+    A record from before a field was added ends early, and so gives that field its default.
+    """
+
+    def __init__(self, kind: Any, first: str, end: str | None = None) -> None:
+        self._fields = slice(kind._fields.index(first), kind._fields.index(end) if end else None)
+        names, types = kind._fields[self._fields], field_types(kind)
+        self._defaults = tuple(map(kind._field_defaults.get, names))
+        self._later_defaults = self._defaults[1:]
+        self._is_json = [types[name] == JsonText for name in names]
+
+    def pack(self, record: tuple[Any, ...]) -> bytes:
+        values = record[self._fields]
+        if self._is_json[0] and values[1:] == self._later_defaults:  # as for most decisions
+            return b"" if values[0] == self._defaults[0] else values[0]
+        lines = [
+            b"" if value == default else value if is_json else to_json(value)
+            for value, default, is_json in zip(values, self._defaults, self._is_json, strict=True)
+        ]
+        return b"\n".join(lines).rstrip(b"\n")
+
+    def unpack(self, packed: bytes) -> tuple[Any, ...]:
+        if not packed:
+            return self._defaults
+        lines = zip(packed.split(b"\n"), self._defaults, self._is_json, strict=False)
+        found = [
+            default if not line else line if is_json else from_json(line)
+            for line, default, is_json in lines
+        ]
+        return (*found, *self._defaults[len(found) :])
+
+
+def _fields(first: str, end: str) -> slice:
+    return slice(Decision._fields.index(first), Decision._fields.index(end))
+
+
+_NUMBERS = _fields("version", "arm")
+_numbers_of, _terms_of = itemgetter(_NUMBERS), itemgetter(_fields("source", "sticky"))
+_CODES = [{int: "I", float: "d"}[field_types(Decision)[n]] for n in Decision._fields[_NUMBERS]]
+_SOURCES, _AGGREGATIONS = get_args(Source), get_args(Aggregation)
+_HEAD = struct.Struct(f"<{''.join(_CODES)}H")  # ends in the length of the arm, which follows
+_TERMS = struct.Struct("<BB??H")  # ends in the length of the slot, which follows
+# The offer, whether it teaches, and whether a part follows. Then the lengths of the probabilities,
+# the optional fields and the unit's digest, which comes next.
+_BODY = struct.Struct("<13s??IIB")
+# What counts, and a nonce by which a resent write knows its own. If that was clipped, the raw
+# value follows.
+_OUTCOME = struct.Struct("<d8s")
+_DECISION_LINES = _Lines(Decision, "context", "source")
+_OFFER_LINES = _Lines(Offer, "arms")
+# Only the first slot's part has these.
+_SHARED = ("context", "key", "unit")
+
+RECORD_LUA = Template(lua("counts") + lua("record")).substitute(
+    tag="".join(f"\\{byte}" for byte in TAG),
+    head=f"{_HEAD.format}c0",
+    head_fields=", ".join(f"part.{name}" for name in (*Decision._fields[_NUMBERS], "arm")),
+    sources=", ".join(map(repr, _SOURCES)),
+    aggregations=", ".join(map(repr, _AGGREGATIONS)),
+    lines_before_metrics=Offer._fields.index("metric_definitions"),
+)
+
+
+class PackedOffer(NamedTuple):
+    """An offer's record, which each bucket holds once for all its decisions."""
+
+    digest: bytes
+    record: bytes
+
+
+def pack_offer(offer: Offer) -> PackedOffer:
+    record = TAG + _OFFER_LINES.pack(offer)
+    return PackedOffer(OFFER_PREFIX + hashlib.blake2b(record, digest_size=12).digest(), record)
+
+
+def unpack_offer(record: bytes) -> Offer:
+    if not record.startswith(TAG):
+        return format1.unpack_offer(record)
+    return Offer(*_OFFER_LINES.unpack(record[len(TAG) :]))
+
+
+@lru_cache(maxsize=1024)
+def _pack_terms(source: str, aggregation: str, clips: bool, deferred: bool, slot: str) -> bytes:
+    name, codes = (slot or "").encode(), (_SOURCES.index(source), _AGGREGATIONS.index(aggregation))
+    return _TERMS.pack(*codes, clips, deferred, len(name)) + name
+
+
+def pack_decisions(page: Sequence[Decision]) -> bytes:
+    """The record of a request's decisions. Those after the first need none of the shared fields."""
+    parts, vectors, last = [TAG], [], page[-1]
+    for one in page:
+        arm, optional, vector = one.arm.encode(), _DECISION_LINES.pack(one), one.probabilities
+        lengths = len(vector), len(optional), len(one.sticky)
+        body = _BODY.pack(one.offer, one.features is not None, one is not last, *lengths)
+        head = _HEAD.pack(*_numbers_of(one), len(arm))
+        parts += head, arm, _pack_terms(*_terms_of(one)), body, one.sticky, optional
+        vectors.append(vector)
+    return b"".join(parts + vectors)
+
+
+def unpack_decisions(experiment: str, token: bytes, record: bytes) -> list[Decision]:
+    """A decision for each slot. A record that was cut after its parts gives no probabilities."""
+    if not record.startswith(TAG):
+        return [format1.unpack_decision(experiment, token, record)]
+    parts, at, more = [], len(TAG), True
+    while more:
+        head, at = _unpack_head(record, at)
+        terms, at = _unpack_terms(record, at)
+        offer, _, more, size, length, of_unit = _BODY.unpack_from(record, at)
+        start = at + _BODY.size + of_unit
+        sticky, at = record[start - of_unit : start], start + length
+        parts.append((head, offer, size, _DECISION_LINES.unpack(record[start:at]), terms, sticky))
+    page = []
+    for head, offer, size, optional, terms, sticky in parts:
+        fields: tuple[Any, ...] = (
+            *head,
+            offer,
+            record[at : (at := at + size)],
+            *optional,
+            *terms,
+            sticky,
+        )
+        page.append(Decision(experiment, token, *fields))
+    if len(page) > 1:
+        shared = {name: getattr(page[0], name) for name in _SHARED}
+        page[1:] = [one._replace(**shared) for one in page[1:]]
+    return page
+
+
+def unpack_summary(experiment: str, summary: bytes) -> list[Decision]:
+    """The decisions of a token and each part's head and terms, without their other fields.
+
+    A summary of a record of format 1 ends after the head.
+    """
+    page, at = [], TOKEN_BYTES
+    while at < len(summary):
+        head, at = _unpack_head(summary, at)
+        terms, at = _unpack_terms(summary, at) if at < len(summary) else ((), at)
+        fields: tuple[Any, ...] = (*head, b"", b"", *_DECISION_LINES.unpack(b""), *terms)
+        page.append(Decision(experiment, summary[:TOKEN_BYTES], *fields))
+    return page
+
+
+def _unpack_head(record: bytes, start: int) -> tuple[list[Any], int]:
+    head = list(_HEAD.unpack_from(record, start))
+    end = start + _HEAD.size + head[-1]
+    head[-1] = record[start + _HEAD.size : end].decode()
+    return head, end
+
+
+def _unpack_terms(record: bytes, start: int) -> tuple[tuple[Any, ...], int]:
+    source, aggregation, clips, deferred, length = _TERMS.unpack_from(record, start)
+    end = start + _TERMS.size + length
+    slot = record[end - length : end].decode() or None
+    return (_SOURCES[source], _AGGREGATIONS[aggregation], clips, deferred, slot), end
+
+
+def pack_reward(value: float, nonce: bytes) -> bytes:
+    return _OUTCOME.pack(value, nonce)
+
+
+class Outcomes:
+    """What a bucket's fields say of its decisions' outcomes."""
+
+    def __init__(self, bucket: Mapping[bytes, bytes]) -> None:
+        self._bucket = bucket
+        self._metrics: defaultdict[bytes, dict[str, float]] = defaultdict(dict)
+        end = _OUTCOME_NAME_BYTES + 1
+        for name, record in bucket.items():
+            if len(name) > end and name.startswith(_OUTCOME_PREFIX):
+                self._metrics[name[:end]][name[end:].decode()] = _OUTCOME.unpack_from(record)[0]
+
+    def was_shown_as_repeat(self, token: bytes) -> bool:
+        """Whether a deferred decision's unit had seen its arms by the time it was activated."""
+        return self._bucket.get(_ACTIVATION_PREFIX + token, b"").endswith(b"\1")
+
+    def of(self, decision: Decision, place: int) -> Outcome:
+        name = _OUTCOME_PREFIX + decision.token
+        record = self._bucket.get(name + bytes([place]) if place else name)
+        found = self._metrics and self._metrics.get(name + bytes([place]))
+        metrics = to_json(dict(sorted(found.items()))) if found else b"{}"
+        shown = not decision.deferred or _ACTIVATION_PREFIX + decision.token in self._bucket
+        if record is None:
+            return Outcome(decision.default_reward, False, shown, metrics)
+        unclipped = struct.unpack("<d", record[-8:])[0] if len(record) > _OUTCOME.size else None
+        return Outcome(_OUTCOME.unpack_from(record)[0], True, shown, metrics, unclipped)

@@ -1,0 +1,20 @@
+"""Choosing and rewarding on a link to Redis, with no service around them."""
+
+from random import Random
+
+from propense.serving.decider import Decider
+from propense.serving.rewards import Rewarder
+from propense.serving.snapshots import Snapshots
+from propense.store.decisions import DecisionStore
+
+
+class InProcess(Rewarder):
+    def __init__(self, link, on_batch=lambda size: None):
+        store = DecisionStore(link, on_batch)
+        super().__init__(store)
+        self.page = Decider(store, Snapshots(link), Random(0)).choose
+
+    async def choose(self, request):
+        """The first slot's decision, and whether it is new."""
+        page, is_new = await self.page(request)
+        return page[0], is_new
