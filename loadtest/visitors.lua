@@ -6,7 +6,7 @@ wrk.headers["Authorization"] = "Bearer benchmark-decide-key"
 
 function init(args)
   for body in io.lines(args[1]) do
-    chooses[#chooses + 1] = wrk.format(nil, "/choose", nil, body)
+    chooses[#chooses + 1] = wrk.format(nil, body:match('^{"requests"') and "/choose/batch" or "/choose", nil, body)
   end
   local rewarded = tonumber(args[2])
   if rewarded == 0 then

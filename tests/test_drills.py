@@ -21,7 +21,7 @@ def test_one_redis_keeps_the_ledger_and_a_wrong_ledger_would_show(tmp_path):
     assert ledger.discrepancies(tmp_path / "logs", outcome.reports) == {
         "decisions lost": 1,
         "rewards lost or counted twice": 1,
-        "activations lost or never sent": 1,
+        "activations lost or never sent": 2,  # a row for each slot
         "pulls that differ from the log": 1,
     }
 
