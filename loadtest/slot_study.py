@@ -169,9 +169,8 @@ def coverage(logs: int = 400, visits: int = 2000, processes: int = 2) -> None:
     for target, (holds, errors) in zip(
         ("uniform", "the challenger"), found.transpose(1, 2, 0), strict=True
     ):
-        print(
-            f"| {target} | {holds.mean():.1%} | {errors.mean():+.4f} | {errors.std() / logs**0.5:.4f} |"
-        )
+        error = f"{errors.mean():+.4f} | {errors.std() / logs**0.5:.4f}"
+        print(f"| {target} | {holds.mean():.1%} | {error} |")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Choosing. It returns only once Redis holds the decision."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from random import Random
 
@@ -13,7 +12,7 @@ from propense.domain.messages import ChooseRequest
 from propense.serving.chooser import Chooser
 from propense.serving.distributions import Distribution
 from propense.serving.snapshots import Snapshot, Snapshots
-from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, Held
+from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, Held, random_pieces
 from propense.store.records import PackedOffer, unpack_offer
 
 _MAX_DRAWS = 10
@@ -30,6 +29,7 @@ class Decider:
         self._snapshots = snapshots
         self._store = store
         self._uniform = random.random
+        self._random_bytes = random_pieces(RANDOM_BYTES)
 
     async def choose(self, request: ChooseRequest) -> tuple[list[Decision], bool]:
         """A decision for each slot, and whether they are new rather than those of the key."""
@@ -72,44 +72,46 @@ class Decider:
     def _draw(
         self, request: ChooseRequest, snapshot: Snapshot, distribution: Distribution, source: Source
     ) -> list[Decision]:
-        config, page = snapshot.stored.config, list[Decision]()
-        token = make_token(snapshot.closes_at_us(), os.urandom(RANDOM_BYTES))
+        version, low, high, default, window_us, aggregation, clips, is_sticky = snapshot.terms
+        token = make_token(snapshot.closes_at_us(), next(self._random_bytes))
         teaches = snapshot.teaches and source in ("drawn", "baseline")
         context = to_json(request.context) if request.context else b"{}"
-        key, unit = request.key, request.unit
-        sticky = _digest(unit) if unit and config.sticky_s and source != "baseline" else b""
-        places = distribution.draw(self._uniform())
-        for marginal, place in zip(distribution.marginals, places, strict=True):
+        name, key, unit, deferred = request.experiment, request.key, request.unit, request.deferred
+        sticky = _digest(unit) if unit and is_sticky and source != "baseline" else b""
+        page: list[Decision] = []
+        marginals = distribution.marginals
+        for at, place in enumerate(distribution.draw(self._uniform())):
+            marginal = marginals[at]
             arm_set, contested = marginal.arm_set, marginal.contested
             arm = arm_set.arms[place]
-            # By position, since naming so many arguments takes a twentieth of a request's time.
-            page.append(
-                Decision(
-                    request.experiment,
-                    token,
-                    snapshot.stored.version,
-                    marginal.probabilities.item(place),
-                    *config.reward_range,
-                    config.default_reward,
-                    snapshot.window_us,
-                    arm,
-                    arm_set.offer.digest,
-                    marginal.packed,
-                    context,
-                    key,
-                    to_json(arm_set.features.get(arm, {})) if teaches else None,
-                    contested and contested[0].item(place),
-                    contested and contested[1].item(place),
-                    unit,
-                    marginal.slot_features,
-                    source,
-                    config.reward_aggregation,
-                    config.clip_rewards,
-                    bool(request.deferred),
-                    marginal.slot,
-                    sticky,
-                )
+            # In order, since naming so many arguments takes a tenth of a request's time.
+            fields = (
+                name,
+                token,
+                version,
+                marginal.probabilities.item(place),
+                low,
+                high,
+                default,
+                window_us,
+                arm,
+                arm_set.offer.digest,
+                marginal.packed,
+                context,
+                key,
+                to_json(arm_set.features.get(arm, {})) if teaches else None,
+                contested and contested[0].item(place),
+                contested and contested[1].item(place),
+                unit,
+                marginal.slot_features,
+                source,
+                aggregation,
+                clips,
+                deferred or False,
+                marginal.slot,
+                sticky,
             )
+            page.append(tuple.__new__(Decision, fields))
             context, key, unit, sticky = b"{}", None, None, b""  # stored with the first slot alone
         return page
 

@@ -43,7 +43,17 @@ class Snapshot:
     ) -> None:
         self.stored, config = stored, stored.config
         self.teaches = config.is_contextual
-        self.window_us = round(config.reward_window_s * 1e6)
+        window_us = round(config.reward_window_s * 1e6)
+        # What each decision copies. A model's attributes take several times as long to read.
+        self.terms = (
+            stored.version,
+            *config.reward_range,
+            config.default_reward,
+            window_us,
+            config.reward_aggregation,
+            config.clip_rewards,
+            bool(config.sticky_s),
+        )
         self.expires_at = 0.0
         is_live = config.mode == "live"
         self._chooser = Chooser(policies, arm_sets[0], states, "drawn" if is_live else "baseline")
@@ -56,7 +66,7 @@ class Snapshot:
             )
         self._teaches_release_1 = self.teaches and stored.state_format == 1
         # Measured from the reply, this clock trails Redis's and never leads it.
-        self._closing_offset_us = stored.read_at_us + self.window_us - stored.received_at_us
+        self._closing_offset_us = stored.read_at_us + window_us - stored.received_at_us
 
     def closes_at_us(self) -> int:
         """When the window of a decision made now closes, by Redis's clock."""

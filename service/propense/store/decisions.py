@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
@@ -28,6 +28,13 @@ _REWARD = Script("reward", RECORD_LUA)
 _Write = tuple[bytes, bytes, str | None, bytes, Sequence[PackedOffer]]
 
 
+def random_pieces(size: int) -> Iterator[bytes]:
+    """Endless random bytes, this many at a time. A system call for each would be slow."""
+    while True:
+        pool = os.urandom(size * 512)
+        yield from [pool[start : start + size] for start in range(0, len(pool), size)]
+
+
 class Held(NamedTuple):
     """The arms that a key or a sticky unit already has, as decisions with only their terms."""
 
@@ -50,6 +57,7 @@ class DecisionStore:
     def __init__(self, link: Link, on_batch: Callable[[int], None]) -> None:
         self._link = link
         self._submit = GroupCommit(link, on_batch).submit
+        self._nonces = random_pieces(8)
 
     def add(
         self, page: Sequence[Decision], offers: Sequence[PackedOffer], replaces: bytes, form: int
@@ -71,12 +79,12 @@ class DecisionStore:
         """Stores a reward. scripts/reward.lua lists the replies."""
         details = sent.slot, sent.arm, sent.metric, sent.reward_id
         packed = to_json([one or False for one in details]) if any(details) else b""
-        write = token, records.pack_reward(sent.reward, os.urandom(8)), packed
+        write = token, records.pack_reward(sent.reward, next(self._nonces)), packed
         return self._submit((_reward, experiment), write)
 
     def activate(self, experiment: str, token: bytes) -> "asyncio.Future[Any]":
         """Replies recorded, duplicate, late or unknown."""
-        return self._submit((_activate, experiment), (token, os.urandom(8)))
+        return self._submit((_activate, experiment), (token, next(self._nonces)))
 
     async def read(self, one: Decision) -> tuple[list[Decision], list[PackedOffer]] | None:
         """An open decision whole, with those of its other slots and their offers."""

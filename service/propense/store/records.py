@@ -49,38 +49,39 @@ class _Lines:
     """
 
     def __init__(self, kind: Any, first: str, end: str | None = None) -> None:
-        self._fields = slice(kind._fields.index(first), kind._fields.index(end) if end else None)
-        names, types = kind._fields[self._fields], field_types(kind)
-        self._defaults = tuple(map(kind._field_defaults.get, names))
-        self._later_defaults = self._defaults[1:]
+        self.fields = slice(kind._fields.index(first), kind._fields.index(end) if end else None)
+        names, types = kind._fields[self.fields], field_types(kind)
+        self.defaults = tuple(map(kind._field_defaults.get, names))
+        self._later_defaults = self.defaults[1:]
         self._is_json = [types[name] == JsonText for name in names]
 
     def pack(self, record: tuple[Any, ...]) -> bytes:
-        values = record[self._fields]
+        values = record[self.fields]
         if self._is_json[0] and values[1:] == self._later_defaults:  # as for most decisions
-            return b"" if values[0] == self._defaults[0] else values[0]
+            return b"" if values[0] == self.defaults[0] else values[0]
         lines = [
             b"" if value == default else value if is_json else to_json(value)
-            for value, default, is_json in zip(values, self._defaults, self._is_json, strict=True)
+            for value, default, is_json in zip(values, self.defaults, self._is_json, strict=True)
         ]
         return b"\n".join(lines).rstrip(b"\n")
 
     def unpack(self, packed: bytes) -> tuple[Any, ...]:
         if not packed:
-            return self._defaults
-        lines = zip(packed.split(b"\n"), self._defaults, self._is_json, strict=False)
+            return self.defaults
+        lines = zip(packed.split(b"\n"), self.defaults, self._is_json, strict=False)
         found = [
             default if not line else line if is_json else from_json(line)
             for line, default, is_json in lines
         ]
-        return (*found, *self._defaults[len(found) :])
+        return (*found, *self.defaults[len(found) :])
 
 
-def _fields(first: str, end: str) -> slice:
-    return slice(Decision._fields.index(first), Decision._fields.index(end))
+def _fields(first: str, end: str | None = None) -> slice:
+    return slice(Decision._fields.index(first), Decision._fields.index(end) if end else None)
 
 
 _NUMBERS = _fields("version", "arm")
+_BEFORE_VECTOR, _AFTER_VECTOR = _fields("version", "probabilities"), _fields("context")
 _numbers_of, _terms_of = itemgetter(_NUMBERS), itemgetter(_fields("source", "sticky"))
 _CODES = [{int: "I", float: "d"}[field_types(Decision)[n]] for n in Decision._fields[_NUMBERS]]
 _SOURCES, _AGGREGATIONS = get_args(Source), get_args(Aggregation)
@@ -135,13 +136,27 @@ def pack_decisions(page: Sequence[Decision]) -> bytes:
     """The record of a request's decisions. Those after the first need none of the shared fields."""
     parts, vectors, last = [TAG], [], page[-1]
     for one in page:
-        arm, optional, vector = one.arm.encode(), _DECISION_LINES.pack(one), one.probabilities
-        lengths = len(vector), len(optional), len(one.sticky)
-        body = _BODY.pack(one.offer, one.features is not None, one is not last, *lengths)
-        head = _HEAD.pack(*_numbers_of(one), len(arm))
-        parts += head, arm, _pack_terms(*_terms_of(one)), body, one.sticky, optional
+        size, more = len(vector := one.probabilities), one is not last
+        if one[_DECISION_LINES.fields] == _DECISION_LINES.defaults:
+            parts.append(_pack_plain_part(one[_BEFORE_VECTOR], one[_AFTER_VECTOR], size, more))
+        else:
+            parts.append(_pack_part(one, size, more))
         vectors.append(vector)
     return b"".join(parts + vectors)
+
+
+def _pack_part(one: Decision, size: int, more: bool) -> bytes:
+    arm, optional = one.arm.encode(), _DECISION_LINES.pack(one)
+    lengths = size, len(optional), len(one.sticky)
+    body = _BODY.pack(one.offer, one.features is not None, more, *lengths)
+    head = _HEAD.pack(*_numbers_of(one), len(arm))
+    return b"".join((head, arm, _pack_terms(*_terms_of(one)), body, one.sticky, optional))
+
+
+@lru_cache(maxsize=4096)
+def _pack_plain_part(before: Any, after: Any, size: int, more: bool) -> bytes:
+    """A part with nothing of its own request, which recurs as often as its arm is drawn."""
+    return _pack_part(Decision._make(("", b"", *before, b"", *after)), size, more)
 
 
 def unpack_decisions(experiment: str, token: bytes, record: bytes) -> list[Decision]:
