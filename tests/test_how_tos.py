@@ -24,7 +24,7 @@ def test_rolling_out_a_change(start_service):
     service = start_service()
     rates = {"plain": 0.05, "question": 0.05, "bold": 0.9}
     service.put("headline", arms=list(rates), policy={"type": "uniform"}, reward_window_s=2)
-    challenge, promote, go_back, add_counts = examples("docs/rollouts.md", "sh", service)
+    challenge, promote, go_back, add_counts, shadow, block = examples("docs/rollouts.md", "sh", service)
 
     run_example(SHELL, challenge.replace("0.1", "0.5"), service)
     for rows in (400, 1600):
@@ -35,6 +35,41 @@ def test_rolling_out_a_change(start_service):
     before = service.arms("headline")["bold"]["pulls"]
     run_example(SHELL, add_counts, service)
     assert service.arms("headline")["bold"]["pulls"] == before + 5000
+    assert '"source":"baseline"' in run_example(SHELL, shadow, service)
+    version = service.get("headline")["version"]
+    run_example(SHELL, block, service)
+    assert service.get("headline")["version"] == version + 2
+
+
+def follow(page, service):
+    """The lines that a page's program prints."""
+    [program] = examples(f"docs/how-to/{page}.md", "python", service)
+    patient = program.replace("deadline_s=0.5", "deadline_s=30")
+    return run_example([sys.executable], patient, service).splitlines()
+
+
+def test_a_home_page(service):
+    filled = dict(map(str.split, follow("home-page", service)))
+    assert (filled["right"], len(set(filled.values()))) == ("appeal", 3)
+    assert filled["hero"] != "quiz"
+    assert service.arms("home")[filled["left"]]["reward_sum"] == 1
+    assert service.get("card")["decisions"] == 1
+
+
+def test_a_checkout_offer(service):
+    [(first, later, source)] = map(str.split, follow("checkout-offer", service))
+    assert (later, source) == (first, "repeat")
+    assert service.arms("offer")[first]["reward_sum"] == 50
+
+
+def test_a_mailing_that_is_run_twice(service):
+    assert follow("mailing", service) == follow("mailing", service) == ["0 fell back"]
+    assert (service.get("subject")["decisions"], service.get("subject")["rewards"]) == (2500, 40)
+
+
+def test_routing_between_language_models(service):
+    assert follow("language-models", service) == ["small", "large"]
+    assert service.get("router")["rewards"] == 2
 
 
 def test_a_restored_backup_repeats_no_row(start_service, redis_server, tmp_path):

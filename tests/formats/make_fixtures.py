@@ -32,6 +32,7 @@ POLICIES = {
         "initial_counts": {"a": {"pulls": 10, "reward_sum": 2}},
     },
     "auto": {"arms": ARMS, "policy": {"type": "auto"}},
+    "paged": {"arms": ARMS, "reward_aggregation": "sum", "sticky_s": 1e9, "metrics": {"m": {}}},
     "trained": {"policy": {"type": "model", "name": "m", "stages": 1}},
 }
 
@@ -42,9 +43,15 @@ def traffic(service, window_s):
     told = {}
     for name, config in POLICIES.items():
         service.put(name, **config, reward_window_s=window_s)
-        told[name] = [service.choose(name, context={"age": n}, key=f"k{n}") for n in range(4)]
+        page, slot = ({"slots": 2, "deferred": True}, {"slot": "1"}) if name == "paged" else ({}, {})
+        told[name] = [
+            service.choose(name, context={"age": n}, key=f"k{n}", unit=f"u{n}", **page)
+            for n in range(4)
+        ]
         for decision in told[name][:-1]:
-            service.reward(decision, reward=0.5).raise_for_status()
+            service.reward(decision, reward=0.5, **slot).raise_for_status()
+        for decision in told[name]:
+            service.activate(decision).raise_for_status()
     return told
 
 
@@ -59,7 +66,7 @@ def main(out, scratch):
     service = Service(scratch / "log")
     traffic(service, window_s=2)
     for name in POLICIES:
-        wait_for_rows(service.logs, name, 4)
+        wait_for_rows(service.logs, name, 8 if name == "paged" else 4)
     service.stop()
     shutil.copytree(service.logs, out / "logs", ignore=shutil.ignore_patterns("_*"))
     specs = ["uniform", f"file:{out / 'model'}"]
