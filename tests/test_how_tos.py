@@ -24,7 +24,9 @@ def test_rolling_out_a_change(start_service):
     service = start_service()
     rates = {"plain": 0.05, "question": 0.05, "bold": 0.9}
     service.put("headline", arms=list(rates), policy={"type": "uniform"}, reward_window_s=2)
-    challenge, promote, go_back, add_counts, shadow, block = examples("docs/rollouts.md", "sh", service)
+    challenge, promote, go_back, add_counts, shadow, block = examples(
+        "docs/rollouts.md", "sh", service
+    )
 
     run_example(SHELL, challenge.replace("0.1", "0.5"), service)
     for rows in (400, 1600):

@@ -43,7 +43,9 @@ def traffic(service, window_s):
     told = {}
     for name, config in POLICIES.items():
         service.put(name, **config, reward_window_s=window_s)
-        page, slot = ({"slots": 2, "deferred": True}, {"slot": "1"}) if name == "paged" else ({}, {})
+        page, slot = (
+            ({"slots": 2, "deferred": True}, {"slot": "1"}) if name == "paged" else ({}, {})
+        )
         told[name] = [
             service.choose(name, context={"age": n}, key=f"k{n}", unit=f"u{n}", **page)
             for n in range(4)

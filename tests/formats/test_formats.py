@@ -95,7 +95,9 @@ def test_what_is_new_waits_for_the_upgrade(stored, redis_server, start_service):
     def statuses():
         asked = [{"slots": 2}, {"unit": "u"}, {"deferred": True}]
         settings = [{"sticky_s": 1}, {"blocked": ["x"]}, {"policy": {"type": "auto"}}]
-        replies = [service.http.post("/choose", json={"experiment": "counting"} | one) for one in asked]
+        replies = [
+            service.http.post("/choose", json={"experiment": "counting"} | one) for one in asked
+        ]
         replies += [service.http.patch("/experiments/counting", json=one) for one in settings]
         return {reply.status_code for reply in replies}
 
