@@ -2,11 +2,15 @@
 
 import json
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from propense.domain.errors import LogError
 from propense.log.query import Query
 from propense.log.reading import read_log
+from tests.support.logs import evaluate_json, invoke
 
 FIELDS = frozenset({"probabilities", "timestamp", "decision_id", "context", "arm_features"})
 ACTIONS = [{"_tag": "tea", "j": [{"hot": True}, {"size": 2}]}, {"_tag": "cola"}, {"_tag": "milk"}]
@@ -65,16 +69,16 @@ def test_the_labels_are_trusted(read):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"_outcomes": []}, "'_outcomes' marks"),
-        ({"c": {"_slots": []}}, "'_slots' marks"),
+        ({"_outcomes": []}, "column '_outcomes'"),
+        ({"c": {"_slots": [{}], "_multi": [{"_slot_id": 0}]}}, "'_slot_id' marks"),
         ({"_label_ca": {}}, "'_label_ca' marks"),
-        ({"c": {"_multi": []}}, "column 'c'"),
+        ({"c": {"_multi": [3]}}, "column 'c'"),
         *(({"_labelIndex": index}, "from 0 to 2") for index in (-1, 3, True, None)),
         ({"_label_cost": "NaN"}, "column '_label_cost'"),
         ({"_label_probability": 0}, "column '_label_probability'"),
         ({"_label_probability": 0.1}, "column 'p'.*agree.*--column probabilities="),
         *(({"a": a}, "column 'a'") for a in ([3, 1], [3, 3, 1], [2, 0, 1], [[3], 1, 2])),
-        ({"pdrop": 1}, "column 'pdrop'"),
+        ({"pdrop": 1.5}, "column 'pdrop'"),
         ({"_skipLearn": "false"}, "column '_skipLearn'"),
         ({"Timestamp": None}, "column 'Timestamp'.*--column timestamp="),
     ],
@@ -87,3 +91,119 @@ def test_a_bad_event_is_refused(read, change, message):
 def test_a_log_of_skipped_events_says_so(read):
     with pytest.raises(LogError, match=r"no decisions.*_skipLearn"):
         read(EVENT | {"_skipLearn": True})
+
+
+def saved(folder, events, name="log.json"):
+    (folder / name).write_text("\n".join(map(json.dumps, events)))
+    return folder / name
+
+
+def test_checkpoints_and_events_that_cannot_be_weighed_are_skipped(tmp_path):
+    checkpoint, empty = [{"_checkpoint": {}}], EVENT | {"c": {"_multi": []}}
+    events = [checkpoint, empty, EVENT, EVENT | {"pdrop": 1}, EVENT | {"c": {}}, checkpoint]
+    result = evaluate_json(saved(tmp_path, events), "uniform")
+    assert result["rows"] == 1
+    assert "events without actions: 2; events with a pdrop of 1: 1" in " ".join(result["warnings"])
+
+
+def test_actions_are_named_by_their_aid(read):
+    actions = [{"__aid": 2**63 + n} for n in range(3)]
+    assert read(EVENT | {"c": {"_multi": actions}}).arm.to_pylist() == [str(2**63 + 2)]
+
+
+PAGE = {
+    "EventId": "page",
+    "c": {
+        "FromUrl": [{"city": "Oslo"}],
+        "_multi": ACTIONS,
+        "_slots": [{"_id": "top", "_inc": [1, 2], "size": 2}, {"_id": "0" * 32}],
+    },
+    "_outcomes": [
+        {"_label_cost": -1, "_a": [2, 1], "_p": [0.9, 0.1]},
+        {"_label_cost": 0, "_a": [0, 1], "_p": [0.5, 0.5]},
+    ],
+}
+
+
+def test_a_first_slot_is_evaluated_and_all_are_taught(read, tmp_path):
+    first = read(PAGE)
+    assert (first.arms.to_pylist(), first.propensity.tolist()) == ([["cola", "milk"]], [0.9])
+    assert "first slot alone" in " ".join(evaluate_json(tmp_path, "uniform")["warnings"])
+    both = read(PAGE, to_teach=True)
+    assert (both.arm.to_pylist(), both.reward.tolist()) == (["milk", "tea"], [1, 0])
+    assert both.context.per_row() == [
+        {"city": "Oslo", "slot": "top", "slot.size": 2},
+        {"city": "Oslo", "slot": "1"},
+    ]
+    assert both.arm_features.values[0]["tea"] == {"hot": True, "size": 2}
+
+
+def history(modes, rewards_imitation):
+    """Three actions that earn alike. In Apprentice mode the first is shown, whatever is drawn."""
+    random = np.random.default_rng(0)
+    for number, is_apprentice in enumerate(modes):
+        drawn, cost = int(random.integers(3)), -float(random.random() < 0.3)
+        imitation = -float(drawn == 0) if rewards_imitation else cost * (drawn == 0)
+        yield {
+            "_label_cost": imitation if is_apprentice else cost,
+            "_original_label_cost": cost,
+            "_label_probability": 1 / 3,
+            "_labelIndex": drawn,
+            "EventId": str(number),
+            "c": {"_multi": ACTIONS},
+        }
+
+
+@pytest.mark.parametrize("rewards_imitation", [False, True])
+def test_apprentice_mode_supports_no_verdict(tmp_path, rewards_imitation):
+    log = saved(tmp_path, history([True] * 3000, rewards_imitation))
+    assert "3,000 rows of shadow or Apprentice mode" in invoke(log, "--policy=always:tea").stderr
+    [batch] = read_log(log, Query(to_teach=True))
+    assert set(batch.arm.to_pylist()) == {"tea"}
+    assert batch.reward.mean() == pytest.approx(0.3, abs=4 * (0.21 / 3000) ** 0.5)
+
+    events = list(history([True] * 2000 + [False] * 2000 + [True] * 1000, rewards_imitation))
+    # The files in between are too short to give their mode away.
+    parts = [events[:1990], *([event] for event in events[1990:2000]), events[2000:]]
+    log.unlink()
+    for number, part in enumerate(parts):
+        saved(tmp_path, part, f"{number}.json")
+    result = evaluate_json(tmp_path, "always:tea")
+    assert result["policies"][0]["verdict"] == "undecided"
+    # An online row gives itself away one time in five, so a stretch is seldom 60 rows too long.
+    assert 3000 <= result["left_out"]["baseline"] < 3120
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers(-1, 3) | st.text(max_size=2),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner),
+    max_leaves=5,
+)
+
+
+def places(value):
+    for key in value if isinstance(value, dict) else range(len(value)):
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from places(value[key])
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.sampled_from([EVENT, PAGE]), st.integers(0, 10_000), JSON, st.booleans(), st.booleans())
+def test_an_event_with_any_value_anywhere_is_read_or_refused(
+    tmp_path_factory, whole, place, value, to_teach, is_apprentice
+):
+    event = json.loads(json.dumps(whole | {"pdrop": 0, "_ba": [0, 1]}))
+    for label in event.get("_outcomes", [event]) if is_apprentice else ():
+        label["_original_label_cost"] = 5
+    parent, key = (found := list(places(event)))[place % len(found)]
+    parent[key] = value
+    try:
+        [batch] = read_log(
+            saved(tmp_path_factory.mktemp("dsjson"), [event]),
+            Query(fields=FIELDS, to_teach=to_teach),
+        )
+    except LogError:
+        return
+    assert np.isfinite(batch.reward).all()
+    assert ((batch.propensity > 0) & (batch.propensity <= 1)).all()

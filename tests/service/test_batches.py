@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from propense.api.deciding import _each
+from propense.api.deciding import each
 from propense.domain import limits
 
 
@@ -66,7 +66,7 @@ def test_others_get_a_turn_between_a_batchs_slow_requests():
         order.append("other")
 
     async def both():
-        await asyncio.gather(_each(slow, range(12)), other())
+        await asyncio.gather(each(slow, range(12)), other())
 
     asyncio.run(both())
     assert order.index("other") <= 6

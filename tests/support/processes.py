@@ -1,5 +1,6 @@
 """Real processes for tests and drills: `propense serve`, and Redis on its own."""
 
+import json
 import os
 import re
 import shutil
@@ -54,6 +55,17 @@ def run(command, *arguments, **settings):
         timeout=300,
         env=environment(**settings),
     )
+
+
+def keys_file(path, keys):
+    """Writes each name's key, role and any experiments."""
+    tables = (
+        f'[keys.{name}]\nkey = "{key}"\nrole = "{role}"\n'
+        + "".join(f"experiments = {json.dumps(patterns)}\n" for patterns in limits)
+        for name, (key, role, *limits) in keys.items()
+    )
+    path.write_text("\n".join(tables))
+    return path
 
 
 def is_alive(pid):

@@ -16,5 +16,5 @@ class InProcess(Rewarder):
 
     async def choose(self, request):
         """The first slot's decision, and whether it is new."""
-        page, is_new = await self.page(request)
-        return page[0], is_new
+        page, offers = await self.page(request)
+        return page[0], bool(offers)

@@ -1,83 +1,101 @@
-"""Who may call what: API keys, requests from other sites, and CORS."""
+"""Who may call what: keys and their roles, requests from other sites, and CORS."""
 
-import hmac
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from propense.api import console
-from propense.api.deciding import PATHS
-from propense.api.refusals import problem
+from propense.api.hot_path import HotPath, Route
+from propense.api.refusals import refusal
+from propense.domain.callers import ANYONE, Caller, Keyring, Role
+from propense.domain.errors import ForbiddenError, RequestError, UnauthorizedError
+
+# Finds the route that answers a request without FastAPI, if one does.
+RouteFinder = Callable[[Scope, Caller | None], Route | None]
 
 _OPEN_PATHS = {"/healthz", "/readyz", "/metrics", "/openapi.json", "/docs", *console.PATHS}
 _PREFLIGHT = {
     "access-control-allow-methods": "POST",
-    "access-control-allow-headers": "authorization, content-type, x-api-key",
+    "access-control-allow-headers": "authorization, content-type, if-none-match, "
+    "ocp-apim-subscription-key, x-api-key",
     "access-control-max-age": "7200",
 }
+_STRANGER = Caller("a stranger", "read", patterns=())
 
 
 @dataclass(frozen=True)
 class Access:
-    decide_keys: Sequence[str] = field(default=(), repr=False)
-    admin_keys: Sequence[str] = field(default=(), repr=False)
+    keyring: Keyring | None  # None if the service has no keys
     cors_origins: Sequence[str] = ()
     loopback_only: bool = True
 
 
-def with_access(access: Access, routes: ASGIApp) -> ASGIApp:
-    admin = [key.encode() for key in access.admin_keys]
-    anyone = admin + [key.encode() for key in access.decide_keys]
-    origins = {origin.encode() for origin in access.cors_origins}
+def with_access(
+    access: Access, finders: Sequence[RouteFinder], hot_path: HotPath, other_routes: ASGIApp
+) -> ASGIApp:
+    """The whole app. `other_routes` find who is calling in the scope's `caller`."""
+    keyring, origins = access.keyring, {origin.encode() for origin in access.cors_origins}
 
-    def refusal(scope: Scope, headers: dict[bytes, bytes], deciding: bool) -> Response | None:
-        if not deciding and scope["path"] in _OPEN_PATHS:
-            return None
-        if not anyone:
-            return None if deciding else _from_another_site(headers, access.loopback_only)
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        key = token if scheme.lower() == b"bearer" else headers.get(b"x-api-key", b"")
-        if not _among(key, anyone):
-            response = problem(401, "unauthorized", "send a valid key as Authorization: Bearer KEY")
-            response.headers["www-authenticate"] = "Bearer"
-            return response
-        if deciding or _among(key, admin):
-            return None
-        return problem(403, "forbidden", "this needs an admin key; a decide key is not enough")
+    def admit(caller: Caller | None, role: Role | None, headers: dict[bytes, bytes]) -> Caller:
+        if caller is None:
+            raise UnauthorizedError("send a valid key as Authorization: Bearer KEY")
+        if keyring is None and role != "decide":
+            _refuse_other_sites(headers, access.loopback_only)
+        if role:
+            caller.require(role)
+        return caller
+
+    def onlooker(caller: Caller | None) -> Caller:
+        """Who an open route is answering. Where keys are limited, it must not tell of the rest."""
+        if keyring is None or not keyring.has_limited_keys:
+            return ANYONE
+        return caller if caller and caller.has("read") else _STRANGER
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        headers, deciding = dict(scope["headers"]), scope["path"] in PATHS
-        handler: ASGIApp | None = None
-        if deciding and (origin := headers.get(b"origin")) in origins:
+        headers, route = dict(scope["headers"]), None
+        caller = keyring.holder(_key_in(headers)) if keyring else ANYONE
+        for find in finders:
+            if route := find(scope, caller):
+                break
+        if route and route.role == "decide" and (origin := headers.get(b"origin")) in origins:
             send = _allowing(origin or b"", send)
             if scope["method"] == "OPTIONS":
-                handler = Response(status_code=204, headers=_PREFLIGHT)
-        await (handler or refusal(scope, headers, deciding) or routes)(scope, receive, send)
+                return await Response(status_code=204, headers=_PREFLIGHT)(scope, receive, send)
+        try:
+            if route:
+                caller = admit(caller, route.role, headers)
+            elif scope["path"] in _OPEN_PATHS:
+                caller = onlooker(caller)
+            else:
+                caller = admit(caller, "read" if scope["method"] == "GET" else "admin", headers)
+        except RequestError as error:
+            return await (route.refuse if route else refusal)(error)(scope, receive, send)
+        if route:
+            return await hot_path.answer(route, caller, scope, receive, send)
+        return await other_routes({**scope, "caller": caller}, receive, send)
 
     return app
 
 
-def _among(key: bytes, keys: list[bytes]) -> bool:
-    """Whether a key is known, found in a time that does not depend on how much of it matches."""
-    found = False
-    for known in keys:
-        found |= hmac.compare_digest(key, known)
-    return found
+def _key_in(headers: dict[bytes, bytes]) -> bytes:
+    if key := headers.get(b"ocp-apim-subscription-key"):  # as Personalizer's clients send it
+        return key
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    return token if scheme.lower() == b"bearer" else headers.get(b"x-api-key", b"")
 
 
-def _from_another_site(headers: dict[bytes, bytes], loopback_only: bool) -> Response | None:
+def _refuse_other_sites(headers: dict[bytes, bytes], loopback_only: bool) -> None:
     host, origin = headers.get(b"host", b""), headers.get(b"origin")
     if origin is not None and origin.partition(b"://")[2] != host:
-        return problem(403, "forbidden", "a page on another origin may not manage this service")
+        raise ForbiddenError("a page on another origin may not manage this service")
     # A site can point its own name at 127.0.0.1, and would then count as the same origin.
     if loopback_only and not _is_local(host.decode("latin-1")):
-        return problem(403, "forbidden", "without keys, reach this service as localhost or by IP")
-    return None
+        raise ForbiddenError("without keys, reach this service as localhost or by IP")
 
 
 def _is_local(host: str) -> bool:
@@ -88,10 +106,15 @@ def _is_local(host: str) -> bool:
 
 
 def _allowing(origin: bytes, send: Send) -> Send:
-    async def send_with_header(message: Message) -> None:
+    allowed = [
+        (b"access-control-allow-origin", origin),
+        (b"access-control-expose-headers", b"etag, retry-after"),
+        (b"vary", b"origin"),
+    ]
+
+    async def send_with_headers(message: Message) -> None:
         if message["type"] == "http.response.start":
-            allowed = [(b"access-control-allow-origin", origin), (b"vary", b"origin")]
             message = {**message, "headers": [*message["headers"], *allowed]}
         await send(message)
 
-    return send_with_header
+    return send_with_headers

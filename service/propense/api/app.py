@@ -6,19 +6,23 @@ from random import Random
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from propense.api import metrics, openapi
 from propense.api.access import Access, with_access
 from propense.api.console import console_routes
-from propense.api.deciding import PATHS, Handlers
+from propense.api.deciding import Handlers
 from propense.api.experiments import experiment_routes, model_routes
 from propense.api.health import health_routes
-from propense.api.hot_path import with_hot_path
+from propense.api.hot_path import HotPath
+from propense.api.ofrep import Ofrep
+from propense.api.personalizer.events import Events
+from propense.api.personalizer.routes import Personalizer
+from propense.api.refusal_counts import RefusalCounts
 from propense.api.refusals import problem, refusal
 from propense.domain.errors import RequestError
-from propense.experiments.service import ExperimentService
 from propense.experiments.status import Reports
 from propense.serving.decider import Decider
 from propense.serving.rewards import Rewarder
@@ -31,9 +35,9 @@ def create_app(link: Link, access: Access) -> ASGIApp:
     """The whole app. Make it inside the event loop that will serve it."""
     app = FastAPI(title="Propense", version=version("propense"), redoc_url=None)
     snapshots = Snapshots(link)
-    service, reports = ExperimentService(link), Reports(link, snapshots)
-    app.include_router(experiment_routes(service, reports))
-    app.include_router(model_routes(service))
+    app.state.link = link
+    app.include_router(experiment_routes(Reports(link, snapshots)))
+    app.include_router(model_routes())
     app.include_router(health_routes(link))
     app.include_router(console_routes())
     app.openapi = lambda: openapi.document(app)  # type: ignore[method-assign]
@@ -48,14 +52,17 @@ def create_app(link: Link, access: Access) -> ASGIApp:
         return refusal(RequestError(f"{first['loc'][-1]}: {first['msg']}"))
 
     @app.exception_handler(HTTPException)
-    async def no_such_route(request: Request, error: HTTPException) -> Response:
-        status, headers = HTTPStatus(error.status_code), error.headers or {}
-        if request.scope["path"] in PATHS:
-            status, headers = HTTPStatus.METHOD_NOT_ALLOWED, {"allow": "POST"}
-        response = problem(status, status.name.lower(), f"{status.phrase}; /docs lists the routes")
-        response.headers.update(headers)
-        return response
+    async def no_such_route(_: Request, error: HTTPException) -> Response:
+        status = HTTPStatus(error.status_code)
+        body = problem(status.name.lower(), f"{status.phrase}; /docs lists the routes")
+        return JSONResponse(body.model_dump(), status, error.headers)
 
     store = DecisionStore(link, metrics.BATCH_SIZE.observe)
-    handlers = Handlers(Decider(store, snapshots, Random()), Rewarder(store))
-    return with_access(access, with_hot_path(handlers, app))
+    decider, rewarder = Decider(store, snapshots, Random()), Rewarder(store)
+    refusals = RefusalCounts(link)
+    finders = (
+        Handlers(decider, rewarder, refusals).route_of,
+        Personalizer(Events(decider, rewarder, refusals), link).route_of,
+        Ofrep(decider, link).route_of,
+    )
+    return with_access(access, finders, HotPath(refusals), app)

@@ -2,40 +2,65 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic_core import to_json
+from starlette.types import Scope
 
 from propense.api import metrics
+from propense.api.hot_path import Route, refusing
+from propense.api.refusal_counts import RefusalCounts
 from propense.api.refusals import refusal_in_batch
-from propense.domain.errors import RequestError, UnknownDecisionError, WindowClosedError
+from propense.domain.callers import Caller
+from propense.domain.decision import split_decision_id
+from propense.domain.errors import (
+    RequestError,
+    UnknownDecisionError,
+    WindowClosedError,
+    WrongMethodError,
+)
 from propense.domain.messages import ActivateRequest, ChooseRequest, RewardRequest, Status
 from propense.domain.validation import parse, split_batch
 from propense.serving.decider import Decider
 from propense.serving.rewards import Rewarder
 
-PATHS = ("/choose", "/reward", "/activate", "/choose/batch", "/reward/batch")
+Naming = TypeVar("Naming", bound=ActivateRequest)
 
 # A batch starts as many requests at a time as keep a turn of the event loop about this short.
 _TURN_S = 0.005
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 1, 256
-_BATCHES_AT_ONCE = 4  # Others wait as their bodies, which take far less room.
+BATCHES_AT_ONCE = 4  # Others wait as their bodies, which take far less room.
 
 
 class Handlers:
-    """One worker's handlers, `by_path`."""
+    """One worker's handlers, and their routes."""
 
-    def __init__(self, decider: Decider, rewarder: Rewarder) -> None:
-        self._decider, self._rewarder = decider, rewarder
-        self._batches = asyncio.Semaphore(_BATCHES_AT_ONCE)
-        handlers = self.choose, self.reward, self.activate, self.choose_batch, self.reward_batch
-        self.by_path = dict(zip(PATHS, handlers, strict=True))
+    def __init__(self, decider: Decider, rewarder: Rewarder, refusals: RefusalCounts) -> None:
+        self._decider, self._rewarder, self._refusals = decider, rewarder, refusals
+        self._batches = asyncio.Semaphore(BATCHES_AT_ONCE)
+        handlers = {
+            "/choose": self.choose,
+            "/reward": self.reward,
+            "/activate": self.activate,
+            "/choose/batch": self.choose_batch,
+            "/reward/batch": self.reward_batch,
+        }
+        self._routes = {path: Route(path, handler) for path, handler in handlers.items()}
 
-    async def choose(self, body: bytes) -> bytes:
-        page, is_new = await self._decider.choose(parse(ChooseRequest, body))
+    def route_of(self, scope: Scope, caller: Caller | None) -> Route | None:
+        route = self._routes.get(scope["path"])
+        if route and scope["method"] != "POST":
+            return route._replace(handler=refusing(WrongMethodError("POST")))
+        return route
+
+    async def choose(self, body: bytes, caller: Caller) -> bytes:
+        request = parse(ChooseRequest, body)
+        caller.check(request.experiment)
+        page, offers = await self._decider.choose(request)
         first = page[0]
-        if is_new:
+        if offers:
             metrics.decided.append(first.experiment)
         reply: dict[str, Any] = {
             "decision_id": first.decision_id,
@@ -52,30 +77,49 @@ class Handlers:
             reply["source"] = first.source
         return to_json(reply)
 
-    async def reward(self, body: bytes) -> bytes:
-        return await _counted(self._rewarder.reward(parse(RewardRequest, body)))
+    async def reward(self, body: bytes, caller: Caller) -> bytes:
+        return await counted(self._rewarder.reward(_permitted(RewardRequest, body, caller)))
 
-    async def activate(self, body: bytes) -> bytes:
-        return to_json({"status": await self._rewarder.activate(parse(ActivateRequest, body))})
+    async def activate(self, body: bytes, caller: Caller) -> bytes:
+        request = _permitted(ActivateRequest, body, caller)
+        return to_json({"status": await self._rewarder.activate(request)})
 
-    async def choose_batch(self, body: bytes) -> bytes:
+    async def choose_batch(self, body: bytes, caller: Caller) -> bytes:
         async with self._batches:
-            return _results(await _each(self.choose, split_batch(body)))
+            bodies = split_batch(body)
+            results = await each(partial(self.choose, caller=caller), bodies)
+            return self._results(bodies, results, caller)
 
-    async def reward_batch(self, body: bytes) -> bytes:
+    async def reward_batch(self, body: bytes, caller: Caller) -> bytes:
         async def parsed(one: bytes) -> RewardRequest:
-            return parse(RewardRequest, one)
+            return _permitted(RewardRequest, one, caller)
 
         async with self._batches:
-            items = await _each(parsed, split_batch(body))
+            items = await each(parsed, bodies := split_batch(body))
             valid = [item for item in items if isinstance(item, RewardRequest)]
-            done = iter(await _each(_counted, await self._rewarder.in_order(valid)))
-            return _results(
-                [item if isinstance(item, RequestError) else next(done) for item in items]
-            )
+            done = iter(await each(counted, await self._rewarder.in_order(valid)))
+            results = [item if isinstance(item, RequestError) else next(done) for item in items]
+            return self._results(bodies, results, caller)
+
+    def _results(self, bodies: Sequence[bytes], results: list[Any], caller: Caller) -> bytes:
+        for place, result in enumerate(results):
+            if isinstance(result, RequestError):
+                self._refusals.note(result, bodies[place], caller)
+                results[place] = refusal_in_batch(result)
+        return b'{"results":[%b]}' % b",".join(results)
 
 
-async def _counted(rewarding: Awaitable[Status]) -> bytes:
+def _permitted(kind: type[Naming], body: bytes, caller: Caller) -> Naming:
+    """A request that names a decision, which must be of an experiment that the caller reaches."""
+    request = parse(kind, body)
+    if caller.patterns is not None:
+        by_id = split_decision_id(request.decision_id or "")
+        for name in filter(None, (request.experiment, by_id and by_id[0])):
+            caller.check(name)
+    return request
+
+
+async def counted(rewarding: Awaitable[Status]) -> bytes:
     try:
         status = await rewarding
     except WindowClosedError:
@@ -88,7 +132,7 @@ async def _counted(rewarding: Awaitable[Status]) -> bytes:
     return to_json({"status": status})
 
 
-async def _each(do: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+async def each(do: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     """Each item's result or RequestError. Other callers get their turns in between."""
     tasks: list[asyncio.Task[Any]] = []
     create_task, at_once = asyncio.get_running_loop().create_task, _FEWEST_AT_ONCE
@@ -105,8 +149,3 @@ async def _each(do: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         except RequestError as error:
             results.append(error)
     return results
-
-
-def _results(results: Sequence[bytes | RequestError]) -> bytes:
-    bodies = [one if isinstance(one, bytes) else refusal_in_batch(one) for one in results]
-    return b'{"results":[%b]}' % b",".join(bodies)

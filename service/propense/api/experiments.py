@@ -7,13 +7,15 @@ from pydantic import BaseModel, Field, RootModel
 
 from propense.api.hot_path import read_body
 from propense.api.openapi import errors, request_body
-from propense.api.parameters import CheckedName, ExpectedVersion
+from propense.api.parameters import CheckedName, ExpectedVersion, KeyHolder, Service
 from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
+from propense.domain.messages import Examples, Taught
 from propense.domain.validation import Strict, parse
 from propense.experiments.history import History, Span, VersionReport, history, version_reports
-from propense.experiments.service import ExperimentService, ModelSummary
+from propense.experiments.service import ModelSummary
 from propense.experiments.status import ExperimentReport, ExperimentSummary, Reports
+from propense.experiments.teaching import teach
 
 _Fields = RootModel[dict[str, Any]]
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -37,12 +39,12 @@ def _tagged(report: ExperimentReport, response: Response) -> ExperimentReport:
     return report
 
 
-def experiment_routes(service: ExperimentService, reports: Reports) -> APIRouter:
+def experiment_routes(reports: Reports) -> APIRouter:
     router = APIRouter(prefix="/experiments", tags=["experiments"], responses=errors(401, 403, 503))
 
     @router.get("")
-    async def list_experiments() -> ExperimentList:
-        return ExperimentList(experiments=await reports.summaries())
+    async def list_experiments(caller: KeyHolder) -> ExperimentList:
+        return ExperimentList(experiments=await reports.summaries(caller))
 
     @router.get("/{name}", responses=errors(404, 422))
     async def get_experiment(name: CheckedName, response: Response) -> ExperimentReport:
@@ -58,7 +60,11 @@ def experiment_routes(service: ExperimentService, reports: Reports) -> APIRouter
         openapi_extra=request_body(ExperimentConfig),
     )
     async def put_experiment(
-        name: CheckedName, expected: ExpectedVersion, request: Request, response: Response
+        service: Service,
+        name: CheckedName,
+        expected: ExpectedVersion,
+        request: Request,
+        response: Response,
     ) -> ExperimentReport:
         """Create an experiment or replace its configuration. What was learned is kept."""
         config = parse(ExperimentConfig, await read_body(request.receive))
@@ -72,24 +78,29 @@ def experiment_routes(service: ExperimentService, reports: Reports) -> APIRouter
         openapi_extra=request_body(ExperimentConfig),
     )
     async def patch_experiment(
-        name: CheckedName, expected: ExpectedVersion, request: Request, response: Response
+        service: Service,
+        name: CheckedName,
+        expected: ExpectedVersion,
+        request: Request,
+        response: Response,
     ) -> ExperimentReport:
         """Replace only the fields that are given, each as a whole."""
         await service.patch(name, parse(_Fields, await read_body(request.receive)).root, expected)
         return _tagged(await reports.of(name), response)
 
     @router.delete("/{name}", status_code=204, responses=errors(404, 422))
-    async def delete_experiment(name: CheckedName) -> None:
+    async def delete_experiment(service: Service, name: CheckedName) -> None:
         """Stop an experiment, and drop its versions and what it learned. Its log stays."""
         await service.delete(name)
 
     @router.get("/{name}/history", responses=errors(404, 422))
-    async def get_history(name: CheckedName, span: Span = "minutes") -> History:
+    async def get_history(service: Service, name: CheckedName, span: Span = "minutes") -> History:
         """Decisions and rewards over time."""
         return await history(service.link, name, span)
 
     @router.get("/{name}/versions", responses=errors(404, 422))
     async def list_versions(
+        service: Service,
         name: CheckedName,
         before: Annotated[int | None, Query(ge=1, description="Only older than this.")] = None,
         limit: Annotated[int, Query(ge=1, le=100)] = 20,
@@ -98,7 +109,7 @@ def experiment_routes(service: ExperimentService, reports: Reports) -> APIRouter
 
     @router.post("/{name}/promote", responses=errors(404, 409, 412, 422))
     async def promote(
-        name: CheckedName, expected: ExpectedVersion, response: Response
+        service: Service, name: CheckedName, expected: ExpectedVersion, response: Response
     ) -> ExperimentReport:
         """Give the challenger all the traffic."""
         await service.promote(name, expected)
@@ -110,12 +121,23 @@ def experiment_routes(service: ExperimentService, reports: Reports) -> APIRouter
         openapi_extra=request_body(Rollback, required=False),
     )
     async def roll_back(
-        name: CheckedName, expected: ExpectedVersion, request: Request, response: Response
+        service: Service,
+        name: CheckedName,
+        expected: ExpectedVersion,
+        request: Request,
+        response: Response,
     ) -> ExperimentReport:
         """Make an earlier configuration the newest version. What was learned is kept."""
         rollback = parse(Rollback, await read_body(request.receive) or b"{}")
         await service.roll_back(name, rollback.version, expected)
         return _tagged(await reports.of(name), response)
+
+    @router.post(
+        "/{name}/teach", responses=errors(404, 409, 413, 422), openapi_extra=request_body(Examples)
+    )
+    async def teach_examples(service: Service, name: CheckedName, request: Request) -> Taught:
+        """Teach the policy decisions that were made elsewhere. It is safe to repeat."""
+        return await teach(service.link, name, await read_body(request.receive))
 
     return router
 
@@ -124,15 +146,15 @@ class ModelList(BaseModel):
     models: list[ModelSummary]
 
 
-def model_routes(service: ExperimentService) -> APIRouter:
+def model_routes() -> APIRouter:
     router = APIRouter(prefix="/models", tags=["models"], responses=errors(401, 403, 503))
 
     @router.get("")
-    async def list_models() -> ModelList:
+    async def list_models(service: Service) -> ModelList:
         return ModelList(models=await service.models())
 
     @router.get("/{name}", responses=errors(404, 422))
-    async def get_model(name: CheckedName) -> ModelSummary:
+    async def get_model(service: Service, name: CheckedName) -> ModelSummary:
         return await service.model(name)
 
     @router.put(
@@ -140,7 +162,9 @@ def model_routes(service: ExperimentService) -> APIRouter:
         responses={201: {"model": ModelSummary, "description": "Created."}, **errors(413, 422)},
         openapi_extra={"requestBody": {"required": True, "content": _FILE}},
     )
-    async def put_model(name: CheckedName, request: Request, response: Response) -> ModelSummary:
+    async def put_model(
+        service: Service, name: CheckedName, request: Request, response: Response
+    ) -> ModelSummary:
         """Store a file that `propense train` wrote. Experiments that use the name switch to it."""
         file = await read_body(request.receive, limits.MODEL_BYTES)
         summary, is_new = await service.put_model(name, file)
@@ -149,7 +173,7 @@ def model_routes(service: ExperimentService) -> APIRouter:
         return summary
 
     @router.delete("/{name}", status_code=204, responses=errors(404, 409, 422))
-    async def delete_model(name: CheckedName) -> None:
+    async def delete_model(service: Service, name: CheckedName) -> None:
         await service.delete_model(name)
 
     return router

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from propense.api import metrics
 from propense.api.openapi import errors
+from propense.api.parameters import KeyHolder
 from propense.domain.errors import StoreUnavailableError
 from propense.store.checks import check_writable, read_health
 from propense.store.link import Link
@@ -31,11 +32,11 @@ def health_routes(link: Link) -> APIRouter:
         return Health()
 
     @router.get("/metrics", response_class=PlainTextResponse)
-    async def prometheus_metrics() -> Response:
+    async def prometheus_metrics(caller: KeyHolder) -> Response:
         try:
             health = await read_health(link)
         except StoreUnavailableError:
             health = None
-        return Response(metrics.render(health), media_type=CONTENT_TYPE_LATEST)
+        return Response(metrics.render(health, caller), media_type=CONTENT_TYPE_LATEST)
 
     return router

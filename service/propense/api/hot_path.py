@@ -1,16 +1,43 @@
-"""Serves the deciding routes as plain ASGI, in front of FastAPI and its per-request costs."""
+"""Serves the deciding routes as plain ASGI, without FastAPI and its per-request costs."""
 
+from collections.abc import Awaitable, Callable
 from time import perf_counter
+from typing import NamedTuple, NoReturn
 
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from propense.api import metrics
-from propense.api.deciding import Handlers
+from propense.api.refusal_counts import RefusalCounts
 from propense.api.refusals import refusal
 from propense.domain import limits
+from propense.domain.callers import Caller, Role
 from propense.domain.errors import RequestError, TooLargeError, UnavailableError
 
+# From a request's body to the JSON of its reply, or else to a whole reply.
+Handler = Callable[[bytes, Caller], Awaitable[bytes | Response]]
+
 _JSON = (b"content-type", b"application/json")
+
+
+class Route(NamedTuple):
+    """What answers a request, who may send it, and how it is refused."""
+
+    label: str  # in the metrics, so it must not come from the request
+    handler: Handler
+    status: int = 200
+    role: Role | None = "decide"  # None if any key will do
+    refuse: Callable[[RequestError], Response] = refusal
+    experiment: str | None = None  # unless the body names it
+
+
+def refusing(error: RequestError) -> Handler:
+    """A handler that only refuses, so that the caller's key is checked first."""
+
+    async def refuse(body: bytes, caller: Caller) -> NoReturn:
+        raise error
+
+    return refuse
 
 
 async def read_body(receive: Receive, limit: int = limits.BODY_BYTES) -> bytes:
@@ -29,32 +56,34 @@ async def read_body(receive: Receive, limit: int = limits.BODY_BYTES) -> bytes:
             return b"".join(chunks)
 
 
-def with_hot_path(handlers: Handlers, other_routes: ASGIApp) -> ASGIApp:
-    """An app that answers the deciding routes, within the limits, and passes the others on."""
-    in_flight = in_flight_bytes = 0
+class HotPath:
+    """Runs routes, within the limits on what one worker holds at a time."""
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        nonlocal in_flight, in_flight_bytes
-        handler = handlers.by_path.get(scope["path"])
-        if handler is None or scope["method"] != "POST":
-            await other_routes(scope, receive, send)
-            return
-        started = perf_counter()
+    def __init__(self, refusals: RefusalCounts) -> None:
+        self._refusals = refusals
+        self._in_flight = self._bytes = 0
+
+    async def answer(
+        self, route: Route, caller: Caller, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        started, body = perf_counter(), b""
         try:
             body = await read_body(receive)
-            if in_flight >= limits.IN_FLIGHT or in_flight_bytes >= limits.IN_FLIGHT_BYTES:
+            if self._in_flight >= limits.IN_FLIGHT or self._bytes >= limits.IN_FLIGHT_BYTES:
                 raise UnavailableError("this worker has all the requests that it can hold")
-            in_flight, in_flight_bytes = in_flight + 1, in_flight_bytes + len(body)
+            self._in_flight, self._bytes = self._in_flight + 1, self._bytes + len(body)
             try:
-                reply = await handler(body)
+                reply = await route.handler(body, caller)
             finally:
-                in_flight, in_flight_bytes = in_flight - 1, in_flight_bytes - len(body)
+                self._in_flight, self._bytes = self._in_flight - 1, self._bytes - len(body)
         except RequestError as error:
-            await refusal(error)(scope, receive, send)
-        else:
-            headers = [_JSON, (b"content-length", b"%d" % len(reply))]
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            if route.role == "decide":
+                self._refusals.note(error, route.experiment or body, caller)
+            reply = route.refuse(error)
+        if isinstance(reply, bytes):
+            headers = [_JSON, (b"content-length", b"%d" % len(reply))] if reply else []
+            await send({"type": "http.response.start", "status": route.status, "headers": headers})
             await send({"type": "http.response.body", "body": reply})
-        metrics.answered(scope["path"], perf_counter() - started)
-
-    return app
+        else:
+            await reply(scope, receive, send)
+        metrics.answered(route.label, perf_counter() - started)

@@ -6,15 +6,17 @@ from a request unless Redis has confirmed it, so the number of series is bounded
 
 import asyncio
 import collections
+import operator
 from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, Metric, Sample
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from propense.domain.callers import Caller
 from propense.store.checks import StoreHealth
 
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5)
@@ -39,6 +41,7 @@ BATCH_SIZE = Histogram(
     "Operations that shared one round trip to Redis.",
     buckets=(1, 2, 4, 8, 16, 32, 64, 128, 512, 2048),
 )
+REFUSALS = Counter("propense_refusals", "Deciding requests refused.", ["experiment", "code"])
 STORE_ERRORS = Counter("propense_store_errors", "Requests answered 503 because of the store.")
 SHED = Counter("propense_shed", "Requests answered 503 because of overload.")
 # Each field of StoreHealth, with its label and its meaning.
@@ -82,8 +85,28 @@ class _StoreGauges(Collector):
             yield gauge
 
 
-def render(health: StoreHealth | None) -> bytes:
+class _SeenBy(Collector):
+    """A registry's metrics, with the experiments that a caller does not reach as one, unnamed."""
+
+    def __init__(self, registry: CollectorRegistry, caller: Caller) -> None:
+        self._registry, self._caller = registry, caller
+
+    def collect(self) -> Iterable[Metric]:
+        for family in self._registry.collect():
+            join = max if family.type == "gauge" else operator.add
+            joined: dict[object, Sample] = {}
+            for sample in family.samples:
+                if (name := sample.labels.get("experiment")) and not self._caller.reaches(name):
+                    sample = sample._replace(labels=sample.labels | {"experiment": ""})
+                if earlier := joined.get(series := (sample.name, frozenset(sample.labels.items()))):
+                    sample = sample._replace(value=join(earlier.value, sample.value))
+                joined[series] = sample
+            family.samples = list(joined.values())
+            yield family
+
+
+def render(health: StoreHealth | None, caller: Caller) -> bytes:
     registry = CollectorRegistry()
     MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     registry.register(_StoreGauges(health))
-    return generate_latest(registry)
+    return generate_latest(registry if caller.patterns is None else _SeenBy(registry, caller))

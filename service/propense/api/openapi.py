@@ -22,7 +22,7 @@ _REFERENCE = "#/components/schemas/{model}"
 _MODELS: dict[type[BaseModel], None] = {}  # those that the document refers to
 _ERRORS = {
     401: "The service has keys, and the request has none of them.",
-    403: "It needs an admin key or, without keys, comes from another site.",
+    403: "The key has another role or other experiments; or, without keys, another site asks.",
     404: "No such experiment, version, decision or model.",
     409: "It conflicts with the present state.",
     410: "The decision's reward window has closed.",
@@ -73,10 +73,20 @@ def document(app: FastAPI) -> dict[str, Any]:
     spec["security"] = [{}, {"key": []}]
     spec["paths"] = {
         "/choose": _hot_path(
-            "choose", "Choose an arm", ChooseRequest, ChooseReply, 401, 404, 413, 422, 503
+            "choose", "Choose an arm", ChooseRequest, ChooseReply, 401, 403, 404, 413, 422, 503
         ),
         "/reward": _hot_path(
-            "reward", "Reward a decision", RewardRequest, RewardReply, 401, 404, 410, 413, 422, 503
+            "reward",
+            "Reward a decision",
+            RewardRequest,
+            RewardReply,
+            401,
+            403,
+            404,
+            410,
+            413,
+            422,
+            503,
         ),
         "/activate": _hot_path(
             "activate",
@@ -84,6 +94,7 @@ def document(app: FastAPI) -> dict[str, Any]:
             ActivateRequest,
             RewardReply,
             401,
+            403,
             404,
             410,
             413,
@@ -91,10 +102,18 @@ def document(app: FastAPI) -> dict[str, Any]:
             503,
         ),
         "/choose/batch": _hot_path(
-            "choose_batch", "Make many decisions", ChooseBatch, ChooseResults, 401, 413, 422, 503
+            "choose_batch",
+            "Make many decisions",
+            ChooseBatch,
+            ChooseResults,
+            401,
+            403,
+            413,
+            422,
+            503,
         ),
         "/reward/batch": _hot_path(
-            "reward_batch", "Send many rewards", RewardBatch, RewardResults, 401, 413, 422, 503
+            "reward_batch", "Send many rewards", RewardBatch, RewardResults, 401, 403, 413, 422, 503
         ),
         **spec["paths"],
     }

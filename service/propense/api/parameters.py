@@ -1,22 +1,37 @@
-"""What the admin routes take from the path and the headers."""
+"""What the admin routes take from the path, the headers and the key."""
 
 import re
 from typing import Annotated
 
-from fastapi import Depends, Header, Path
+from fastapi import Depends, Header, Path, Request
 
+from propense.domain.callers import Caller
 from propense.domain.errors import RequestError
 from propense.domain.names import NAME_PATTERN, check_name
+from propense.experiments.service import ExperimentService
 from propense.store.versions import ABSENT
 
 # A proxy that compresses a reply marks its ETag as weak.
 _TAG = r'(?:W/)?"?([1-9][0-9]{0,9})"?'
 
 
+async def _caller(request: Request) -> Caller:
+    caller: Caller = request.scope["caller"]
+    return caller
+
+
+KeyHolder = Annotated[Caller, Depends(_caller)]
+
+
+async def _service(request: Request, caller: KeyHolder) -> ExperimentService:
+    return ExperimentService(request.app.state.link, caller)
+
+
 async def _checked_name(
     name: Annotated[str, Path(json_schema_extra={"pattern": f"^{NAME_PATTERN}$"})],
+    caller: KeyHolder,
 ) -> str:
-    return check_name(name)
+    return check_name(caller.check(name))
 
 
 async def _expected_version(
@@ -38,5 +53,7 @@ async def _expected_version(
     raise RequestError('If-Match: give one version, such as "3"')
 
 
+Service = Annotated[ExperimentService, Depends(_service)]
+# Of an experiment or a model that the caller reaches.
 CheckedName = Annotated[str, Depends(_checked_name)]
 ExpectedVersion = Annotated[int | None, Depends(_expected_version)]

@@ -5,7 +5,13 @@ from pydantic_core import to_json
 from starlette.responses import Response
 
 from propense.api import metrics
-from propense.domain.errors import RequestError, StoreUnavailableError, UnavailableError
+from propense.domain.errors import (
+    RequestError,
+    StoreUnavailableError,
+    UnauthorizedError,
+    UnavailableError,
+    WrongMethodError,
+)
 
 
 class Problem(BaseModel):
@@ -25,16 +31,24 @@ class ErrorInBatch(BaseModel):
     error: ProblemInBatch
 
 
-def problem(status: int, code: str, message: str) -> Response:
-    body = to_json(ErrorReply(error=Problem(code=code, message=message)))
-    return Response(body, status, media_type="application/json")
+def problem(code: str, message: str) -> ErrorReply:
+    return ErrorReply(error=Problem(code=code, message=message))
 
 
 def refusal(error: RequestError) -> Response:
-    response = problem(error.status, error.code, str(error))
+    return refusal_as(error, error.status, problem(error.code, str(error)))
+
+
+def refusal_as(error: RequestError, status: int, body: object) -> Response:
+    """The refusal with the status and the JSON that some protocol has for it."""
+    response = Response(to_json(body), status, media_type="application/json")
     if isinstance(error, UnavailableError):
         _count(error)
         response.headers["retry-after"] = "1"
+    elif isinstance(error, UnauthorizedError):
+        response.headers["www-authenticate"] = "Bearer"
+    elif isinstance(error, WrongMethodError):
+        response.headers["allow"] = ", ".join(error.allowed)
     return response
 
 

@@ -14,6 +14,7 @@ from propense.cli.experiment_tables import (
 )
 from propense.cli.options import AsJson
 from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_object
+from propense.cli.teach import teach
 from propense.cli.terminal import new_app, warn
 from propense.domain import limits
 from propense.domain.errors import SetupError
@@ -132,6 +133,9 @@ def update(
             fields["arms"] = [described.get(one, one) for one in arm]
             if_version = if_version or live["version"]
         print_state(client.update_experiment(name, if_version=if_version, **fields), as_json)
+
+
+app.command()(teach)
 
 
 @app.command()

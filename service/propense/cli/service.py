@@ -72,8 +72,17 @@ def serve(
             help="Listen beyond loopback without keys.",
         ),
     ] = False,
+    keys_file: Annotated[
+        str | None,
+        Option(
+            envvar="PROPENSE_KEYS_FILE",
+            metavar="FILE.toml",
+            help="Named keys with roles. Changes to it apply within a second.",
+        ),
+    ] = None,
 ) -> None:
     """Serve decisions over HTTP."""
+    from propense.processes.keys import KeySources
     from propense.processes.serve import ServeOptions, serve
 
     options = ServeOptions(
@@ -85,8 +94,7 @@ def serve(
         redis_url=redis_url,
         archive_interval_s=archive_interval,
         wait_replicas=wait_replicas,
-        decide_keys=comma_separated(decide_keys),
-        admin_keys=comma_separated(admin_keys),
+        keys=KeySources(comma_separated(decide_keys), comma_separated(admin_keys), keys_file),
         cors_origins=comma_separated(cors_origins),
         allow_no_keys=allow_no_keys,
     )

@@ -1,1 +1,1 @@
-"""The Python client. It loads httpx, and nothing of the service."""
+"""The Python client. It loads httpx and httpcore, and nothing of the service."""

@@ -1,7 +1,12 @@
 """The client for asyncio: the deciding calls, and the admin calls."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
+from urllib.parse import urlencode
 
+from propense.client.batches import in_batches
+from propense.client.connection import to_json
 from propense.client.deciding import Deciding, Json
 from propense.domain.names import check_name
 
@@ -39,8 +44,8 @@ class AsyncClient(Deciding):
     async def versions(
         self, name: str, *, before: int | None = None, limit: int = 20
     ) -> list[Json]:
-        query = {"limit": limit} | ({"before": before} if before else {})
-        reply = await self._admin("GET", f"{_experiment(name)}/versions", params=query)
+        query = urlencode({"limit": limit} | ({"before": before} if before else {}))
+        reply = await self._admin("GET", f"{_experiment(name)}/versions?{query}")
         return list(reply["versions"])
 
     async def promote(self, name: str, *, if_version: int | None = None) -> Json:
@@ -53,6 +58,17 @@ class AsyncClient(Deciding):
         path = f"{_experiment(name)}/rollback"
         return await self._admin("POST", path, if_version, body={"version": version})
 
+    async def teach(self, name: str, examples: Iterable[Mapping[str, Any]]) -> dict[str, int]:
+        """Teaches the policy decisions that were made elsewhere, and counts what became of them."""
+        totals: Counter[str] = Counter()
+        path = f"{_experiment(name)}/teach"
+        for batch in in_batches(enumerate(map(to_json, examples))):
+            body = b'{"examples":[%b]}' % b",".join(batch.values())
+            totals.update(
+                await self._connection.call("POST", path, _ADMIN_DEADLINE_S, body=body, retry=True)
+            )
+        return dict(totals)
+
     async def models(self) -> list[Json]:
         return list((await self._admin("GET", "models"))["models"])
 
@@ -62,13 +78,13 @@ class AsyncClient(Deciding):
     async def put_model(self, name: str, content: bytes) -> Json:
         """Stores a model, given the content of a file from `propense train`."""
         binary = {"content-type": "application/octet-stream"}
-        return await self._admin("PUT", _model(name), content=content, headers=binary)
+        return await self._admin("PUT", _model(name), body=content, headers=binary)
 
     async def delete_model(self, name: str) -> None:
         await self._admin("DELETE", _model(name))
 
     async def aclose(self) -> None:
-        await self._connection.close()
+        await self._connection.transport.close()
 
     async def __aenter__(self) -> Self:
         return self

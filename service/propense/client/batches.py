@@ -1,7 +1,6 @@
 """Sends any number of requests as batches that the service takes."""
 
-import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from propense.client.connection import Connection, to_json
@@ -28,11 +27,11 @@ async def send_all(
         except (TypeError, ValueError) as error:
             results[place] = ServiceError(str(error), RequestError.status, RequestError.code)
     try:
-        for places in _batches(encoded):
+        for places in map(list, in_batches(encoded.items())):
             for attempt in range(_ROUNDS):
-                await asyncio.sleep(_PAUSE_S * attempt)
+                await connection.transport.sleep(_PAUSE_S * attempt)
                 content = _ENVELOPE % b",".join(map(encoded.__getitem__, places))
-                reply = await connection.call("POST", path, deadline_s, content=content, retry=True)
+                reply = await connection.call("POST", path, deadline_s, body=content, retry=True)
                 results |= zip(places, map(_result, reply["results"]), strict=True)
                 if not (places := [place for place in places if _is_outage(results[place])]):
                     break
@@ -41,17 +40,18 @@ async def send_all(
     return [results[place] for place in range(len(bodies))]
 
 
-def _batches(encoded: Mapping[int, bytes]) -> Iterator[list[int]]:
-    places: list[int] = []
+def in_batches(bodies: Iterable[tuple[int, bytes]]) -> Iterator[dict[int, bytes]]:
+    """Numbered bodies, as many at a time as one request may hold."""
+    batch: dict[int, bytes] = {}
     size = len(_ENVELOPE)
-    for place, body in encoded.items():
-        if places and (len(places) == limits.BATCH or size + len(body) > limits.BODY_BYTES):
-            yield places
-            places, size = [], len(_ENVELOPE)
-        places.append(place)
+    for place, body in bodies:
+        if batch and (len(batch) == limits.BATCH or size + len(body) > limits.BODY_BYTES):
+            yield batch
+            batch, size = {}, len(_ENVELOPE)
+        batch[place] = body
         size += len(body) + 1
-    if places:
-        yield places
+    if batch:
+        yield batch
 
 
 def _result(reply: dict[str, Any]) -> dict[str, Any] | ServiceError:

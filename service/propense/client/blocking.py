@@ -1,26 +1,18 @@
-"""The client for threads. It runs the asynchronous one, whose deadline covers even a DNS lookup."""
+"""The client for threads and green threads. It runs the asynchronous one's code with no loop."""
 
-import asyncio
-import os
-import threading
 from collections.abc import Callable, Coroutine
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from propense.client.asynchronous import AsyncClient
+from propense.client.transports import BlockingTransport
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_starting = threading.Lock()
 
-
-@cache
-def _loop_of(process_id: int) -> asyncio.AbstractEventLoop:
-    """This process's event loop. A forked child gets a new one, as it inherits no threads."""
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="propense-client", daemon=True).start()
-    return loop
+class _OnBlockingSockets(AsyncClient):
+    _transport = BlockingTransport
 
 
 def _blocking(
@@ -28,11 +20,11 @@ def _blocking(
 ) -> Callable[Concatenate["Client", Parameters], Result]:
     @wraps(method)
     def call(self: "Client", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        with _starting:
-            loop = _loop_of(os.getpid())
-        return asyncio.run_coroutine_threadsafe(
-            method(self._client, *args, **kwargs), loop
-        ).result()
+        try:
+            method(self._client, *args, **kwargs).send(None)
+        except StopIteration as done:
+            return cast(Result, done.value)
+        raise AssertionError("a call may await nothing but its transport")
 
     return cast(Callable[Concatenate["Client", Parameters], Result], call)
 
@@ -41,9 +33,14 @@ class Client:
     """AsyncClient's methods, blocking. Make one and share it: threads and forks are safe."""
 
     def __init__(
-        self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, deadline_s: float = 3
+        self,
+        url: str = "http://127.0.0.1:8000",
+        api_key: str | None = None,
+        deadline_s: float = 3,
+        *,
+        proxy: str | bool = True,
     ) -> None:
-        self._client = AsyncClient(url, api_key, deadline_s)
+        self._client = _OnBlockingSockets(url, api_key, deadline_s, proxy=proxy)
 
     choose = _blocking(AsyncClient.choose)
     choose_many = _blocking(AsyncClient.choose_many)
@@ -58,6 +55,7 @@ class Client:
     versions = _blocking(AsyncClient.versions)
     promote = _blocking(AsyncClient.promote)
     rollback = _blocking(AsyncClient.rollback)
+    teach = _blocking(AsyncClient.teach)
     models = _blocking(AsyncClient.models)
     model = _blocking(AsyncClient.model)
     put_model = _blocking(AsyncClient.put_model)

@@ -1,18 +1,28 @@
-"""The client's one I/O boundary: a request, its retries, and a deadline over all of it."""
+"""A call to the service: its request, its retries, and one deadline over all of it."""
 
-import asyncio
+import base64
+import ipaddress
 import json
 import random
-from collections.abc import Mapping
+import ssl
+import time
+import urllib.request
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+import httpcore
 import httpx
 
-from propense.domain.errors import ServiceError, SetupError
+from propense.client.transports import Transport
+from propense.domain.errors import NoAnswerError, ServiceError, SetupError
+
+MakeTransport = Callable[[ssl.SSLContext, httpcore.Proxy | None], Transport]
 
 _ATTEMPTS = 4
 _FIRST_PAUSE_S = 0.01
+_BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, OSError)
 
 
 def _plain(value: Any) -> Any:
@@ -30,36 +40,56 @@ def to_json(body: Mapping[str, Any]) -> bytes:
     return json.dumps(body, default=_plain).encode()
 
 
+def _parsed(url: str, whose: str, *schemes: str) -> httpx.URL:
+    if not url.lower().startswith(schemes := ("http://", "https://", *schemes)):
+        raise SetupError(f"{whose} URL must begin with http:// or https://")
+    try:
+        parsed = httpx.URL(url)
+        # This also loads the codec, which a fork must not find half imported.
+        parsed.raw_host.decode().encode("idna")
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise SetupError(f"{whose} URL is not valid: {error}") from None
+    return parsed
+
+
+def _proxy_for(url: httpx.URL, chosen: str | bool) -> httpcore.Proxy | None:
+    if chosen is True:
+        known = urllib.request.getproxies()
+        is_direct = _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode())
+        chosen = not is_direct and (known.get(url.scheme) or known.get("all") or False)
+    if not isinstance(chosen, str) or not chosen:
+        return None
+    address = chosen if "://" in chosen else f"http://{chosen}"
+    proxy = httpx.Proxy(_parsed(address, "the proxy's", "socks5://", "socks5h://"))
+    return httpcore.Proxy(str(proxy.url), proxy.raw_auth)
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
 class Connection:
-    def __init__(self, url: str, api_key: str | None) -> None:
-        if not url.lower().startswith(("http://", "https://")):
-            raise SetupError("the service's URL must begin with http:// or https://")
+    """The way to one service."""
+
+    def __init__(
+        self, url: str, api_key: str | None, proxy: str | bool, transport: MakeTransport
+    ) -> None:
+        base = _parsed(url, "the service's")
         if api_key and not (api_key.isascii() and api_key.isprintable() and " " not in api_key):
             raise SetupError("an API key has only ASCII characters, and no spaces or line breaks")
-        self._headers = {"content-type": "application/json"}
-        if api_key:
+        self._where = base.netloc.decode()
+        self._base = f"{base.scheme}://{self._where}{base.raw_path.decode().rstrip('/')}/"
+        self._headers = {"host": self._where, "content-type": "application/json"}
+        if base.userinfo:  # for a proxy in front of the service
+            login = base64.b64encode(f"{base.username}:{base.password}".encode()).decode()
+            self._headers["authorization"] = f"Basic {login}"
+        if api_key and base.userinfo:
+            self._headers["x-api-key"] = api_key
+        elif api_key:
             self._headers["authorization"] = f"Bearer {api_key}"
-        self._url = url
-        self._tls = httpx.create_ssl_context()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._reset()
-
-    def _reset(self) -> None:
-        """Starts a new pool, without touching the sockets of the old one."""
-        try:
-            # httpx's own timeouts are for each read, so a trickling reply could outlast them all.
-            self._http = httpx.AsyncClient(
-                base_url=self._url, headers=self._headers, verify=self._tls, timeout=None
-            )
-        except httpx.InvalidURL as error:
-            raise SetupError(f"the service's URL is not valid: {error}") from None
-
-    def _follow_loop(self) -> None:
-        """Starts a new pool after a fork or in a second `asyncio.run`, where the old fails."""
-        loop = asyncio.get_running_loop()
-        if self._loop not in (None, loop):
-            self._reset()
-        self._loop = loop
+        self.transport = transport(httpx.create_ssl_context(), _proxy_for(base, proxy))
 
     async def call(
         self,
@@ -67,49 +97,48 @@ class Connection:
         path: str,
         deadline_s: float,
         *,
-        body: Mapping[str, Any] | None = None,
+        body: Mapping[str, Any] | bytes | None = None,
         retry: bool = False,
-        **options: Any,
+        headers: Mapping[str, str] | None = None,
     ) -> Any:
         """The reply's JSON. Use `retry` only where a repeat does no harm."""
-        if body is not None:
-            options["content"] = to_json(body)
-        self._follow_loop()
+        deadline = time.monotonic() + deadline_s
+        request = {
+            "method": method,
+            "url": self._base + path,
+            "headers": {**self._headers, **(headers or {})},
+            "content": to_json(body) if isinstance(body, Mapping) else body or b"",
+        }
         try:
-            async with asyncio.timeout(deadline_s) as deadline:
-                for attempt in range(_ATTEMPTS - 1 if retry else 0):
-                    try:
-                        return await self._once(method, path, options)
-                    except ServiceError as error:
-                        pause_s = (
-                            error.retry_after_s + _FIRST_PAUSE_S * 3**attempt * random.random()
-                        )
-                        resumes_at = asyncio.get_running_loop().time() + pause_s
-                        if not error.is_outage or resumes_at >= (deadline.when() or 0):
-                            raise
-                    await asyncio.sleep(pause_s)
-                return await self._once(method, path, options)
-        except TimeoutError:
-            raise ServiceError(f"Propense did not answer within {deadline_s:g} s") from None
+            for attempt in range(_ATTEMPTS - 1 if retry else 0):
+                try:
+                    return await self._once(deadline, request)
+                except ServiceError as error:
+                    pause_s = error.retry_after_s + _FIRST_PAUSE_S * 3**attempt * random.random()
+                    if not error.is_outage or time.monotonic() + pause_s >= deadline:
+                        raise
+                await self.transport.sleep(pause_s)
+            return await self._once(deadline, request)
+        except (TimeoutError, httpcore.TimeoutException):
+            raise NoAnswerError(f"Propense did not answer within {deadline_s:g} s") from None
 
-    async def _once(self, method: str, path: str, options: Mapping[str, Any]) -> Any:
+    async def _once(self, deadline: float, request: Mapping[str, Any]) -> Any:
         try:
-            reply = await self._http.request(method, path, **options)
-        except httpx.RequestError as error:
-            where = self._http.base_url.netloc.decode()
-            raise ServiceError(f"cannot reach Propense at {where}: {error or 'cut off'}") from None
-        status, pause = reply.status_code, reply.headers.get("retry-after", "")
+            reply = await self.transport.exchange(deadline, **request)
+        except TimeoutError:
+            raise
+        except _BROKEN as error:
+            cause = str(error) or "cut off"
+            raise ServiceError(f"cannot reach Propense at {self._where}: {cause}") from None
+        status = reply.status
         try:
-            document = None if status == 204 else reply.json()
-            if reply.is_success:
+            document = None if status == 204 else json.loads(reply.content)
+            if 200 <= status < 300 and (status == 204 or isinstance(document, dict)):
                 return document
             code, message = (str((document or {})["error"][key]) for key in ("code", "message"))
         except (ValueError, KeyError, TypeError):
             code, message = None, f"the reply, HTTP {status}, is not Propense's; check the URL"
         if code == "unauthorized":
             message = "the service does not know this client's api_key, or it has none"
-        raise ServiceError(message, status, code, int(pause) if pause.isdecimal() else 0)
-
-    async def close(self) -> None:
-        self._follow_loop()
-        await self._http.aclose()
+        pause = {name.lower(): value for name, value in reply.headers}.get(b"retry-after", b"")
+        raise ServiceError(message, status, code, int(pause) if pause.isdigit() else 0)

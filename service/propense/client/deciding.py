@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, cast
 
 from propense.client.batches import send_all
-from propense.client.connection import Connection
-from propense.domain.errors import ServiceError
+from propense.client.connection import Connection, MakeTransport
+from propense.client.transports import AsyncTransport
+from propense.domain.errors import RequestError, ServiceError
 
 logger = logging.getLogger("propense.client")
 
@@ -41,6 +42,7 @@ class Choice:
     error: str | None = None
     slots: tuple[FilledSlot, ...] = ()
     source: str | None = None  # drawn, repeat, holdout or baseline
+    reason: str | None = None  # for a fallback: timeout, unreachable, bad_reply or the API's code
 
     @property
     def fell_back(self) -> bool:
@@ -48,10 +50,19 @@ class Choice:
 
 
 class Deciding:
+    """With `proxy` true the environment's applies, but not to loopback. Or give a URL, or false."""
+
+    _transport: MakeTransport = AsyncTransport
+
     def __init__(
-        self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, deadline_s: float = 3
+        self,
+        url: str = "http://127.0.0.1:8000",
+        api_key: str | None = None,
+        deadline_s: float = 3,
+        *,
+        proxy: str | bool = True,
     ) -> None:
-        self._connection = Connection(url, api_key)
+        self._connection = Connection(url, api_key, proxy, self._transport)
         self._deadline_s = deadline_s
         self._warned_at = -math.inf
 
@@ -166,7 +177,8 @@ class Deciding:
             FilledSlot(slot.get("id") or str(place), arm)
             for place, (slot, arm) in enumerate(zip(listed, arms, strict=False))
         )
-        return Choice(arms[0], error=str(error), slots=tuple(filled))
+        reason = error.reason if isinstance(error, ServiceError) else RequestError.code
+        return Choice(arms[0], error=str(error), slots=tuple(filled), reason=reason)
 
     async def _post(self, path: str, body: Mapping[str, Any], deadline_s: float | None) -> Any:
         deadline_s = self._deadline_s if deadline_s is None else deadline_s
@@ -187,6 +199,8 @@ def _choosing(fields: Mapping[str, Any]) -> Json:
 
 
 def _choice(reply: Json) -> Choice:
+    if "decision_id" not in reply:
+        raise ServiceError("the reply, HTTP 200, is not Propense's; check the URL", 200)
     told = {name: reply[name] for name in ("arm", "decision_id", "propensity", "version")}
     slots = tuple(
         FilledSlot(one["id"], one["arm"], one["propensity"]) for one in reply.get("slots", ())

@@ -11,7 +11,7 @@ export function keyPage(refusal, retry) {
     required: true,
     pattern: "[!-~]+",
   });
-  const entry = field("Admin key", input, "One of PROPENSE_ADMIN_KEYS. Only this tab keeps it.");
+  const entry = field("Admin key", input, "A read key will do for looking. Only this tab keeps it.");
   if (refusal.status === 403) entry.refuse(refusal.message);
   else if (key.get()) entry.refuse("The service does not know that key.");
   key.forget();

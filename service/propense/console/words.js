@@ -18,6 +18,8 @@ export const TROUBLE = {
   rewards_stopped: "Rewards have stopped",
   rewards_late: "Rewards are late",
   archive_behind: "The archive is behind",
+  sticky_units_full: "Sticky units are full",
+  requests_refused: "Requests are refused",
 };
 
 export const pageOf = (name) => `#/experiments/${encodeURIComponent(name)}`;

@@ -41,12 +41,47 @@ class ServiceError(PropenseError):
         """Whether the service failed. The request may then be fine, and may have taken effect."""
         return self.status is None or self.status >= 500 or self.status == 429
 
+    @property
+    def reason(self) -> str:
+        """The cause in a word, fit to be a metric's label."""
+        return self.code or ("unreachable" if self.status is None else "bad_reply")
+
+
+class NoAnswerError(ServiceError):
+    """A client's call ran out of time."""
+
+    reason = "timeout"
+
 
 class RequestError(PropenseError):
     """A request is refused. `status` and `code` are what the HTTP reply carries."""
 
     status = 422
     code = "invalid_request"
+
+
+class UnauthorizedError(RequestError):
+    status = 401
+    code = "unauthorized"
+
+
+class ForbiddenError(RequestError):
+    status = 403
+    code = "forbidden"
+
+
+class NoRouteError(RequestError):
+    status = 404
+    code = "not_found"
+
+
+class WrongMethodError(RequestError):
+    status = 405
+    code = "method_not_allowed"
+
+    def __init__(self, *allowed: str) -> None:
+        super().__init__(f"this route takes only {' or '.join(allowed)}")
+        self.allowed = allowed
 
 
 class UnknownExperimentError(RequestError):

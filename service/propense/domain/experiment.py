@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -42,6 +42,17 @@ class RequestArm(Arm):
         if self.score is not None and self.features.get(SCORE, self.score) != self.score:
             raise ValueError("its score differs from its feature of that name; rename the feature")
         return self
+
+
+class RecurringArms(list[str | RequestArm]):
+    """Checked arms that many requests bring. What follows from them is kept by identity."""
+
+    def __init__(self, arms: Iterable[str | RequestArm]) -> None:
+        super().__init__(arms)
+        self.ids = arm_ids(self)
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
 
 
 def arm_ids(arms: Sequence[str | Arm]) -> list[str]:
@@ -188,6 +199,7 @@ class ExperimentConfig(Strict):
         default="live", description="Under `shadow`, the answer is the request's baseline."
     )
     blocked: ArmIds = Field(default=[], description="Arms that nobody gets.")
+    notes: JsonObject = Field(default={}, description="For your own use. They have no effect.")
 
     @model_validator(mode="after")
     def _default_within_range(self) -> Self:

@@ -17,6 +17,7 @@ ID_LENGTH = 256  # arm ids, keys and field names
 TEXT_LENGTH = 4_096  # a text value in a context or in features
 IN_FLIGHT = 1_024  # requests to /choose and /reward that one worker holds at a time
 IN_FLIGHT_BYTES = 64 * 1024 * 1024
+TAUGHT_ROWS = 10_000_000  # that one experiment remembers, so as to count none twice
 VERSIONS = 10_000  # of one experiment's configuration; the oldest go first
 NAME_LENGTH = 64
 REWARD_MAGNITUDE = 1e12

@@ -1,4 +1,4 @@
-"""The bodies of /choose, /reward and /activate, and of their batches."""
+"""The bodies of /choose, /reward and /activate, of their batches, and of teaching."""
 
 from collections import Counter
 from functools import cache
@@ -167,3 +167,30 @@ class ChooseBatch(Strict):
 
 class RewardBatch(Strict):
     requests: list[RewardRequest] = Field(max_length=limits.BATCH)
+
+
+class Example(Strict):
+    """A decision that was made elsewhere, and what it earned."""
+
+    id: Annotated[str, Field(min_length=1, max_length=limits.TEXT_LENGTH)] = Field(
+        description="Of the decision. An experiment learns each id's slot only once."
+    )
+    arm: Id
+    reward: float
+    context: JsonObject | None = None
+    features: JsonObject | None = Field(default=None, description="By default, the configured.")
+    slot: Id | None = None
+    time_s: float | None = Field(default=None, ge=0, description="Since 1970, for a half-life.")
+
+
+class Examples(Strict):
+    examples: list[Example] = Field(max_length=limits.BATCH)
+
+
+class Taught(BaseModel):
+    """What became of some examples."""
+
+    learned: int = 0
+    known: int = Field(default=0, description="Taught before, or learned from when they were made.")
+    out_of_range: int = Field(default=0, description="Skipped, as their reward would be refused.")
+    unusable: int = Field(default=0, description="Skipped, as /choose would refuse their fields.")

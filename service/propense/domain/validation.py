@@ -104,20 +104,29 @@ def parse(model: type[Model], document: bytes) -> Model:
         raise RequestError(describe(error)) from None
 
 
-def split_batch(document: bytes) -> list[bytes]:
+def validated(model: type[Model], fields: dict[str, Any]) -> Model:
+    """As `parse`, for JSON that has been loaded and put together anew."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise RequestError(describe(error)) from None
+
+
+def split_batch(document: bytes, field: str = "requests") -> list[bytes]:
     """The requests of a batch, each still to be parsed, so that a bad one can fail alone."""
-    body = _loaded(document)
-    if not (isinstance(body, dict) and body.keys() == {"requests"}):
-        raise RequestError('body: expected {"requests": [...]}, with no other field')
-    if not isinstance(requests := body["requests"], list):
-        raise RequestError("requests: expected a list")
+    body = load_json(document)
+    if not (isinstance(body, dict) and body.keys() == {field}):
+        raise RequestError(f'body: expected {{"{field}": [...]}}, with no other field')
+    if not isinstance(requests := body[field], list):
+        raise RequestError(f"{field}: expected a list")
     if len(requests) > limits.BATCH:
-        raise RequestError(f"requests: a batch has at most {limits.BATCH}, not {len(requests)}")
+        raise RequestError(f"{field}: a batch has at most {limits.BATCH}, not {len(requests)}")
     return list(map(to_json, requests))
 
 
-def _loaded(document: bytes) -> Any:
-    if _brackets(document) > _MOST_BRACKETS < _brackets(_STRING.sub(b"", document)):
+def load_json(document: bytes) -> Any:
+    may_be_over = len(document) > _MOST_BRACKETS and _brackets(document) > _MOST_BRACKETS
+    if may_be_over and _brackets(_STRING.sub(b"", document)) > _MOST_BRACKETS:
         raise RequestError("body: it has more lists and objects than any request can")
     try:
         return from_json(document)
@@ -127,7 +136,7 @@ def _loaded(document: bytes) -> Any:
 
 def _screen(document: bytes) -> None:
     """Refuses a shape that no request has. Validation would spend 150 times its size on errors."""
-    body = _loaded(document)
+    body = load_json(document)
     if not isinstance(body, dict) or len(body) > limits.FIELDS:
         raise RequestError("body: expected an object with the fields that /docs lists")
     for field, value in body.items():

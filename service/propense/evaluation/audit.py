@@ -10,7 +10,7 @@ from propense.evaluation.block import Block
 from propense.evaluation.results import ArmFrequency, Audit, PolicyResult
 from propense.evaluation.stream import Log
 from propense.evaluation.weights import MAX_UNSUPPORTED
-from propense.log.selection import describe_left_out
+from propense.log.selection import describe_left_out, describe_skipped
 
 _FALSE_ALARM = 1e-4
 # Probabilities that were printed to a few decimals are off by about this much.
@@ -111,6 +111,12 @@ def log_warnings(log: Log, audit: Audit) -> list[str]:
             f"The log has both {pairs}, which count as different arms. If they are the same arm, "
             "spell them alike."
         )
+    # An event that is marked to be skipped is no surprise.
+    if skipped := describe_skipped({**log.skipped, "skip_learn": 0}):
+        first_only = " The results are for the first slot alone." * bool(
+            log.skipped.get("later_slot")
+        )
+        warnings.append(f"Part of the log was skipped ({skipped}).{first_only}")
     if not log.lists_arms:
         warnings.append(
             f"The log does not list eligible arms, so the {len(survey.played)} that occur in it "

@@ -180,7 +180,7 @@ class Log:
         self.spellings = self._reader.arms
         self.query = query
         self.survey = self._surveyed(reward_range, progress)
-        self.left_out = dict(self._reader.left_out)
+        self.left_out, self.skipped = dict(self._reader.left_out), dict(self._reader.skipped)
         self.experiment = self.survey.experiment()
         self.codes = ArmCodes(sorted(self.survey.played), self.spellings.find)
         # Both are known once `blocks` has run to its end.

@@ -2,21 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 from propense.domain import limits
+from propense.domain.callers import ANYONE, Caller
 from propense.domain.errors import (
     ConflictError,
+    ForbiddenError,
     RequestError,
     StaleVersionError,
+    UnknownExperimentError,
     UnknownModelError,
     UnknownVersionError,
 )
 from propense.domain.experiment import ExperimentConfig
 from propense.store import models, versions
-from propense.store.experiments import list_experiments
+from propense.store.experiments import ListedExperiment, list_experiments
 from propense.store.link import Link
 from propense.store.versions import Version
 from propense_policies.trained.model import ModelFileError, digest_of, load_model
@@ -41,10 +45,15 @@ class ExperimentService:
 
     Given an `expected` version, a change fails unless that is the live one. Without, a change that
     loses a race is made again to the winner's version, and so undoes nothing.
+
+    The name that a method is given must be within the caller's reach. It checks any other itself.
     """
 
-    def __init__(self, link: Link) -> None:
-        self.link = link
+    def __init__(self, link: Link, caller: Caller = ANYONE) -> None:
+        self.link, self._caller = link, caller
+
+    async def config_of(self, name: str) -> ExperimentConfig:
+        return (await versions.live_version(self.link, name)).config
 
     async def put(
         self,
@@ -56,6 +65,7 @@ class ExperimentService:
         models_may_follow: bool = False,
     ) -> bool:
         """Creates an experiment or replaces its configuration, and says whether it is new."""
+        await self._check_reach(name, config)
         for model in config.model_names:
             try:
                 _check_catalogue(config, await self.model(model))
@@ -64,15 +74,33 @@ class ExperimentService:
                     raise
         return await versions.put_experiment(self.link, name, config, source, expected)
 
+    async def _check_reach(self, name: str, config: ExperimentConfig) -> None:
+        """Refuses a model beyond the caller's reach, unless the experiment already has it."""
+        others = {model for model in config.model_names if not self._caller.reaches(model)}
+        with suppress(UnknownExperimentError):
+            others = others and others - set((await self.config_of(name)).model_names)
+        for model in others:
+            self._caller.check(model)
+
     async def patch(
         self, name: str, fields: Mapping[str, Any], expected: int | None = None
     ) -> None:
         """Replaces these fields, each as a whole."""
+        await self.edit(name, lambda live: live.with_fields(fields), "patch", expected)
 
-        async def patched(live: Version) -> tuple[ExperimentConfig, str]:
-            return live.config.with_fields(fields), "patch"
+    async def edit(
+        self,
+        name: str,
+        change: Callable[[ExperimentConfig], ExperimentConfig],
+        source: str,
+        expected: int | None = None,
+    ) -> None:
+        """Replaces the configuration with what `change` makes of it."""
 
-        await self._change(name, expected, patched)
+        async def edited(live: Version) -> tuple[ExperimentConfig, str]:
+            return change(live.config), source
+
+        await self._change(name, expected, edited)
 
     async def promote(self, name: str, expected: int | None = None) -> None:
         """Gives the challenger all the traffic."""
@@ -122,21 +150,30 @@ class ExperimentService:
         return ModelSummary.model_validate_json(summary)
 
     async def models(self) -> list[ModelSummary]:
-        return list(map(ModelSummary.model_validate_json, await models.model_summaries(self.link)))
+        found = map(ModelSummary.model_validate_json, await models.model_summaries(self.link))
+        return [model for model in found if self._caller.reaches(model.name)]
 
     async def put_model(self, name: str, file: bytes) -> tuple[ModelSummary, bool]:
         """Stores a model's file, and says whether its name is new. Experiments switch to it."""
         summary = await asyncio.to_thread(_summarise, name, file)
-        for experiment in await list_experiments(self.link):
+        for experiment in await self._serving(name):
             _check_catalogue(experiment.config, summary)
         document = summary.model_dump_json()
         return summary, await models.put_model(self.link, name, file, summary.digest, document)
 
     async def delete_model(self, name: str) -> None:
-        for experiment, _, config, _ in await list_experiments(self.link):
-            if name in config.model_names:
-                raise ConflictError(f"name: the experiment {experiment!r} is serving this model")
+        for experiment in await self._serving(name):
+            raise ConflictError(f"name: the experiment {experiment.name!r} is serving this model")
         await models.delete_model(self.link, name)
+
+    async def _serving(self, model: str) -> list[ListedExperiment]:
+        """The experiments that a change to this model would affect. The caller must reach all."""
+        found = [
+            one for one in await list_experiments(self.link) if model in one.config.model_names
+        ]
+        if not all(self._caller.reaches(one.name) for one in found):
+            raise ForbiddenError("name: this model is shared beyond what this key is for")
+        return found
 
 
 def _check_catalogue(config: ExperimentConfig, model: ModelSummary) -> None:

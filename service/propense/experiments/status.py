@@ -7,6 +7,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from propense.domain import limits
+from propense.domain.callers import Caller
+from propense.domain.errors import WindowClosedError
 from propense.domain.experiment import ExperimentConfig
 from propense.experiments.intervals import mean_intervals
 from propense.experiments.model_view import Effect, LinearView, ModelReport, model_report
@@ -29,10 +31,13 @@ _PATIENCE_S = 300
 _REWARDS_MISSED = 20
 _DECISIONS_BEFORE_FIRST_REWARD = 1000
 _LEAST_LATE, _LATE_SHARE = 5, 0.05
+_LEAST_REFUSED = 5
 
 
 class Trouble(BaseModel):
-    code: Literal["rewards_stopped", "rewards_late", "archive_behind", "sticky_units_full"]
+    code: Literal[
+        "rewards_stopped", "rewards_late", "archive_behind", "sticky_units_full", "requests_refused"
+    ]
     message: str
 
 
@@ -56,6 +61,13 @@ def troubles(activity: Activity, window_s: float) -> Iterator[Trouble]:
             message=f"Closed decisions have waited {activity.archive_lag_s / 60:,.0f} minutes in "
             "Redis for the log. Check that an archiver runs and that its disk has room.",
         )
+    for code, requests, message in activity.refusals:
+        if requests >= _LEAST_REFUSED and code != WindowClosedError.code:  # Those are late.
+            yield Trouble(
+                code="requests_refused",
+                message=f"{requests:,} requests were refused as {code} in the last few minutes. "
+                f"An app with a fallback may not notice. The latest: {message}",
+            )
 
 
 def _rewards_are_due(activity: Activity) -> bool:
@@ -116,8 +128,8 @@ class Reports:
         self._link = link
         self._snapshots = snapshots
 
-    async def summaries(self) -> list[ExperimentSummary]:
-        listed = await list_experiments(self._link)
+    async def summaries(self, caller: Caller) -> list[ExperimentSummary]:
+        listed = [one for one in await list_experiments(self._link) if caller.reaches(one.name)]
         activities = await read_activity(self._link, [one.name for one in listed])
         return [
             ExperimentSummary(

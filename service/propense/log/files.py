@@ -5,8 +5,8 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +18,7 @@ from propense.log.storage import HIDDEN, LocalLocation, Location, locate
 
 MAX_LINE_CHARACTERS = 16_000_000
 BLOCK_CHARACTERS = 2_000_000
+_HEAD_CHARACTERS = 200_000
 
 # Spreadsheets save tab-separated text as .txt, but in a folder such a file is more likely a note.
 _ONLY_WHEN_NAMED = ".txt"
@@ -42,8 +43,14 @@ def ending(path: Location) -> str:
     return Path(path.absolute.name.lower().removesuffix(".gz")).suffix
 
 
-def find_files(paths: Sequence[str | Path], endings: Collection[str]) -> list[LogFile]:
-    """Each file with one of these endings once, sorted by path with numbers in natural order."""
+def find_files(
+    paths: Sequence[str | Path], endings: Collection[str], is_log: Callable[[LogFile], bool]
+) -> list[LogFile]:
+    """Each file with one of these endings once, sorted by path with numbers in natural order.
+
+    Where a path has no such file, `is_log` goes by content. Beside those that are named like logs,
+    another file is more likely a copy.
+    """
     if not paths:
         raise LogError("no log was given; name a file, a folder or a pattern")
     locations = [locate(given) for given in paths]
@@ -52,14 +59,20 @@ def find_files(paths: Sequence[str | Path], endings: Collection[str]) -> list[Lo
     found: dict[Hashable, LogFile] = {}
     try:
         for location in locations:
-            for path, named in _expand(location):
-                if ending(path) in (endings if named else usual):
-                    found.setdefault(path.identity(), LogFile(path, path.size(), _experiment(path)))
-                elif path is location:
-                    raise LogError(
-                        f"{path} is not named like a log; save it as Parquet, CSV or JSON Lines, "
-                        f"ending in one of {expected}"
-                    )
+            inside = list(_expand(location))
+            wanted = [
+                path for path, named in inside if ending(path) in (endings if named else usual)
+            ]
+            others = (_log_file(path) for path, _ in inside)
+            files = list(map(_log_file, wanted) if wanted else filter(is_log, others))
+            if not files and location.kind() == "file":
+                raise LogError(
+                    f"{location} is not named like a log, and is neither DSJSON nor Vowpal "
+                    f"Wabbit's text; save it as Parquet, CSV or JSON Lines, ending in one of "
+                    f"{expected}"
+                )
+            for file in files:
+                found.setdefault(file.path.identity(), file)
     except OSError as error:
         raise LogError(f"{error.filename} cannot be read: {error.strerror}") from None
     if not found:
@@ -69,6 +82,10 @@ def find_files(paths: Sequence[str | Path], endings: Collection[str]) -> list[Lo
             "(reward_window_s) and the archiver has run (--archive-interval)"
         )
     return sorted(found.values(), key=lambda file: _natural_order(file.path))
+
+
+def _log_file(path: Location) -> LogFile:
+    return LogFile(path, path.size(), _experiment(path))
 
 
 def _expand(path: Location) -> Iterator[tuple[Location, bool]]:
@@ -136,6 +153,14 @@ class Lines:
         while start := self._text.read(BLOCK_CHARACTERS):
             yield self.lines_read + 1, self._complete(start)
 
+    def numbered(self) -> Iterator[tuple[int, str]]:
+        """The rest, line by line."""
+        for first, block in self.blocks():
+            yield from enumerate(block.split("\n")[:-1], first)
+
+    def head(self) -> str:
+        return self._text.read(_HEAD_CHARACTERS)
+
     def _complete(self, start: str) -> str:
         room = MAX_LINE_CHARACTERS - (len(start) - start.rfind("\n") - 1)
         rest = self._text.readline(room + 1)
@@ -173,3 +198,10 @@ def open_lines(file: LogFile) -> Iterator[Lines]:
         ) from None
     except OSError as error:
         raise LogError(f"{file.path} cannot be read: {error.strerror or error}") from None
+
+
+def head_of(file: LogFile) -> str:
+    """The start of a file, or "" if it is not text. Whatever reads it next then says why."""
+    with suppress(LogError), open_lines(file) as lines:
+        return lines.head()
+    return ""

@@ -61,6 +61,9 @@ class Query:
     # Both have a time zone. `since` is inclusive and `until` exclusive.
     since: datetime | None = None
     until: datetime | None = None
+    # Also the rows that a live policy can learn from but no estimator can weigh, with their fields
+    # named as live requests name them.
+    to_teach: bool = False
 
     def __post_init__(self) -> None:
         # Weights come unasked and from no column, but asking does no harm.

@@ -7,7 +7,9 @@ happen once for all formats. docs/other-logs.md says what is accepted and what i
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +17,16 @@ import pyarrow as pa
 from propense.domain.errors import LogError
 from propense.log.batch import MAX_ROWS, Batch
 from propense.log.files import find_files
-from propense.log.ids import Spellings
-from propense.log.importers import BY_ENDING, read_file, why_empty
+from propense.log.ids import Spellings, TwoSpellingsError
+from propense.log.importers import BY_ENDING, has_known_content, read_file, why_empty
 from propense.log.importers.table import TABLE, Source, prepare, read_table
 from propense.log.numbers import NumberReader
 from propense.log.query import Query
 from propense.log.selection import Selection
 from propense.log.times import TimeReader
 from propense.log.validation import validate
+
+Result = TypeVar("Result")
 
 _BATCHES_AHEAD = 2
 
@@ -43,22 +47,30 @@ class LogReader:
     def __init__(self, source: Source) -> None:
         self._source = source
         self.arms, self._experiments = Spellings("arm"), Spellings("experiment")
-        self.left_out: Mapping[str, int] = {}  # by the last read
+        # Both by the last read.
+        self.left_out: Mapping[str, int] = {}
+        self.skipped: Mapping[str, int] = {}
+
+    def settled(self, read_all: Callable[[], Result]) -> Result:
+        """Calls `read_all` again whenever it turns out that ids must be read otherwise."""
+        while True:
+            with suppress(TwoSpellingsError):
+                return read_all()
 
     def read(self, query: Query, progress: Callable[[float], None]) -> Iterator[Batch]:
         """As `read_log`. After a TwoSpellingsError, another read keeps those ids apart."""
         with self.arms.reading(), self._experiments.reading():
             selection = Selection(query, self._experiments)
-            self.left_out = selection.left_out
+            self.left_out, self.skipped = selection.left_out, selection.skipped
             yield from self._batches(selection, progress)
 
     def _batches(self, selection: Selection, report: Callable[[float], None]) -> Iterator[Batch]:
         prepared, query = prepare(self._source), selection.query
         if isinstance(prepared, pa.Table):
-            parts, empty = [(read_table(prepared, query), 1)], f"{TABLE} has no rows"
+            files, parts = [], [(read_table(prepared, query), 1)]
         else:
-            files = find_files(prepared, BY_ENDING)
-            parts, empty = [(read_file(f, selection), f.size) for f in files], why_empty(files)
+            files = find_files(prepared, BY_ENDING, has_known_content)
+            parts = [(read_file(file, selection), file.size) for file in files]
         total_size = sum(size for _, size in parts) or 1
         size_read, found = 0, False
         for chunks, size in parts:
@@ -74,6 +86,7 @@ class LogReader:
             size_read += size
             report(size_read / total_size)
         if not found:
+            empty = why_empty(files, selection) if files else f"{TABLE} has no rows"
             raise LogError(selection.why_nothing_matched() or empty)
 
 

@@ -37,7 +37,15 @@ LEFT_OUT = {
     "unshown": "never activated",
     "repeat": "repeated for a sticky unit",
     "holdout": "of the holdout",
-    "baseline": "of shadow mode",
+    "baseline": "of shadow or Apprentice mode",
+}
+# What importers pass over.
+SKIPPED = {
+    "skip_learn": "events marked _skipLearn",
+    "no_actions": "events without actions",
+    "dropped": "events with a pdrop of 1",
+    "unlabelled": "examples without a label",
+    "later_slot": "slots after an event's first, whose probabilities depend on the slots before",
 }
 
 
@@ -55,6 +63,8 @@ class Selection:
         self.trial: Trial | None = None  # of the rows so far
         self._sought_challenger = False
         self.left_out: Counter[str] = Counter()  # rows, by the keys of LEFT_OUT
+        self.skipped: Counter[str] = Counter()  # by the keys of SKIPPED
+        self.in_apprentice_mode = False  # at the end of the last file
 
     def wants_experiment(self, name: str | None) -> bool:
         """Whether to read on. `name` is None for a file that names experiments row by row."""
@@ -79,7 +89,8 @@ class Selection:
                 if self.query.filters_by_time:
                     self.wants_span(int(read.min()), int(read.max()))
                     part = part.take(np.flatnonzero((read >= self._since) & (read < self._until)))
-            part = self._without(self._without(part, "shown", _unshown), "source", _not_drawn)
+            unwanted = _not_learned if self.query.to_teach else _not_drawn
+            part = self._without(self._without(part, "shown", _unshown), "source", unwanted)
             if self.query.challenged and len(part.rows):
                 self._sought_challenger = True
                 lengths = pc.binary_length(_text(part, "challenger"))
@@ -151,6 +162,10 @@ def describe_left_out(rows: Mapping[str, int]) -> str:
     )
 
 
+def describe_skipped(counts: Mapping[str, int]) -> str:
+    return "; ".join(f"{SKIPPED[why]}: {count:,}" for why, count in counts.items() if count)
+
+
 def _unshown(cell: Any) -> str | None:
     # A row of format 1 among those of format 2 has empty cells.
     if (text := "" if cell is None else str(cell).strip().casefold()) not in (*_SHOWN, "", "nan"):
@@ -162,6 +177,10 @@ def _not_drawn(cell: Any) -> str | None:
     if (text := "" if cell is None else str(cell).strip().casefold()) not in (*_SOURCES, "", "nan"):
         raise ValueError(f"expected one of {', '.join(_SOURCES)}")
     return text if text in LEFT_OUT else None
+
+
+def _not_learned(cell: Any) -> str | None:
+    return None if (source := _not_drawn(cell)) == "baseline" else source
 
 
 def _trial_of(chunk: Chunk, earlier: Trial | None) -> Trial:

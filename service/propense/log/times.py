@@ -198,3 +198,8 @@ def _from_parts(parts: re.Match[str]) -> tuple[int, int]:
             raise ValueError(_EXPECTED)  # 24/03/15 could as well start with its year.
         return on(year=third, month=second, day=first), month_first
     return only, only
+
+
+def is_real_time(microseconds: int) -> bool:
+    """False for a step counter."""
+    return microseconds >= _EPOCH_SECONDS[0] * 10**6

@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from propense.experiments.config_file import apply_from_file, read_config_file
 from propense.experiments.service import ExperimentService
 from propense.processes.child import spawn
 from propense.processes.json_logging import configure_logging
+from propense.processes.keys import KeySources
 from propense.processes.supervisor import Supervisor
 from propense.store.checks import STATE_FORMAT, check_server, upgrade
 from propense.store.link import Link
@@ -29,7 +30,6 @@ from propense.store.private_server import PrivateServer, private_server
 
 logger = logging.getLogger(__name__)
 
-_LEAST_KEY_LENGTH = 16
 _NOT_UPGRADED = (
     "Redis is in state format %d; once no earlier release of Propense uses it, run `propense "
     "upgrade`"
@@ -46,8 +46,7 @@ class ServeOptions:
     redis_url: str | None
     archive_interval_s: float
     wait_replicas: int
-    decide_keys: list[str] = field(repr=False)
-    admin_keys: list[str] = field(repr=False)
+    keys: KeySources
     cors_origins: list[str]
     allow_no_keys: bool
 
@@ -83,6 +82,7 @@ def serve(options: ServeOptions) -> None:
             "redis_url": redis_url,
             "wait_replicas": options.wait_replicas,
             "listener_fd": listener.fileno(),
+            "keys": asdict(options.keys),
             "access": access,
         }
         environment = {"PROMETHEUS_MULTIPROC_DIR": metrics_dir}
@@ -96,31 +96,19 @@ def serve(options: ServeOptions) -> None:
 
 
 def _access(options: ServeOptions, listener: socket.socket) -> dict[str, object]:
-    """The fields of api.access.Access, which this process must not import."""
-    keys = options.decide_keys + options.admin_keys
+    """The fields of api.access.Access but its keys. This process must not import that class."""
+    options.keys.read()
     loopback_only = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-    if not (keys or loopback_only or options.allow_no_keys):
+    if not (options.keys or loopback_only or options.allow_no_keys):
         raise SetupError(
             f"--host {options.host} lets others reach this service, and it has no keys. Set "
-            "PROPENSE_ADMIN_KEYS and PROPENSE_DECIDE_KEYS, or pass --allow-no-keys"
+            "PROPENSE_ADMIN_KEYS and PROPENSE_DECIDE_KEYS, or pass --keys-file or --allow-no-keys"
         )
-    if not all(re.fullmatch(rf"[!-~]{{{_LEAST_KEY_LENGTH},}}", key) for key in keys):
-        raise SetupError(
-            f"a key needs at least {_LEAST_KEY_LENGTH} ASCII characters and no spaces; make one "
-            "with: openssl rand -hex 24"
-        )
-    if set(options.decide_keys) & set(options.admin_keys):
-        raise SetupError("a key is both a decide key and an admin key; give each role its own")
     origins = [origin.lower().removesuffix("/") for origin in options.cors_origins]
     for origin in origins:
         if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
             raise SetupError(f"--cors-origins {origin}: name each one, as https://news.example")
-    return {
-        "decide_keys": options.decide_keys,
-        "admin_keys": options.admin_keys,
-        "cors_origins": origins,
-        "loopback_only": loopback_only,
-    }
+    return {"cors_origins": origins, "loopback_only": loopback_only}
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,5 +1,6 @@
 """A serving worker: uvicorn on the socket that the supervisor bound."""
 
+import asyncio
 import gc
 import socket
 from typing import Any
@@ -11,6 +12,7 @@ from starlette.types import ASGIApp
 from propense.api.access import Access
 from propense.api.app import create_app
 from propense.processes.child import settings_from_supervisor
+from propense.processes.keys import KeysInForce, KeySources
 from propense.processes.protocol import HttpProtocol
 from propense.store.link import Link
 
@@ -36,10 +38,18 @@ async def serve_on(listener_fd: int, app: ASGIApp) -> None:
 
 
 async def work(
-    redis_url: str, wait_replicas: int, listener_fd: int, access: dict[str, Any]
+    redis_url: str,
+    wait_replicas: int,
+    listener_fd: int,
+    keys: dict[str, Any],
+    access: dict[str, Any],
 ) -> None:
+    in_force = KeysInForce(sources := KeySources(**keys))
+    following = asyncio.create_task(in_force.follow_file())
     async with Link(redis_url, wait_replicas) as link:
-        await serve_on(listener_fd, create_app(link, Access(**access)))
+        app = create_app(link, Access(in_force.keyring if sources else None, **access))
+        await serve_on(listener_fd, app)
+    following.cancel()
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
+from weakref import WeakKeyDictionary
 
 from propense.domain.errors import RequestError
-from propense.domain.experiment import RequestArm, arm_ids
+from propense.domain.experiment import RecurringArms, RequestArm, arm_ids
 from propense.domain.messages import ChooseRequest
 from propense.domain.validation import JsonObject
 from propense.store.records import PackedOffer
@@ -59,6 +60,7 @@ class ArmSets:
         self._make_offer = make_offer
         self._cached: dict[tuple[str, ...], ArmSet] = {}
         self._cached_arms = 0
+        self._recurring: WeakKeyDictionary[RecurringArms, ArmSet] = WeakKeyDictionary()
         self.offered: set[str] = set()
 
     @cached_property
@@ -68,6 +70,13 @@ class ArmSets:
     def of(self, request: ChooseRequest) -> ArmSet:
         if request.arms is None and not request.exclude:
             return self.usual
+        if type(recurring := request.arms) is not RecurringArms or request.exclude:
+            return self._of_own(request)
+        if (arm_set := self._recurring.get(recurring)) is None:
+            arm_set = self._recurring[recurring] = self._of_own(request)
+        return arm_set
+
+    def _of_own(self, request: ChooseRequest) -> ArmSet:
         arms = self._usual if request.arms is None else arm_ids(request.arms)
         eligible = self._without(arms, request.exclude or ())
         return self._among(eligible, self._own_features(request.arms or []))

@@ -8,12 +8,13 @@ from pydantic_core import to_json
 
 from propense.domain.decision import RANDOM_BYTES, Decision, Source, make_token
 from propense.domain.errors import RequestError, StoreUnavailableError
+from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
 from propense.serving.chooser import Chooser
 from propense.serving.distributions import Distribution
 from propense.serving.snapshots import Snapshot, Snapshots
 from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, Held, random_pieces
-from propense.store.records import PackedOffer, unpack_offer
+from propense.store.records import PackedOffer, arms_of, unpack_offer
 
 _MAX_DRAWS = 10
 # What a copy takes from the draw that it shares.
@@ -31,8 +32,8 @@ class Decider:
         self._uniform = random.random
         self._random_bytes = random_pieces(RANDOM_BYTES)
 
-    async def choose(self, request: ChooseRequest) -> tuple[list[Decision], bool]:
-        """A decision for each slot, and whether they are new rather than those of the key."""
+    async def choose(self, request: ChooseRequest) -> _Drawn:
+        """A decision for each slot, and their offers. There are none if the key had these."""
         name, replaces, kept, distribution = request.experiment, b"", None, None
         snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
         # A draw is discarded only for reasons that do not depend on the arm it gave,
@@ -54,7 +55,7 @@ class Decider:
                 page, offers = await self._again(request, snapshot, chooser, distribution, kept)
             reply = await self._store.add(page, offers, replaces, snapshot.stored.state_format)
             if reply == STORED:
-                return page, True
+                return page, offers
             if reply == DRAW_AGAIN:
                 snapshot, distribution = await self._snapshots.refresh(name), None
                 continue
@@ -65,9 +66,24 @@ class Decider:
                 # The app asks for it as one that is shown, which is to activate it.
                 if held.page[0].deferred and not request.deferred:
                     await self._store.activate(name, held.page[0].token)
-                return held.page, False
+                return held.page, ()
             replaces += held.release
         raise StoreUnavailableError("the experiment, the key or the unit kept changing meanwhile")
+
+    async def probabilities(
+        self, first: Decision, offers: Sequence[PackedOffer]
+    ) -> dict[str, float]:
+        """What the first slot of a page from `choose` was drawn from."""
+        if not offers:
+            if (stored := await self._store.read(first)) is None:  # It has just been archived.
+                raise StoreUnavailableError("the key's decision closed meanwhile")
+            first, offers = stored[0][0], stored[1]
+        vector = memoryview(first.probabilities).cast("d")
+        return dict(zip(arms_of(offers[0]), vector, strict=False))
+
+    async def config_of(self, name: str) -> ExperimentConfig:
+        """An experiment's configuration as of a moment ago."""
+        return (self._snapshots.recent(name) or await self._snapshots.refresh(name)).stored.config
 
     def _draw(
         self, request: ChooseRequest, snapshot: Snapshot, distribution: Distribution, source: Source

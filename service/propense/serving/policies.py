@@ -75,7 +75,7 @@ class ServedPolicies:
             if config.metrics
             else None,
         )
-        self.holdout = config.holdout and self._for_holdout(config.holdout.policy)
+        self.holdout = self._for_holdout(config.holdout.policy) if config.holdout else None
 
     def _for_holdout(self, policy: Policy) -> "ServedPolicies":
         plain = {"policy": policy, "floor": 0.0, "challenger": None, "holdout": None}

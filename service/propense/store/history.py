@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from propense.store import keys
 from propense.store.link import Link, Script
+from propense.store.refusals import Refused, recent_refusals
 
 # Seconds between samples, and how many are kept: 10 minutes, a day and 30 days of traffic.
 STEPS = {5: 120, 900: 96, 21_600: 120}
@@ -75,12 +76,16 @@ class Activity(NamedTuple):
     recent_rewards: int
     recent_late: int
     late: int = 0  # rewards in all that came after their window
+    refusals: Sequence[Refused] = ()
 
 
 async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
-    used = ([keys.meta(name), keys.closing(name), keys.history(name, min(STEPS))] for name in names)
+    calls = [
+        _ACTIVITY([keys.meta(n), keys.closing(n), keys.history(n, min(STEPS)), keys.refusals(n)])
+        for n in names
+    ]
     found = []
-    for now_us, lag_us, totals, oldest in await link.all([_ACTIVITY(some) for some in used]):
+    for now_us, lag_us, totals, oldest, refusals in await link.all(calls):
         decisions, rewards, late, decisions_then, rewarded_at = (int(n or 0) for n in totals)
         then = Sample.unpack(oldest or bytes(_TOTALS.size))
         found.append(
@@ -93,6 +98,7 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
                 unrewarded_s=(now_us - rewarded_at) / 1e6,
                 recent_rewards=rewards - int(then.rewards),
                 recent_late=late - int(then.late),
+                refusals=recent_refusals(refusals, now_us),
             )
         )
     return found

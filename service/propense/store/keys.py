@@ -21,13 +21,23 @@ def versions(name: str) -> str:
 
 
 def seeds(name: str) -> str:
-    """Hash: the initial counts that each arm has been given, and when."""
+    """Hash: the initial counts that each arm has been given and when, then any taught pulls."""
     return f"propense:{{{name}}}:seeds"
 
 
 def history(name: str, step_s: int) -> str:
     """List: samples of the running totals, at most one in each step."""
     return f"propense:{{{name}}}:history:{step_s}"
+
+
+def refusals(name: str) -> str:
+    """Hash: how many requests were lately refused with each code. It expires."""
+    return f"propense:{{{name}}}:refusals"
+
+
+def taught(name: str) -> str:
+    """Hash: the digests of the logged rows that it has been taught."""
+    return f"propense:{{{name}}}:taught"
 
 
 def stats(name: str) -> str:

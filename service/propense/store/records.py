@@ -94,6 +94,7 @@ _BODY = struct.Struct("<13s??IIB")
 # value follows.
 _OUTCOME = struct.Struct("<d8s")
 _DECISION_LINES = _Lines(Decision, "context", "source")
+_optional_of = itemgetter(_DECISION_LINES.fields)
 _OFFER_LINES = _Lines(Offer, "arms")
 # Only the first slot's part has these.
 _SHARED = ("context", "key", "unit")
@@ -126,6 +127,13 @@ def unpack_offer(record: bytes) -> Offer:
     return Offer(*_OFFER_LINES.unpack(record[len(TAG) :]))
 
 
+def arms_of(offer: PackedOffer) -> Sequence[str]:
+    """Its arms, which are its first line, without the cost of unpacking the rest."""
+    if not (record := offer.record).startswith(TAG):
+        return unpack_offer(record).arms
+    return list(from_json(record[len(TAG) : record.index(b"\n")]))
+
+
 @lru_cache(maxsize=1024)
 def _pack_terms(source: str, aggregation: str, clips: bool, deferred: bool, slot: str) -> bytes:
     name, codes = (slot or "").encode(), (_SOURCES.index(source), _AGGREGATIONS.index(aggregation))
@@ -137,7 +145,7 @@ def pack_decisions(page: Sequence[Decision]) -> bytes:
     parts, vectors, last = [TAG], [], page[-1]
     for one in page:
         size, more = len(vector := one.probabilities), one is not last
-        if one[_DECISION_LINES.fields] == _DECISION_LINES.defaults:
+        if _optional_of(one) == _DECISION_LINES.defaults:
             parts.append(_pack_plain_part(one[_BEFORE_VECTOR], one[_AFTER_VECTOR], size, more))
         else:
             parts.append(_pack_part(one, size, more))

@@ -82,6 +82,14 @@ async def live_version(link: Link, name: str) -> Version:
     return await read_version(link, name, int(number))
 
 
+async def present_life(link: Link, name: str) -> list[Version]:
+    """The versions that are kept of an experiment since it was last created, oldest first."""
+    born, live = await link.one(("HMGET", keys.meta(name), "born", "version"))
+    if born is None:
+        raise UnknownExperimentError(name)
+    return await read_versions(link, name, range(int(born), int(live) + 1)[-limits.VERSIONS :])
+
+
 async def read_version(link: Link, name: str, number: int) -> Version:
     if found := await read_versions(link, name, range(number, number + 1)):
         return found[0]
@@ -108,6 +116,8 @@ async def delete_experiment(link: Link, name: str) -> None:
         keys.staged_parts(name),
         keys.stale_parts(name),
         keys.examples(name),
+        keys.taught(name),
+        keys.refusals(name),
         *keys.units(name),
     ]
     used = [*keys.statistics(name), *learned, keys.versions(name), *history_keys(name)]

@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from propense.log.chunk import Chunk
-from propense.log.files import LogFile, ending
-from propense.log.importers import dsjson
+from propense.log.files import LogFile, ending, head_of
 from propense.log.importers.delimited import read_delimited
+from propense.log.importers.dsjson import looks_like_dsjson
 from propense.log.importers.json_lines import read_json_lines
 from propense.log.importers.parquet import read_parquet
-from propense.log.selection import Selection
+from propense.log.importers.vw_text import looks_like_vw, read_vw_text
+from propense.log.selection import Selection, describe_skipped
 
 
 class Importer(NamedTuple):
@@ -18,8 +19,8 @@ class Importer(NamedTuple):
 
     endings: tuple[str, ...]
     read: Callable[[LogFile, Selection], Iterator[Chunk]]
-    # What a file with no decisions may still hold, if more than a header.
-    skipped: str | None = None
+    # Whether a text that begins so is surely of this format, whatever the file is called.
+    recognises: Callable[[str], bool] | None = None
     # Whether a file's metadata can name its experiment, which outranks its folder.
     names_experiment: bool = False
 
@@ -27,23 +28,36 @@ class Importer(NamedTuple):
 IMPORTERS = (
     Importer((".parquet", ".pq"), read_parquet, names_experiment=True),
     Importer((".csv", ".tsv", ".txt"), read_delimited),
-    Importer((".jsonl", ".ndjson", ".json", ".dsjson"), read_json_lines, dsjson.SKIPPED),
+    Importer((".jsonl", ".ndjson", ".json", ".dsjson"), read_json_lines, looks_like_dsjson),
+    Importer((".vw",), read_vw_text, looks_like_vw),
 )
 BY_ENDING = {suffix: importer for importer in IMPORTERS for suffix in importer.endings}
 
 
+def _by_content(file: LogFile) -> Importer | None:
+    head = head_of(file)
+    return next((one for one in IMPORTERS if one.recognises and one.recognises(head)), None)
+
+
+def has_known_content(file: LogFile) -> bool:
+    return _by_content(file) is not None
+
+
 def read_file(file: LogFile, selection: Selection) -> Iterator[Chunk]:
     """A file's chunks, or none if its folder is that of an unwanted experiment."""
-    importer = BY_ENDING[ending(file.path)]
+    named = BY_ENDING.get(ending(file.path))
     if "experiment" in selection.query.columns:
         file = replace(file, experiment=None)  # A column that the user named outranks the folder.
-    if importer.names_experiment or selection.wants_experiment(file.experiment):
+    if named and named.names_experiment:
+        yield from named.read(file, selection)
+    elif selection.wants_experiment(file.experiment) and (importer := _by_content(file) or named):
         yield from importer.read(file, selection)
 
 
-def why_empty(files: Sequence[LogFile]) -> str:
+def why_empty(files: Sequence[LogFile], selection: Selection) -> str:
     """The message for files that held no decision."""
-    only = next(filter(None, (BY_ENDING[ending(file.path)].skipped for file in files)), "a header")
+    skipped = describe_skipped(selection.skipped)
+    only = f"what is skipped ({skipped})" if skipped else "a header or lines with just a reward"
     if len(files) == 1:
         return f"{files[0].path} has no decisions: it is empty, or has only {only}"
     return (

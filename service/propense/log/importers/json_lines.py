@@ -1,27 +1,16 @@
 """JSON Lines: one object on each line, with our fields or as DSJSON."""
 
 import json
-from collections.abc import Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from pydantic_core import from_json
 
 from propense.domain.errors import LogError
-from propense.log.chunk import (
-    UNSHOWN,
-    BadValueError,
-    Chunk,
-    Column,
-    refusal,
-    to_column,
-    to_json_column,
-)
+from propense.log.chunk import Chunk
 from propense.log.files import LogFile, open_lines
 from propense.log.importers import dsjson
-from propense.log.query import CONTEXT_PREFIX, DOCUMENT_FIELDS, choose_columns, way_out
+from propense.log.importers.records import RecordChunks
 from propense.log.selection import Selection
 
 _EXPECTED = (
@@ -31,51 +20,25 @@ _EXPECTED = (
 
 
 def read_json_lines(file: LogFile, selection: Selection) -> Iterator[Chunk]:
-    query = selection.query
-    known_keys: list[str] = []
-    is_dsjson = None
+    query, chunks, events = selection.query, None, None
     with open_lines(file) as lines:
-        source = lines.source
         for first_line, block in lines.blocks():
-            records = {
-                number: _parse(line, source, number)
+            has_checkpoint = '"_checkpoint' in block
+            records = [
+                (number, _parse(line, lines.source, number))
                 for number, line in enumerate(block.split("\n"), first_line)
-                if line and not line.isspace()
-            }
-            if not records:
-                continue
-            if is_dsjson is None:
-                is_dsjson = dsjson.is_dsjson(next(iter(records.values())), query)
-            if is_dsjson and not (records := dsjson.to_decisions(records, source, query)):
-                continue
-            # There is no header. A key that was in use stays a column, so its absence is noticed.
-            keys = list(dict.fromkeys(chain(known_keys, *records.values())))
-            chosen = choose_columns(source, keys, query, file.experiment)
-            telling = {*chosen.values(), *query.columns.values(), "policy_parameters"}
-            known_keys = [key for key in keys if key in telling]
-
-            names = {**chosen, **dsjson.KEYS} if is_dsjson else chosen
-            columns = {
-                field: _column(records, key, field, source, names[field])
-                for field, key in chosen.items()
-            }
-            if is_dsjson:
-                columns["weight"] = pa.array([record["weight"] for record in records.values()])
-            rows = np.array(list(records), dtype=np.int64)
-            yield Chunk(source, "line", rows, columns, names, lines.done, file.experiment)
-
-
-def _column(
-    records: Mapping[int, Mapping[str, Any]], key: str, field: str, source: str, name: str
-) -> Column:
-    values = [record.get(key) for record in records.values()]
-    may_nest = field in DOCUMENT_FIELDS or field.startswith(CONTEXT_PREFIX)
-    try:
-        return to_json_column(values) if may_nest else to_column(values)
-    except BadValueError as error:
-        place = f"{source}, line {list(records)[error.position]}"
-        value = UNSHOWN if may_nest else values[error.position]
-        raise refusal(place, name, value, error.advice + way_out(field)) from None
+                if line.strip() and not (has_checkpoint and dsjson.CHECKPOINT.match(line))
+            ]
+            if records and not chunks:
+                if dsjson.is_dsjson(records[0][1], query):
+                    events = dsjson.Events(file, selection)
+                chunks = RecordChunks(
+                    lines, query, file.experiment, dsjson.KEYS if events else None
+                )
+            if events:
+                records = [(n, one) for n, event in records for one in events.decisions(n, event)]
+            if records and chunks:
+                yield chunks.of(records)
 
 
 def _parse(line: str, source: str, number: int) -> dict[str, Any]:

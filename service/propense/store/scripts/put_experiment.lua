@@ -37,13 +37,14 @@ end
 for i = 10, #ARGV, 2 do
   local arm, earlier = ARGV[i], redis.call('HGET', seeds, ARGV[i])
   local pulls, sum, squares = struct.unpack('<ddd', ARGV[i + 1])
-  local given_at = now
+  local given_at, taught = now, ''
   if earlier and redis.call('HEXISTS', KEYS[2], arm) == 1 then
     local old_pulls, old_sum, old_squares, at = struct.unpack('<dddd', earlier)
-    pulls, sum, squares, given_at = pulls - old_pulls, sum - old_sum, squares - old_squares, at
+    pulls, sum, squares = pulls - old_pulls, sum - old_sum, squares - old_squares
+    given_at, taught = at > 0 and at or now, earlier:sub(33)
   end
   tally(arm, pulls, sum, squares, given_at)
-  redis.call('HSET', seeds, arm, ARGV[i + 1] .. struct.pack('<d', given_at))
+  redis.call('HSET', seeds, arm, ARGV[i + 1] .. struct.pack('<d', given_at) .. taught)
 end
 apply_changes()
 

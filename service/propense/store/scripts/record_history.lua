@@ -10,16 +10,20 @@ end
 local now = now_us()
 local totals = struct.pack('<dddd', state[2] or 0, state[3] or 0, state[4] or 0, state[5] or 0)
 
-local function pulls_in(hash, arm)
-  local packed = redis.call('HGET', hash, arm)
-  return packed and struct.unpack('<d', packed) or 0
+local function number_in(packed, at)
+  return packed and #packed > at and struct.unpack('<d', packed, at) or 0
+end
+
+-- Initial counts and taught rows are no traffic.
+local function pulls_of(arm)
+  local given = redis.call('HGET', KEYS[4], arm)
+  return number_in(redis.call('HGET', KEYS[2], arm), 1) - number_in(given, 1) - number_in(given, 33)
 end
 
 local function sample() -- history.Sample
   local parts = { struct.pack('<d', now), totals }
   for _, arm in ipairs(redis.call('ZRANGE', KEYS[3], 0, ARGV[1] - 1, 'REV')) do
-    local pulls = pulls_in(KEYS[2], arm) - pulls_in(KEYS[4], arm) -- initial counts are no traffic
-    parts[#parts + 1] = redis.sha1hex(arm):sub(1, 12) .. struct.pack('<d', pulls)
+    parts[#parts + 1] = redis.sha1hex(arm):sub(1, 12) .. struct.pack('<d', pulls_of(arm))
   end
   return table.concat(parts)
 end

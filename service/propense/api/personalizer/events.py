@@ -1,0 +1,64 @@
+"""Rank, reward and activate, each with or without slots."""
+
+from pydantic_core import to_json
+
+from propense.api import metrics
+from propense.api.deciding import counted, each
+from propense.api.personalizer.bodies import fields_in, rank_request, reward_requests
+from propense.api.refusal_counts import RefusalCounts
+from propense.domain.callers import ANYONE
+from propense.domain.errors import RequestError, UnknownDecisionError, WindowClosedError
+from propense.domain.experiment import arm_ids
+from propense.domain.messages import ActivateRequest
+from propense.domain.validation import validated
+from propense.serving.decider import Decider
+from propense.serving.rewards import Rewarder
+from propense.store.decisions import random_pieces
+
+# Personalizer joins rewards to events afterwards, so its clients expect no error for these.
+_NOT_JOINED = (UnknownDecisionError, WindowClosedError)
+
+
+class Events:
+    """Each method gives the body of its reply."""
+
+    def __init__(self, decider: Decider, rewarder: Rewarder, refusals: RefusalCounts) -> None:
+        self._decider, self._rewarder, self._refusals = decider, rewarder, refusals
+        self._new_ids = random_pieces(16)
+
+    async def rank(self, loop: str, body: bytes, slots: bool) -> bytes:
+        request = rank_request(loop, fields_in(body), self._new_ids, slots)
+        page, offers = await self._decider.choose(request)
+        if offers:
+            metrics.decided.append(loop)
+        if slots:
+            filled = [{"id": one.slot, "rewardActionId": one.arm} for one in page]
+            return to_json({"slots": filled, "eventId": request.key})
+        chances, winner = await self._decider.probabilities(page[0], offers), page[0].arm
+        others = [arm for arm in arm_ids(request.arms or ()) if arm != winner]
+        ranking = [{"id": arm, "probability": chances.get(arm, 0.0)} for arm in (winner, *others)]
+        return to_json({"ranking": ranking, "eventId": request.key, "rewardActionId": winner})
+
+    async def reward(
+        self, loop: str, body: bytes, slots: bool, event_id: str, request_id: str
+    ) -> bytes:
+        requests = reward_requests(loop, event_id, fields_in(body), request_id, slots)
+        outcomes = await each(counted, await self._rewarder.in_order(requests))
+        for error in (one for one in outcomes if isinstance(one, RequestError)):
+            await self._unless_unjoined(loop, error)
+        return b""
+
+    async def activate(self, loop: str, event_id: str) -> bytes:
+        request = validated(ActivateRequest, {"experiment": loop, "key": event_id})
+        try:
+            await self._rewarder.activate(request)
+        except RequestError as error:
+            await self._unless_unjoined(loop, error)
+        return b""
+
+    async def _unless_unjoined(self, loop: str, error: RequestError) -> None:
+        """Raises the error, unless it is only that this loop has no such open event."""
+        if not isinstance(error, _NOT_JOINED):
+            raise error
+        await self._decider.config_of(loop)
+        self._refusals.note(error, loop, ANYONE)

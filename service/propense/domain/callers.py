@@ -1,0 +1,78 @@
+"""Who is calling: a key's name, its role, and the experiments that it reaches."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from hashlib import blake2b
+from typing import Literal
+
+from propense.domain.errors import ForbiddenError
+from propense.domain.names import is_name
+
+Role = Literal["decide", "read", "admin"]
+
+LEAST_KEY_LENGTH = 16
+KEY_ADVICE = (
+    f"a key needs at least {LEAST_KEY_LENGTH} ASCII characters and no spaces; make one with: "
+    "openssl rand -hex 24"
+)
+
+_KEYS_FOR = {"decide": "a decide or admin", "read": "a read or admin", "admin": "an admin"}
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The holder of a key. With `patterns`, it reaches only experiments and models so named."""
+
+    name: str
+    role: Role
+    patterns: tuple[str, ...] | None = None
+
+    def has(self, role: Role) -> bool:
+        return self.role in (role, "admin")
+
+    def require(self, role: Role) -> None:
+        if not self.has(role):
+            raise ForbiddenError(
+                f"this needs {_KEYS_FOR[role]} key; a {self.role} key is not enough"
+            )
+
+    def reaches(self, name: str) -> bool:
+        return self.patterns is None or any(fnmatchcase(name, one) for one in self.patterns)
+
+    def check(self, name: str) -> str:
+        """The name, if it is within reach. A refusal does not tell whether it exists."""
+        if self.patterns is not None and not self.reaches(name):
+            raise ForbiddenError(f"this key is only for {', '.join(self.patterns)[:500]}")
+        return name
+
+    @property
+    def only_experiment(self) -> str | None:
+        """The experiment of a key that is limited to one."""
+        match self.patterns:
+            case (name,) if is_name(name):
+                return name
+        return None
+
+
+# Every caller of a service that has no keys, and the service itself.
+ANYONE = Caller("anyone", "admin")
+
+
+def is_usable(key: str) -> bool:
+    return bool(re.fullmatch(rf"[!-~]{{{LEAST_KEY_LENGTH},}}", key))
+
+
+class Keyring:
+    """The keys in force. They are found by digest, so the time taken says nothing of a key."""
+
+    def __init__(self, callers: Mapping[str, Caller]) -> None:
+        self.replace(callers)
+
+    def replace(self, callers: Mapping[str, Caller]) -> None:
+        self._callers = {blake2b(key.encode()).digest(): one for key, one in callers.items()}
+        self.has_limited_keys = any(one.patterns is not None for one in callers.values())
+
+    def holder(self, key: bytes) -> Caller | None:
+        return self._callers.get(blake2b(key).digest())

@@ -1,0 +1,61 @@
+"""A log's rows as the examples that a live experiment can be taught."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from itertools import repeat
+from typing import Any
+
+from pydantic_core import to_json
+
+from propense.domain.errors import LogError
+from propense.log.batch import Batch
+from propense.log.chunk import distinct
+from propense.log.query import Query
+from propense.log.times import is_real_time
+
+FIELDS = frozenset({"context", "arm_features", "timestamp", "decision_id"})
+
+
+def examples_in(batches: Iterable[Batch], query: Query) -> Iterator[dict[str, Any]]:
+    """Each row with an id that is the same whenever the log is read, even if it has grown.
+
+    A row without a `decision_id` is known by all that its file has up to there, since different
+    logs can have rows that are alike.
+    """
+    source, so_far, experiments = "", hashlib.blake2b(), set()
+    for batch in batches:
+        experiments.add(batch.experiment)
+        if len(experiments) > 1:
+            names = " and ".join(sorted(name or "(unnamed)" for name in experiments))
+            raise LogError(f"the log holds the experiments {names}; choose one with --experiment")
+        if batch.decision_id is None and query.filters_by_time:
+            raise LogError(
+                f"{batch.source} has no decision ids, so rows that are picked by --since or "
+                "--until could be taught twice; give --column decision_id=NAME, or teach it whole"
+            )
+        if batch.source != source:
+            source, so_far = batch.source, hashlib.blake2b(digest_size=16)
+        ids = repeat(None) if batch.decision_id is None else batch.decision_id.to_pylist()
+        for given, example in zip(ids, _examples(batch), strict=False):
+            if not given:
+                so_far.update(to_json(example))
+            yield example | {"id": given or so_far.hexdigest()}
+
+
+def _examples(batch: Batch) -> Iterator[dict[str, Any]]:
+    arms, nothing = distinct(batch.arm).per_row(), [None] * len(batch)
+    columns: dict[str, Any] = {"arm": arms, "reward": batch.reward.tolist()}
+    if batch.context:
+        columns["context"] = batch.context.per_row()
+    if batch.slot:
+        columns["slot"] = batch.slot.per_row()
+    if batch.timestamp is not None and is_real_time(int(batch.timestamp[0])):
+        columns["time_s"] = (batch.timestamp / 1e6).tolist()
+    own, listed = (
+        one.per_row() if one else nothing for one in (batch.arm_features, batch.catalogue)
+    )
+    columns["features"] = [
+        (first or {}).get(arm) or (second or {}).get(arm)
+        for arm, first, second in zip(arms, own, listed, strict=True)
+    ]
+    return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

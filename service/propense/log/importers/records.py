@@ -1,0 +1,74 @@
+"""Turns records, as formats without a header have them, into chunks of columns."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from propense.domain.errors import LogError
+from propense.log.chunk import (
+    UNSHOWN,
+    BadValueError,
+    Chunk,
+    Column,
+    refusal,
+    to_column,
+    to_json_column,
+)
+from propense.log.files import Lines
+from propense.log.query import CONTEXT_PREFIX, DOCUMENT_FIELDS, Query, choose_columns, way_out
+
+Record = dict[str, Any]
+Numbered = tuple[int, Record]  # with its line
+
+
+def refuse_mappings(source: str, kind: str, query: Query) -> None:
+    if query.context_columns or any(query.columns.values()):
+        raise LogError(
+            f"{source} is {kind}, whose fields and context are fixed; "
+            "leave out --context and --column FIELD=NAME"
+        )
+
+
+class RecordChunks:
+    """Makes one file's chunks.
+
+    Records that an importer made come with the `names` of their fields in its format, for
+    messages, and may have a `weight`.
+    """
+
+    def __init__(
+        self, lines: Lines, query: Query, experiment: str | None, names: Mapping[str, str] | None
+    ) -> None:
+        self._lines, self._query, self._experiment, self._names = lines, query, experiment, names
+        self._known_keys: list[str] = []
+
+    def of(self, numbered: Sequence[Numbered]) -> Chunk:
+        source, query = self._lines.source, self._query
+        numbers, records = zip(*numbered, strict=True)
+        # A key that was in use stays a column, so that its absence is noticed.
+        keys = list(dict.fromkeys(chain(self._known_keys, *records)))
+        chosen = choose_columns(source, keys, query, self._experiment)
+        telling = {*chosen.values(), *query.columns.values(), "policy_parameters"}
+        self._known_keys = [key for key in keys if key in telling]
+
+        names, columns = {**chosen, **(self._names or {})}, {}
+        for field, key in chosen.items():
+            values = [record.get(key) for record in records]
+            columns[field] = _column(values, numbers, field, source, names[field])
+        if self._names and "weight" in keys:
+            columns["weight"] = pa.array([record["weight"] for record in records])
+        rows = np.array(numbers, dtype=np.int64)
+        return Chunk(source, "line", rows, columns, names, self._lines.done, self._experiment)
+
+
+def _column(values: list[Any], lines: Sequence[int], field: str, source: str, name: str) -> Column:
+    may_nest = field in DOCUMENT_FIELDS or field.startswith(CONTEXT_PREFIX)
+    try:
+        return to_json_column(values) if may_nest else to_column(values)
+    except BadValueError as error:
+        place = f"{source}, line {lines[error.position]}"
+        value = UNSHOWN if may_nest else values[error.position]
+        raise refusal(place, name, value, error.advice + way_out(field)) from None

@@ -1,0 +1,73 @@
+"""Microsoft's Personalizer clients and OpenFeature's provider, unmodified, against the service."""
+
+import json
+import os
+import subprocess
+from collections import deque
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import ADMIN_KEY, KEYS, Service, environment, keys_file
+
+HERE = Path(__file__).parent
+INSTALLED = HERE.parents[1] / ".tools" / "other-clients"
+PYTHON, NODE = [INSTALLED / "bin" / "python", HERE / "apps.py"], ["node", HERE / "apps.js"]
+LOOP_KEYS = {loop: f"key-for-the-loop-{loop}" for loop in ("npm-1", "npm-2")}
+MOST_VISITS, LAST = 3000, 100
+
+pytestmark = pytest.mark.skipif(
+    not (INSTALLED / "node_modules").is_dir() and "REQUIRE_OTHER_CLIENTS" not in os.environ,
+    reason="run scripts/install-other-clients for Personalizer's and OpenFeature's clients",
+)
+
+
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("other-clients")
+    keys = {loop: (key, "admin", [loop]) for loop, key in LOOP_KEYS.items()}
+    running = Service(folder, "--keys-file", keys_file(folder / "keys.toml", keys), **KEYS)
+    yield running
+    running.stop()
+
+
+def assert_traffic_moves_to_the_best(command, *arguments):
+    """No one action is best for over half of the visits, so 85 in 100 needs the context."""
+    settings = environment(NODE_PATH=str(INSTALLED / "node_modules"), no_proxy="*", NO_PROXY="*")
+    recent = deque(maxlen=LAST)
+    with subprocess.Popen(
+        [*command, *arguments, str(MOST_VISITS)], stdout=subprocess.PIPE, env=settings
+    ) as app:
+        for line in app.stdout:
+            recent.append(json.loads(line))
+            if sum(recent) >= 85:
+                app.kill()
+    assert sum(recent) >= 85, f"it ended with status {app.returncode}"
+
+
+@pytest.mark.parametrize(
+    ("command", "client", "loop"),
+    [
+        pytest.param(
+            PYTHON, "first_version", "python-1", id="azure-cognitiveservices-personalizer"
+        ),
+        pytest.param(PYTHON, "preview", "python-2", id="azure-ai-personalizer"),
+        pytest.param(NODE, "first_version", "npm-1", id="@azure/cognitiveservices-personalizer"),
+        pytest.param(NODE, "preview", "npm-2", id="@azure-rest/ai-personalizer"),
+    ],
+)
+def test_personalizers_clients(guarded, command, client, loop):
+    configuration = f"/loops/{loop}/personalizer/v1.0/configurations/service"
+    guarded.http.put(configuration, json={}).raise_for_status()
+    # The npm clients cannot take a path in their endpoint, so their key picks the loop.
+    endpoint = guarded.url if loop in LOOP_KEYS else f"{guarded.url}/loops/{loop}"
+    assert_traffic_moves_to_the_best(command, client, endpoint, LOOP_KEYS.get(loop, ADMIN_KEY))
+    report = guarded.get(loop)
+    assert (report["config"]["policy"]["type"], report["trouble"]) == ("auto", [])
+
+
+def test_openfeatures_provider(guarded):
+    guarded.put("drinks", arms=["water", "tea", "cola", "lemonade"], policy={"type": "auto"})
+    guarded.put("typed-bool", arms=[{"id": "on", "features": {"value": True}}])
+    guarded.put("typed-float", arms=[{"id": "whole", "features": {"value": 1.0}}])
+    assert_traffic_moves_to_the_best(PYTHON, "open_feature", guarded.url, ADMIN_KEY)
