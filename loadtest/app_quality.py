@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from typing import Any, Protocol
 
 import numpy as np
@@ -106,7 +106,8 @@ def score(visits: Sequence[Visit], contestant: Contestant, seed: int) -> float:
 
 def _scores(settings: Sequence[str], app_and_seed: tuple[str, int]) -> list[float]:
     app, seed = app_and_seed
-    visits = list(APPS[app](np.random.default_rng(seed)))
+    traffic, length = APPS[app]
+    visits = list(islice(traffic(np.random.default_rng(seed)), length))
     return [
         score(visits, (Propense if one in OURS else VowpalWabbit)(one), seed) for one in settings
     ]

@@ -86,14 +86,19 @@ class Rig:
             process.wait()
 
     def load(
-        self, url: str, bodies: Sequence[object], connections: int = 64, rewarded: float = 0
+        self,
+        url: str,
+        bodies: Sequence[object],
+        connections: int = 64,
+        rewarded: float = 0,
+        path: str = "/choose",
     ) -> Result:
         file = self.folder / f"bodies-{url.rpartition(':')[2]}.jsonl"
         file.write_text("".join(json.dumps(body) + "\n" for body in bodies))
         script = Path(__file__).with_name("visitors.lua")
         wrk = ["wrk", "-t1", f"-c{connections}", f"-d{self._seconds}s", "--timeout", "10s"]
         before = _cpu_ticks()
-        output = subprocess.check_output([*wrk, "-s", script, url, "--", file, str(rewarded)])
+        output = subprocess.check_output([*wrk, "-s", script, url, "--", file, str(rewarded), path])
         ticks = _cpu_ticks() - before
         measured = json.loads(output.splitlines()[-1])
         if failures := measured.pop("failures"):

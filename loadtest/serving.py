@@ -55,7 +55,8 @@ def main(seconds: int = 5, rounds: int = 3, only: str = "") -> None:
                 service.put(name, arms=arms, reward_window_s=window_s)
                 service.choose(name)
             before = redis_use(redis := service.private_redis())
-            result = rig.load(service.url, bodies, connections, rewarded)
+            path = "/choose/batch" if batch else "/choose"
+            result = rig.load(service.url, bodies, connections, rewarded, path)
             if batch:  # It counts decisions, where its times are those of whole batches.
                 result = replace(result, requests=result.requests * batch, rate=result.rate * batch)
             used = redis_use(redis) - before

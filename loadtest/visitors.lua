@@ -1,4 +1,4 @@
--- For wrk. Arguments: a file of /choose bodies, one a line, and the share of decisions to reward.
+-- For wrk. Arguments: a file of bodies, one a line; the share of decisions to reward; the path.
 local chooses, rewards, turn = {}, {}, 0
 wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"
@@ -6,7 +6,7 @@ wrk.headers["Authorization"] = "Bearer benchmark-decide-key"
 
 function init(args)
   for body in io.lines(args[1]) do
-    chooses[#chooses + 1] = wrk.format(nil, body:match('^{"requests"') and "/choose/batch" or "/choose", nil, body)
+    chooses[#chooses + 1] = wrk.format(nil, args[3], nil, body)
   end
   local rewarded = tonumber(args[2])
   if rewarded == 0 then
@@ -14,9 +14,15 @@ function init(args)
     return
   end
   response = function(_, _, body)
-    local id = math.random() < rewarded and body:match('"decision_id":"([^"]+)"')
+    if math.random() >= rewarded then
+      return
+    end
+    local id, event = body:match('"decision_id":"([^"]+)"'), body:match('"eventId":"([^"]+)"')
     if id then
       rewards[#rewards + 1] = wrk.format(nil, "/reward", nil, '{"decision_id":"' .. id .. '"}')
+    elseif event then
+      local path = args[3]:gsub("rank$", "events/" .. event .. "/reward")
+      rewards[#rewards + 1] = wrk.format(nil, path, nil, '{"value":1}')
     end
   end
 end

@@ -1,11 +1,13 @@
 """The manual's how-to pages, followed against a running service."""
 
+import json
 import shutil
 import subprocess
 import sys
+import tomllib
 
-from tests.support.docs import EXAMPLE, examples, run_example
-from tests.support.processes import BIN, DECIDE_KEY, KEYS, RedisServer, eventually
+from tests.support.docs import EXAMPLE, code_blocks, examples, run_example
+from tests.support.processes import ADMIN_KEY, BIN, DECIDE_KEY, KEYS, RedisServer, eventually
 from tests.support.traffic import log_rows, send_visitors, wait_for_rows
 
 SHELL = ["bash", "-e"]
@@ -41,6 +43,38 @@ def test_rolling_out_a_change(start_service):
     version = service.get("headline")["version"]
     run_example(SHELL, block, service)
     assert service.get("headline")["version"] == version + 2
+
+
+def test_moving_from_personalizer(start_service, tmp_path):
+    page = "docs/personalizer.md"
+    [keys] = code_blocks(page, "toml")
+    (keys_file := tmp_path / "keys.toml").write_text(keys)
+    service = start_service("--keys-file", keys_file, **KEYS)
+    actions = [{"_tag": arm, "j": [{"hot": arm == "tea"}]} for arm in ("cola", "tea")]
+    event = {"_label_probability": 0.5, "c": {"_multi": actions}}
+    events = [
+        event | {"EventId": str(n), "_labelIndex": n % 2, "_label_cost": -(n % 2)}
+        for n in range(200)
+    ]
+    (old_logs := service.data_dir.parent / "personalizer-logs").mkdir()
+    (old_logs / "01_0.json").write_text("\n".join(map(json.dumps, events)))
+    settings = {"PROPENSE_KEY": ADMIN_KEY, "SHOP_KEY": tomllib.loads(keys)["keys"]["shop"]["key"]}
+
+    def run(step):
+        return run_example(SHELL, step, service, **settings)
+
+    make, teach, rank = examples(page, "sh", service)
+    assert json.loads(run(make))["rewardAggregation"] == "sum"
+    assert "learned from 200 rows" in run(teach)
+    eventually(lambda: '"id":"tea","probability":0.9' in run(rank))
+
+
+def test_an_openfeature_flag(start_service):
+    service, page = start_service("--config", EXAMPLE, **KEYS), "docs/openfeature.md"
+    [program], [shown] = examples(page, "sh", service), code_blocks(page, "json")
+    reply = json.loads(run_example(SHELL, program, service, PROPENSE_KEY=DECIDE_KEY))
+    shown = json.loads(shown)
+    assert (reply.keys(), reply["metadata"].keys()) == (shown.keys(), shown["metadata"].keys())
 
 
 def follow(page, service):

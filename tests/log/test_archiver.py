@@ -46,7 +46,7 @@ def test_a_row_holds_all_that_rescoring_needs(service, name):
 
     path = next(service.logs.glob(f"experiment={name}/date=*/*.parquet"))
     assert pq.read_schema(path).equals(format.SCHEMA)
-    assert pq.read_metadata(path).metadata[b"propense.format"] == b"1"
+    assert pq.read_metadata(path).metadata[b"propense.format"] == b"2"
     assert (pd.read_parquet(service.logs)["experiment"] == name).sum() == 2
 
 

@@ -1,5 +1,6 @@
 """A program that was written against a release sees the same under today's code."""
 
+import json
 import re
 from pathlib import Path
 
@@ -24,6 +25,8 @@ def test_a_users_program_gives_the_same_output(release, start_service, tmp_path)
         return json_of("python", PROGRAM, service.url, tmp_path / label, **KEYS, **settings)
 
     before, now = under_both(release, output)
+    # A refusal names the roles that would do, and there is one more.
+    now = json.loads(json.dumps(now).replace("needs a read or admin key", "needs an admin key"))
     assert [line for line in differences(before, now) if not is_from_pending_rewards(line)] == []
 
 

@@ -126,7 +126,8 @@ def test_the_routes_and_the_metrics(release, start_service, tmp_path):
     assert "propense_decisions" in measured
     assert breaks(measured, measured_now) == []
     before = routes(document)
-    assert breaks(before, routes(document_now)) == []
+    kept = {path: one for path, one in document_now["paths"].items() if path in document["paths"]}
+    assert breaks(before, routes(document_now | {"paths": kept})) == []
 
     # The comparison can fail.
     del document["paths"]["/models"]

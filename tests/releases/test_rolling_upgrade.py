@@ -74,7 +74,7 @@ def test_nothing_is_lost_or_doubled(release, redis_server, start_service, tmp_pa
         for name, config in EXPERIMENTS.items():
             old.put(name, arms=ARMS, reward_window_s=WINDOW_S, **config)
 
-        with visitors(urls, list(EXPERIMENTS), WINDOW_S) as ledger:
+        with visitors(urls, EXPERIMENTS, WINDOW_S) as ledger:
             more_traffic()
             new = start_replica("c")
             assert "run `propense upgrade`" in new.output.read_text()

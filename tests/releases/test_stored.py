@@ -1,6 +1,7 @@
 """A data folder that a release wrote opens whole under today's code, which carries on with it."""
 
 import json
+import shutil
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,6 +10,7 @@ from random import Random
 import pyarrow.parquet as pq
 import pytest
 
+from propense import evaluate
 from tests.releases.comparison import differences, json_of, under_both
 from tests.support.processes import eventually
 from tests.support.traffic import log_rows, wait_for_rows
@@ -177,6 +179,7 @@ def test_todays_service_carries_on_with_a_releases_folder(release, start_service
     still_open, closing = decide(old, OPEN_S), decide(old, CLOSING_S)
     before = stored(old)
     assert old.stop() == 0
+    old_logs = shutil.copytree(old.logs, tmp_path / "old-logs")
 
     new = start_service()
     assert list(differences(before, stored(new))) == []
@@ -206,12 +209,14 @@ def test_todays_service_carries_on_with_a_releases_folder(release, start_service
         for row, decision in zip(rows, own, strict=False):
             check_row(row, decision, old_rows[0])
 
-    def evaluations(_, settings):
+    def evaluations(_, settings, logs=old_logs):
         specs = {"trained": f"file:{model}", "challenged": "challenger", "contextual": "linucb"}
-        options = [new.logs, "--json", "--policy", "uniform", "--policy"]
+        options = [logs, "--json", "--policy", "uniform", "--policy"]
         return [
             json_of("evaluate-logs", *options, spec, "--experiment", name, **settings)
             for name, spec in specs.items()
         ]
 
     assert list(differences(*under_both(release, evaluations))) == []
+    mixed = evaluate(new.logs, "uniform", experiment="contextual")
+    assert mixed.rows == len(log_rows(new.logs, "contextual"))

@@ -64,14 +64,12 @@ def test_the_openapi_document_is_whole_and_its_examples_work(service):
     assert set(re.findall(r'"#/components/schemas/([^"]+)"', reply.text)) <= set(
         spec["components"]["schemas"]
     )
-    service.put("headline", arms=["a"])
+    service.put("headline", arms=["a", "b"])
 
     def examples(path):
         content = spec["paths"][path]["post"]["requestBody"]["content"]["application/json"]
         return [example["value"] for example in content["examples"].values()]
 
-    assert [service.http.post("/choose", json=e).status_code for e in examples("/choose")] == [
-        200
-    ] * 2
+    assert {service.http.post("/choose", json=e).status_code for e in examples("/choose")} == {200}
     assert service.http.post("/reward", json=examples("/reward")[1]).status_code == 200
     assert service.http.get("/docs").status_code == 200

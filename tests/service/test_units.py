@@ -142,7 +142,7 @@ def test_shadow_mode_serves_the_baseline_and_learns_from_it(service, name, kind)
     ):
         assert sign in service.refusal(name, **fields)
     wait_for_rows(service.logs, name, 103)
-    with pytest.raises(PropenseError, match="103 rows of shadow mode"):
+    with pytest.raises(PropenseError, match="103 rows of shadow or Apprentice mode"):
         evaluate(service.logs, "uniform", experiment=name)
 
     service.put(name, **settings)

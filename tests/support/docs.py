@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import textwrap
 from pathlib import Path
 
 from tests.support.processes import BIN, environment
@@ -10,13 +11,19 @@ ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "propense.toml"
 
 
+def code_blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert found
+    return list(map(textwrap.dedent, found))
+
+
 def examples(page, language, service):
     """Word for word, but for the service's address and folder."""
-    text = (ROOT / page).read_text().replace("localhost:8000", service.url.removeprefix("http://"))
-    text = text.replace("propense-data", str(service.data_dir))
-    found = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
-    assert found
-    return found
+    address, folder = service.url.removeprefix("http://"), str(service.data_dir)
+    return [
+        block.replace("localhost:8000", address).replace("propense-data", folder)
+        for block in code_blocks(page, language)
+    ]
 
 
 def run_example(interpreter, program, service, **settings):

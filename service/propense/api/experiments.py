@@ -10,7 +10,7 @@ from propense.api.openapi import errors, request_body
 from propense.api.parameters import CheckedName, ExpectedVersion, KeyHolder, Service
 from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
-from propense.domain.messages import Examples, Taught
+from propense.domain.messages import ExampleBatch, Taught
 from propense.domain.validation import Strict, parse
 from propense.experiments.history import History, Span, VersionReport, history, version_reports
 from propense.experiments.service import ModelSummary
@@ -133,7 +133,9 @@ def experiment_routes(reports: Reports) -> APIRouter:
         return _tagged(await reports.of(name), response)
 
     @router.post(
-        "/{name}/teach", responses=errors(404, 409, 413, 422), openapi_extra=request_body(Examples)
+        "/{name}/teach",
+        responses=errors(404, 409, 413, 422),
+        openapi_extra=request_body(ExampleBatch),
     )
     async def teach_examples(service: Service, name: CheckedName, request: Request) -> Taught:
         """Teach the policy decisions that were made elsewhere. It is safe to repeat."""

@@ -61,7 +61,7 @@ def _hot_path(
     name: str, summary: str, request: type[BaseModel], reply: type[BaseModel], *statuses: int
 ) -> dict[str, Any]:
     responses = {"200": {"description": "Stored in Redis.", "content": _json(reply)}}
-    for status in statuses:
+    for status in sorted((401, 403, 413, 422, 503, *statuses)):
         responses[str(status)] = {"description": _ERRORS[status], "content": _json(ErrorReply)}
     operation = {"tags": ["deciding"], "operationId": name, "summary": summary}
     return {"post": operation | request_body(request) | {"responses": responses}}
@@ -71,52 +71,18 @@ def document(app: FastAPI) -> dict[str, Any]:
     spec = get_openapi(title=app.title, version=app.version, routes=app.routes)
     spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     spec["security"] = [{}, {"key": []}]
-    spec["paths"] = {
-        "/choose": _hot_path(
-            "choose", "Choose an arm", ChooseRequest, ChooseReply, 401, 403, 404, 413, 422, 503
-        ),
-        "/reward": _hot_path(
-            "reward",
-            "Reward a decision",
-            RewardRequest,
-            RewardReply,
-            401,
-            403,
-            404,
-            410,
-            413,
-            422,
-            503,
-        ),
+    deciding = {
+        "/choose": _hot_path("choose", "Choose an arm", ChooseRequest, ChooseReply, 404),
+        "/reward": _hot_path("reward", "Reward a decision", RewardRequest, RewardReply, 404, 410),
         "/activate": _hot_path(
-            "activate",
-            "Count a deferred decision",
-            ActivateRequest,
-            RewardReply,
-            401,
-            403,
-            404,
-            410,
-            413,
-            422,
-            503,
+            "activate", "Count a deferred decision", ActivateRequest, RewardReply, 404, 410
         ),
         "/choose/batch": _hot_path(
-            "choose_batch",
-            "Make many decisions",
-            ChooseBatch,
-            ChooseResults,
-            401,
-            403,
-            413,
-            422,
-            503,
+            "choose_batch", "Make many decisions", ChooseBatch, ChooseResults
         ),
-        "/reward/batch": _hot_path(
-            "reward_batch", "Send many rewards", RewardBatch, RewardResults, 401, 403, 413, 422, 503
-        ),
-        **spec["paths"],
+        "/reward/batch": _hot_path("reward_batch", "Send many rewards", RewardBatch, RewardResults),
     }
+    spec["paths"] = deciding | spec["paths"]
     _, schemas = models_json_schema(
         [(model, "validation") for model in _MODELS], ref_template=_REFERENCE
     )

@@ -80,7 +80,7 @@ class WrongMethodError(RequestError):
     code = "method_not_allowed"
 
     def __init__(self, *allowed: str) -> None:
-        super().__init__(f"this route takes only {' or '.join(allowed)}")
+        super().__init__(f"Method Not Allowed: this route takes only {' or '.join(allowed)}")
         self.allowed = allowed
 
 

@@ -183,7 +183,7 @@ class Example(Strict):
     time_s: float | None = Field(default=None, ge=0, description="Since 1970, for a half-life.")
 
 
-class Examples(Strict):
+class ExampleBatch(Strict):
     examples: list[Example] = Field(max_length=limits.BATCH)
 
 

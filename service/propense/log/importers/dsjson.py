@@ -67,7 +67,7 @@ class _Object:
         return float(self.fields[key])
 
 
-class Events:
+class EventReader:
     """Reads the events of one file."""
 
     def __init__(self, file: LogFile, selection: Selection) -> None:

@@ -31,7 +31,7 @@ def read_json_lines(file: LogFile, selection: Selection) -> Iterator[Chunk]:
             ]
             if records and not chunks:
                 if dsjson.is_dsjson(records[0][1], query):
-                    events = dsjson.Events(file, selection)
+                    events = dsjson.EventReader(file, selection)
                 chunks = RecordChunks(
                     lines, query, file.experiment, dsjson.KEYS if events else None
                 )
