@@ -5,12 +5,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.dataset as ds
 
-_COLUMNS = "experiment decision_id slot key unit source shown arm propensity raw_reward rewarded"
+from propense.log.format import SCHEMA
+
+_COLUMNS = (
+    "experiment decision_id slot key unit source shown arm propensity reward raw_reward rewarded"
+)
 
 Place = tuple[str, str | None]  # a decision's id, and the slot if it has any
 Row = dict[str, Any]
+
+
+def _in_format_2(row: Row) -> Row:
+    return row | {"source": "drawn", "shown": True, "raw_reward": row["reward"]}
 
 
 @dataclass
@@ -36,7 +45,9 @@ class Ledger:
     def discrepancies(self, logs: Path, reports: list[dict[str, Any]]) -> Counter[str]:
         """Call once every decision has closed and has been archived and learned from."""
         found = Counter(self.wrong_replies)
-        rows = ds.dataset(logs, partitioning="hive").to_table(columns=_COLUMNS.split()).to_pylist()
+        schema = SCHEMA.append(pa.field("experiment", pa.string()))
+        table = ds.dataset(logs, schema, partitioning="hive").to_table(columns=_COLUMNS.split())
+        rows = [row if row["source"] else _in_format_2(row) for row in table.to_pylist()]
         logged, by_key = set(), {}
         for row in rows:
             place, key = (row["decision_id"], row["slot"]), row["key"]

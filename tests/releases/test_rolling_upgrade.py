@@ -85,7 +85,7 @@ def test_nothing_is_lost_or_doubled(release, redis_server, start_service, tmp_pa
 
             # The release's archiver logs what today's worker decided, and then both take turns.
             told = new.choose("challenged")
-            ledger.decisions[told["decision_id"]] = told["arm"], told["propensity"]
+            ledger.decisions[told["decision_id"], None] = told["arm"], told["propensity"]
             more_traffic()
             time.sleep(WINDOW_S)
             eventually(lambda: told["decision_id"] in str(log_rows(logs, "challenged")), within=60)

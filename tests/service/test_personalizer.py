@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from propense.api.personalizer.bodies import fields_in, rank_request
+from propense.api.personalizer.bodies import rank_request
 from propense.domain.errors import RequestError
 from propense.domain.personalizer import merged_features
 from propense.store.decisions import random_pieces
@@ -158,6 +158,8 @@ RANK, SETTINGS = {"actions": ACTIONS}, "configurations/service"
         ("POST", "rank", {"actions": []}, 400, "InvalidRankRequest", "actions"),
         ("POST", "rank", {"actions": ACTIONS * 2}, 400, "InvalidRankRequest", "actions: 'a'"),
         ("POST", "rank", {"actions": [{}]}, 400, "InvalidRankRequest", "actions.0.id"),
+        ("POST", "rank", {"actions": [*ACTIONS, 7]}, 400, "", "actions.3: expected an object"),
+        ("POST", "rank", {"actions": {}}, 400, "", "actions: expected a list"),
         ("POST", "rank", RANK | {"contextFeatures": {}}, 400, "", "contextFeatures"),
         ("POST", "rank", RANK | {"excludedActions": [*"abc"]}, 400, "", "excludedActions"),
         ("POST", "rank", RANK | {"eventId": "e" * 257}, 400, "", "eventId"),
@@ -215,7 +217,7 @@ JSON = st.recursive(
 def test_any_json_is_a_request_or_a_refusal(body, has_actions, slots):
     text = json.dumps(body | (RANK if has_actions else {})).encode()
     try:
-        request = rank_request("loop", fields_in(text), random_pieces(16), slots)
+        request, _ = rank_request("loop", text, random_pieces(16), slots)
     except RequestError:
         return
     assert request.arms

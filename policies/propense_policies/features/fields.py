@@ -5,6 +5,7 @@ tags, and a list of numbers is a vector. Any other list is an object with its po
 """
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from propense_policies.visits import Features
 # Each field inside an object repeats its path, so a long one would multiply the object's size.
 MAX_PATH = 1_000
 
+_LARGEST = sys.float_info.max
 _SCALARS = frozenset({str, bool, int, float})
 _NUMBERS = frozenset({int, float})
 _TEXT_OR_NULL = frozenset({str, type(None)})
@@ -40,6 +42,16 @@ class FieldError(ValueError):
         super().__init__(f"in {self.field!r}, {problem}")
 
 
+class Flattened(dict[str, Any]):
+    """A nested object that keeps its fields, so that it is flattened only once. It is read-only."""
+
+    __slots__ = ("fields",)
+
+    def __init__(self, nested: Mapping[str, Any], limits: FieldLimits) -> None:
+        self.update(nested)
+        self.fields = flatten(nested, limits)
+
+
 def is_flat(nested: Mapping[str, Any]) -> bool:
     """Whether it has only text, numbers and booleans, as release 0.1 required."""
     return _SCALARS.issuperset(map(type, nested.values()))
@@ -47,6 +59,8 @@ def is_flat(nested: Mapping[str, Any]) -> bool:
 
 def fields_of(checked: Mapping[str, Any]) -> Features:
     """The fields of an object that `flatten` has accepted before. Quick if it is flat."""
+    if type(checked) is Flattened:
+        return checked.fields
     return checked if is_flat(checked) else flatten(checked)
 
 
@@ -82,20 +96,26 @@ class _Flattener:
         self._room = {"fields": limits.fields, "numbers": limits.items, "tags": limits.items}
 
     def add_all(self, prefix: str, nested: Mapping[Any, Any], depth: int) -> None:
+        limits = self._limits
         for key, value in nested.items():
             path = f"{prefix}{key}"
-            if self._limits.name < math.inf and not 0 < len(str(key)) <= self._limits.name:
-                raise FieldError(path, f"expected a name of 1 to {self._limits.name} characters")
-            if isinstance(value, list):
-                self._add_list(path, value, depth)
+            if limits.name < math.inf and not 0 < len(path) - len(prefix) <= limits.name:
+                raise FieldError(path, f"expected a name of 1 to {limits.name} characters")
+            kind = type(value)
+            if kind is bool or (kind is str and len(value) <= limits.text):
+                self._keep(path, value)
+            elif kind in _NUMBERS and -_LARGEST <= value <= _LARGEST:
+                self._keep(path, value)
+                self._use(path, "numbers", 1)
             elif isinstance(value, dict) and value:
                 self._open(path, value, depth)
-            elif value is None or value == {} or (value != value and self._limits.nan_is_absent):
-                self._use(path, "fields", not self._limits.nan_is_absent)
-            else:
+            elif isinstance(value, list):
+                self._add_list(path, value, depth)
+            elif value is None or value == {} or (value != value and limits.nan_is_absent):
+                self._use(path, "fields", not limits.nan_is_absent)
+            else:  # It is refused, unless it is of a subclass, as NumPy's values are.
                 self._check(path, value)
                 self._keep(path, value)
-                self._use(path, "numbers", type(value) in _NUMBERS)
 
     def _add_list(self, path: str, items: list[Any], depth: int) -> None:
         kinds = set(map(type, items))

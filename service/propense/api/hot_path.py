@@ -35,7 +35,7 @@ def refusing(error: RequestError) -> Handler:
     """A handler that only refuses, so that the caller's key is checked first."""
 
     async def refuse(body: bytes, caller: Caller) -> NoReturn:
-        raise error
+        raise error.with_traceback(None)  # which would grow, where a route is kept
 
     return refuse
 

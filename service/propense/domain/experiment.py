@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, Tag, field_validator, model_validator
 from pydantic_core import to_json
@@ -55,6 +55,9 @@ class RecurringArms(list[str | RequestArm]):
     __eq__ = object.__eq__
 
 
+_Arm = TypeVar("_Arm", bound=str | Arm)
+
+
 def arm_ids(arms: Sequence[str | Arm]) -> list[str]:
     return [arm if isinstance(arm, str) else arm.id for arm in arms]
 
@@ -63,7 +66,7 @@ def arm_features(arms: Sequence[str | Arm]) -> dict[str, JsonObject]:
     return {arm.id: arm.features for arm in arms if not isinstance(arm, str) and arm.features}
 
 
-def _each_once(arms: list[str | Arm]) -> list[str | Arm]:
+def each_once(arms: Sequence[_Arm]) -> Sequence[_Arm]:
     ids = arm_ids(arms)
     if len(set(ids)) < len(ids):
         raise ValueError(f"{Counter(ids).most_common(1)[0][0]!r} is listed more than once")
@@ -74,12 +77,12 @@ _ById = Annotated[Id, Tag(f"{BRANCH}id")]
 Arms = Annotated[
     list[_ById | Annotated[RequestArm, Tag(f"{BRANCH}object")]],
     Field(max_length=limits.ARMS, fail_fast=True),
-    AfterValidator(_each_once),
+    AfterValidator(each_once),
 ]
 _Catalogue = Annotated[
     list[_ById | Annotated[Arm, Tag(f"{BRANCH}object")]],
     Field(max_length=limits.CATALOGUE, fail_fast=True),
-    AfterValidator(_each_once),
+    AfterValidator(each_once),
 ]
 ArmIds = Annotated[list[Id], Field(max_length=limits.ARMS, fail_fast=True)]
 _Bound = Annotated[float, Field(ge=-limits.REWARD_MAGNITUDE, le=limits.REWARD_MAGNITUDE)]

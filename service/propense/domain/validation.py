@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails, core_schema, from_json, to_json
 from propense.domain import limits
 from propense.domain.errors import RequestError
 from propense.domain.names import NAME_PATTERN
-from propense_policies.features.fields import FieldError, FieldLimits, flatten
+from propense_policies.features.fields import FieldError, FieldLimits, Flattened
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -52,10 +52,9 @@ _FIELD_LIMITS = FieldLimits(
 
 def _within_limits(nested: dict[str, Any]) -> dict[str, Any]:
     try:
-        flatten(nested, _FIELD_LIMITS)
+        return Flattened(nested, _FIELD_LIMITS)
     except FieldError as error:
         raise ValueError(f"{error.field}{BRANCH}{error.problem}") from None
-    return nested
 
 
 # Most objects are flat, and pass the first branch without any Python code being run.

@@ -127,11 +127,12 @@ def unpack_offer(record: bytes) -> Offer:
     return Offer(*_OFFER_LINES.unpack(record[len(TAG) :]))
 
 
+@lru_cache(maxsize=16)
 def arms_of(offer: PackedOffer) -> Sequence[str]:
     """Its arms, which are its first line, without the cost of unpacking the rest."""
     if not (record := offer.record).startswith(TAG):
         return unpack_offer(record).arms
-    return list(from_json(record[len(TAG) : record.index(b"\n")]))
+    return tuple(from_json(record[len(TAG) : record.index(b"\n")]))
 
 
 @lru_cache(maxsize=1024)

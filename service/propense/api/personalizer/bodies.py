@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from pydantic_core import from_json, to_json
+import msgspec
 
 from propense.domain import limits
 from propense.domain.errors import RequestError
-from propense.domain.experiment import RecurringArms
+from propense.domain.experiment import RecurringArms, RequestArm, each_once
 from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.domain.personalizer import is_feature_list, merged_features
 from propense.domain.validation import load_json, validated
 
 Fields = dict[str, Any]
 
-_MOST_CACHED_BYTES = 32 * 1024
+_MOST_CACHED_BYTES, _MOST_CACHED_ARM_BYTES = 32 * 1024, 2 * 1024
+_RENAMED = {"deferactivation": "deferred", "excludedactions": "exclude"}
+_OF_A_RANK = {"eventid", "contextfeatures", "slots", *_RENAMED}
 
 
 def fields_in(body: bytes) -> Fields:
@@ -42,38 +44,65 @@ def _features(value: Any, field: str) -> Fields:
     return merged_features(value)
 
 
-def rank_request(loop: str, fields: Fields, new_ids: Iterator[bytes], slots: bool) -> ChooseRequest:
-    """The request of a rank. Its `key` is the event's id, which is made if there is none."""
+def rank_request(
+    loop: str, body: bytes, new_ids: Iterator[bytes], slots: bool
+) -> tuple[ChooseRequest, RecurringArms]:
+    """A rank's request and arms. Its `key` is the event's id, which is made if there is none."""
+    try:
+        unparsed = {name.lower(): one for name, one in _split_object(body).items()}
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"body: expected a JSON object: {str(error)[:200]}") from None
+    fields = {name: load_json(bytes(one)) for name, one in unparsed.items() if name in _OF_A_RANK}
     event_id = fields.get("eventid")
     ours = {
         "experiment": loop,
         "context": _features(fields.get("contextfeatures"), "contextFeatures"),
         "key": next(new_ids).hex() if event_id in (None, "") else event_id,
-        "deferred": fields.get("deferactivation"),
-        "exclude": fields.get("excludedactions"),
-        "slots": _slots(fields.get("slots")) if slots else None,
     }
-    request = validated(ChooseRequest, ours)
-    actions = to_json(fields.get("actions"))
-    arms = (_cached_arms if len(actions) <= _MOST_CACHED_BYTES else _arms)(actions)
-    excluded = set(request.exclude or ())
+    ours |= {name: fields[theirs] for theirs, name in _RENAMED.items() if theirs in fields}
     if slots:
-        _check_baselines(request, set(arms.ids) - excluded)
-    baseline = next((arm for arm in arms.ids if arm not in excluded), None)
-    vars(request).update(arms=arms, baseline=baseline)  # Both are checked already.
-    return request
+        ours["slots"] = _slots(fields.get("slots"))
+    request = validated(ChooseRequest, ours)
+    actions = bytes(unparsed.get("actions", b"[]"))
+    arms = (_cached_arms if len(actions) <= _MOST_CACHED_BYTES else _arms)(actions)
+    free = arms.ids
+    if excluded := set(request.exclude or ()):
+        free = [arm for arm in free if arm not in excluded]
+    if slots:
+        _check_baselines(request, set(free))
+    vars(request).update(arms=arms, baseline=free[0] if free else None)  # Both are checked already.
+    return request, arms
 
 
 def _arms(actions: bytes) -> RecurringArms:
-    arms = [
-        {"id": one.get("id"), "features": _features(one.get("features"), f"actions.{at}.features")}
-        for at, one in enumerate(_objects(from_json(actions), "actions", limits.ARMS))
-    ]
-    return RecurringArms(validated(ChooseRequest, {"experiment": "any", "arms": arms}).arms or ())
+    listed = _split_list(actions) if actions[:1] == b"[" else []
+    if not 0 < len(listed) <= limits.ARMS:
+        raise RequestError(f"actions: expected a list of 1 to {limits.ARMS} objects")
+    arms: list[RequestArm] = []
+    try:
+        for action in map(bytes, listed):
+            arms.append((_cached_arm if len(action) <= _MOST_CACHED_ARM_BYTES else _arm)(action))
+    except RequestError as error:
+        place = f"actions.{len(arms)}"
+        raise RequestError(f"{place}.{error}".replace(f"{place}.body", place)) from None
+    try:
+        return RecurringArms(each_once(arms))
+    except ValueError as error:
+        raise RequestError(f"actions: {error}") from None
 
 
-# Each rank brings all the actions with their features, and most bring the same as the last.
+def _arm(action: bytes) -> RequestArm:
+    fields = fields_in(action)
+    features = _features(fields.get("features"), "features")
+    return validated(RequestArm, {"id": fields.get("id"), "features": features})
+
+
+# Each rank brings all its actions with their features, and most have been seen before, often as
+# the very same list. So they are known by their text, and only new ones are parsed.
+_split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _cached_arms = lru_cache(maxsize=128)(_arms)
+_cached_arm = lru_cache(maxsize=2048)(_arm)
 
 
 def _slots(value: Any) -> list[Fields]:

@@ -1,6 +1,8 @@
 """Rank, reward and activate, each with or without slots."""
 
-from pydantic_core import to_json
+from itertools import repeat
+
+import msgspec
 
 from propense.api import metrics
 from propense.api.deciding import counted, each
@@ -8,7 +10,6 @@ from propense.api.personalizer.bodies import fields_in, rank_request, reward_req
 from propense.api.refusal_counts import RefusalCounts
 from propense.domain.callers import ANYONE
 from propense.domain.errors import RequestError, UnknownDecisionError, WindowClosedError
-from propense.domain.experiment import arm_ids
 from propense.domain.messages import ActivateRequest
 from propense.domain.validation import validated
 from propense.serving.decider import Decider
@@ -19,6 +20,11 @@ from propense.store.decisions import random_pieces
 _NOT_JOINED = (UnknownDecisionError, WindowClosedError)
 
 
+class _Ranked(msgspec.Struct, gc=False):
+    id: str
+    probability: float
+
+
 class Events:
     """Each method gives the body of its reply."""
 
@@ -27,17 +33,19 @@ class Events:
         self._new_ids = random_pieces(16)
 
     async def rank(self, loop: str, body: bytes, slots: bool) -> bytes:
-        request = rank_request(loop, fields_in(body), self._new_ids, slots)
+        request, arms = rank_request(loop, body, self._new_ids, slots)
         page, offers = await self._decider.choose(request)
         if offers:
             metrics.decided.append(loop)
         if slots:
             filled = [{"id": one.slot, "rewardActionId": one.arm} for one in page]
-            return to_json({"slots": filled, "eventId": request.key})
+            return msgspec.json.encode({"slots": filled, "eventId": request.key})
         chances, winner = await self._decider.probabilities(page[0], offers), page[0].arm
-        others = [arm for arm in arm_ids(request.arms or ()) if arm != winner]
-        ranking = [{"id": arm, "probability": chances.get(arm, 0.0)} for arm in (winner, *others)]
-        return to_json({"ranking": ranking, "eventId": request.key, "rewardActionId": winner})
+        ids = dict.fromkeys((winner, *arms.ids))
+        ranking = list(map(_Ranked, ids, map(chances.get, ids, repeat(0.0))))
+        return msgspec.json.encode(
+            {"ranking": ranking, "eventId": request.key, "rewardActionId": winner}
+        )
 
     async def reward(
         self, loop: str, body: bytes, slots: bool, event_id: str, request_id: str

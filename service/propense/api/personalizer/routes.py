@@ -1,8 +1,8 @@
 """Finds a request's loop and route, and words refusals as Personalizer's clients expect."""
 
 import re
-from collections.abc import Awaitable, Callable
-from functools import cache, partial
+from collections.abc import Awaitable, Callable, Iterable
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -63,6 +63,8 @@ _THEIR_NAMES = {
 }
 _OUR_NAME = re.compile(rf"(?:^|(?<=; ))({'|'.join(_THEIR_NAMES)})(?=[.:])")
 
+_Headers = Iterable[tuple[bytes, bytes]]
+
 
 class _Operation(NamedTuple):
     """A route for any loop. `run` takes the loop, the body and the caller."""
@@ -80,23 +82,32 @@ class Personalizer:
 
     def __init__(self, events: Events, link: Link) -> None:
         self._events, self._link = events, link
+        self._find_recurring = lru_cache(maxsize=256)(self._find)
 
     def route_of(self, scope: Scope, caller: Caller | None) -> Route | None:
         # An event's id may hold an encoded slash.
-        path = scope["raw_path"].decode("latin-1")
+        path, method = scope["raw_path"].decode("latin-1"), scope["method"]
+        keys_loop = caller.only_experiment if caller else None
+        if path.endswith("/rank"):
+            return self._find_recurring(path, method, keys_loop)
+        return self._find(path, method, keys_loop, scope["headers"])
+
+    def _find(
+        self, path: str, method: str, keys_loop: str | None, headers: _Headers = ()
+    ) -> Route | None:
         if not (found := _PATH.fullmatch(path)):
             return _refusing(NoRouteError(_LOST_ROUTE)) if path.startswith("/loops/") else None
-        loop = unquote(found[1]) if found[1] else caller.only_experiment if caller else None
-        operation = self._operation(found[2] or "", scope)
+        loop = unquote(found[1]) if found[1] else keys_loop
+        operation = self._operation(found[2] or "", method, headers)
         if operation is None:
             return _refusing(_not_offered(found[2] or "", loop))
         refuse = _refusal_with("BadRequest" if "/v1.0/" in path else operation.invalid)
-        handler = partial(_run, operation, loop, scope["method"])
+        handler = partial(_run, operation, loop, method)
         label = f"{_LABEL}/{operation.name}"
         return Route(label, handler, operation.status, operation.role, refuse, loop)
 
-    def _operation(self, path: str, scope: Scope) -> _Operation | None:
-        events, method = self._events, scope["method"]
+    def _operation(self, path: str, method: str, headers: _Headers) -> _Operation | None:
+        events = self._events
         if event := _EVENT.fullmatch(path):
             slots, event_id = bool(event[1]), unquote(event[2] or "")
             if not event_id:
@@ -113,7 +124,7 @@ class Personalizer:
                     "InvalidEventIdToActivate",
                     204,
                 )
-            sent_as = dict(scope["headers"]).get(b"x-ms-client-request-id", b"").decode("latin-1")
+            sent_as = dict(headers).get(b"x-ms-client-request-id", b"").decode("latin-1")
             return _Operation(
                 "reward",
                 lambda loop, body, _: events.reward(loop, body, slots, event_id, sent_as),
