@@ -10,7 +10,7 @@ import typer
 
 from loadtest.rig import Result, Rig, compare
 from loadtest.serving import BODIES, KEYS
-from tests.support.processes import eventually
+from tests.support.processes import Service, eventually
 
 TOPICS = ["sport", "politics", "science", "travel", "food"]
 _TAUGHT = 8_000
@@ -52,21 +52,27 @@ def history() -> list[dict]:
     return examples
 
 
+def teach(service: Service, examples: list[dict]) -> None:
+    for start in range(0, len(examples), 1000):
+        some = {"examples": examples[start : start + 1000]}
+        service.http.post("/experiments/news/teach", json=some).raise_for_status()
+    eventually(lambda: service.get("news")["model"]["pulls"] == len(examples))
+    eventually(lambda: "user.likes" in service.get("news")["model"]["context_fields"])
+    time.sleep(1)
+
+
 def main(seconds: int = 4, rounds: int = 5) -> None:
-    """Each run has a new loop under `auto`, which was taught and goes on learning."""
+    """Each run has a new loop under `auto`. One that was taught gets rewards, and learns on."""
     examples = history()
 
-    def ours(stories: int) -> Result:
+    def ours(stories: int, taught: bool) -> Result:
         with rig.propense(**KEYS) as service:
-            http, loop = service.http, "/loops/news/personalizer/v1.0"
-            http.put(f"{loop}/configurations/service", json={}).raise_for_status()
-            for start in range(0, _TAUGHT, 1000):
-                some = {"examples": examples[start : start + 1000]}
-                http.post("/experiments/news/teach", json=some).raise_for_status()
-            eventually(lambda: service.get("news")["model"]["pulls"] == _TAUGHT)
-            eventually(lambda: "user.likes" in service.get("news")["model"]["context_fields"])
-            time.sleep(1)
-            return rig.load(service.url, ranks(2000, stories), rewarded=0.1, path=f"{loop}/rank")
+            loop = "/loops/news/personalizer/v1.0"
+            service.http.put(f"{loop}/configurations/service", json={}).raise_for_status()
+            if taught:
+                teach(service, examples)
+            bodies, rewarded = ranks(2000, stories), 0.1 if taught else 0
+            return rig.load(service.url, bodies, rewarded=rewarded, path=f"{loop}/rank")
 
     def empty() -> Result:
         with rig.baseline("empty_fastapi") as url:
@@ -76,8 +82,9 @@ def main(seconds: int = 4, rounds: int = 5) -> None:
         rig = Rig(Path(folder), seconds)
         cases = {
             "empty FastAPI": empty,
-            "rank, the same ten actions": partial(ours, 10),
-            "rank, any ten of 200 actions": partial(ours, 200),
+            "a new loop, without rewards": partial(ours, 10, taught=False),
+            "a taught loop, 10% rewarded": partial(ours, 10, taught=True),
+            "the same, with any ten of 200 actions": partial(ours, 200, taught=True),
         }
         compare(cases, rounds, against="empty FastAPI")
 

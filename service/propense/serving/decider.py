@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from random import Random
 
-from pydantic_core import to_json
+from msgspec.json import encode as to_json
 
 from propense.domain.decision import RANDOM_BYTES, Decision, Source, make_token
 from propense.domain.errors import RequestError, StoreUnavailableError

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 from pydantic_core import to_json
 
@@ -91,7 +92,7 @@ class ServedPolicies:
     def offer(
         self, arms: Sequence[str], features: Mapping[str, JsonObject], **more: Any
     ) -> PackedOffer:
-        return pack_offer(self._new_offer(arms, to_json(features), **more))
+        return pack_offer(self._new_offer(arms, msgspec.json.encode(features), **more))
 
     def new_arm_sets(self) -> ArmSets:
         scored = any(isinstance(policy, Scores) for policy in self._config.policies)

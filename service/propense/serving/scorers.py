@@ -34,10 +34,10 @@ class Batcher(Generic[Job, Result]):
         self._task: asyncio.Task[None] | None = None
 
     def submit(self, job: Job) -> "asyncio.Future[Result]":
-        future = asyncio.get_running_loop().create_future()
-        self._waiting.append((job, future))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._work_until_idle())
+        future = self._task.get_loop().create_future()
+        self._waiting.append((job, future))
         return future
 
     async def _work_until_idle(self) -> None:

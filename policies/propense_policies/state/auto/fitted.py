@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import is_
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from propense_policies.features.factors import Coded
 from propense_policies.features.table import Table
 from propense_policies.state.auto.blocks import FittedBlock
 from propense_policies.state.auto.regression import Regression
-from propense_policies.visits import VisitBatch
+from propense_policies.visits import Item, VisitBatch
 
 _VALUES_AT_ONCE = 2_000_000
 _MAX_JOINT_WIDTH = 160
@@ -94,8 +95,7 @@ class FittedModel:
         if len(items) > offered.size:
             used, offered = in_use(offered, len(items))
             items = [items[place] for place in used.tolist()]
-        ids, features = zip(*items, strict=True)
-        arms = Table(features, ids)
+        arms = self._table_of(items)
         if self.joint:
             found = self.joint.predict(contexts, arms, offered)
         else:
@@ -109,11 +109,24 @@ class FittedModel:
             found[0] += self.intercept
         return found
 
+    @cached_property
+    def _last(self) -> list[tuple[Sequence[Item], Table]]:
+        return []
+
+    def _table_of(self, items: Sequence[Item]) -> Table:
+        """Their table. Most batches have the very items of the last, which are already encoded."""
+        for earlier, table in self._last:
+            if len(earlier) == len(items) and all(map(is_, earlier, items)):
+                return table
+        ids, features = zip(*items, strict=True)
+        self._last[:] = [(tuple(items), table := Table(features, ids))]
+        return table
+
 
 def _add_block(found: Floats, block: FittedBlock, x: Coded, arms: Table, offered: Ints) -> None:
     """Adds to each candidate's logit and variance, taking the block's weights to be independent."""
     spec = block.spec
-    z = arms.kept((spec.arm, "offered"), lambda: spec.arm.encode(arms).take(offered))
+    z = arms.kept((spec.arm, "coded"), lambda: spec.arm.encode(arms)).take(offered)
     if spec.match:
         shared = _for_candidates(x.dense(spec.context.width) * spec.match_scale, z)
         found += [block.weights.item() * shared, block.variances.item() * shared**2]

@@ -1,5 +1,7 @@
 """Rank, reward and activate, each with or without slots."""
 
+from collections.abc import Awaitable
+from functools import partial
 from itertools import repeat
 
 import msgspec
@@ -51,22 +53,24 @@ class Events:
         self, loop: str, body: bytes, slots: bool, event_id: str, request_id: str
     ) -> bytes:
         requests = reward_requests(loop, event_id, fields_in(body), request_id, slots)
-        outcomes = await each(counted, await self._rewarder.in_order(requests))
-        for error in (one for one in outcomes if isinstance(one, RequestError)):
-            await self._unless_unjoined(loop, error)
+        if len(requests) == 1:
+            await self._unless_unjoined(loop, counted(self._rewarder.reward(requests[0])))
+        else:
+            rewarding = list(map(counted, await self._rewarder.in_order(requests)))
+            for outcome in await each(partial(self._unless_unjoined, loop), rewarding):
+                if isinstance(outcome, RequestError):
+                    raise outcome
         return b""
 
     async def activate(self, loop: str, event_id: str) -> bytes:
         request = validated(ActivateRequest, {"experiment": loop, "key": event_id})
-        try:
-            await self._rewarder.activate(request)
-        except RequestError as error:
-            await self._unless_unjoined(loop, error)
+        await self._unless_unjoined(loop, self._rewarder.activate(request))
         return b""
 
-    async def _unless_unjoined(self, loop: str, error: RequestError) -> None:
-        """Raises the error, unless it is only that this loop has no such open event."""
-        if not isinstance(error, _NOT_JOINED):
-            raise error
-        await self._decider.config_of(loop)
-        self._refusals.note(error, loop, ANYONE)
+    async def _unless_unjoined(self, loop: str, writing: Awaitable[object]) -> None:
+        """Raises the write's error, unless it is only that this loop has no such open event."""
+        try:
+            await writing
+        except _NOT_JOINED as error:
+            await self._decider.config_of(loop)
+            self._refusals.note(error, loop, ANYONE)
