@@ -101,6 +101,8 @@ def test_a_copy_beside_a_log_is_not_read_and_bars_can_still_separate_cells(tmp_p
         ("ccb shared | a\n", "'ccb'"),
         (ADF.replace("\n\n", "\n"), "line 1.*empty line"),
         (ADF.replace("\n", "\n\n"), "line 1.*a line for each"),
+        (ADF.replace("hot\n0:-1", "hot\n\n0:-1"), "line 4.*splits an example"),
+        ("| a\n0:1:0.5 | b\n\n| a\n\n0:1:0.5 | b\n", "line 6.*splits the example"),
         ("| a\n| b\n", "without a label: 2"),
     ],
 )

@@ -54,7 +54,15 @@ def read_vw_text(file: LogFile, selection: Selection) -> Iterator[Chunk]:
         examples = _groups(everything) if is_multiline else ([one] for one in everything if one)
         chunks, size = RecordChunks(lines, query, file.experiment, _NAMES), 0
         records: list[Numbered] = []
+        has_shared = False
         for example in examples:
+            if has_shared and not example[0].is_shared:
+                raise LogError(
+                    f"{source}, line {example[0].number}: this example has no `shared` line, where "
+                    "those above have. Remove the empty line before it if that splits an example, "
+                    "or else add `shared |`"
+                )
+            has_shared = example[0].is_shared
             if is_multiline:
                 record = _multiline(example, source, query)
             else:
@@ -145,6 +153,11 @@ def _multiline(lines: list[_Line], source: str, query: Query) -> Record | None:
     if not labelled:
         return None
     [(chosen, (_, cost, probability))] = labelled
+    if len(actions) == 1 and probability < 1:
+        raise LogError(
+            f"{source}, line {actions[0].number}: an example's only action has the probability "
+            f"{probability:g}; remove any empty line that splits the example"
+        )
     arms = [line.tag for line in actions]
     if not all(arms) or len(set(arms)) < len(arms):
         arms = [str(position) for position in range(1, len(actions) + 1)]
