@@ -28,10 +28,10 @@ KEYS = {"PROPENSE_ADMIN_KEYS": ADMIN_KEY, "PROPENSE_DECIDE_KEYS": DECIDE_KEY}
 
 def eventually(check, within=30):
     """The first true value of `check`. The limit only keeps a broken test from hanging."""
-    give_up = time.monotonic() + within
+    started = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < give_up, "the condition never came true"
-        time.sleep(0.03)
+        assert (waited := time.monotonic() - started) < within, "the condition never came true"
+        time.sleep(min(0.03 + waited / 10, 0.3))  # Checks take CPU from what they wait for.
     return result
 
 

@@ -3,8 +3,8 @@
 from typing import Literal
 
 import numpy as np
+import scipy
 from pydantic import Field
-from scipy.special import ndtr
 
 from propense_policies.arrays import Floats, normalised, over_arms
 from propense_policies.rules.base import ContextualPolicy, share_among_best
@@ -33,7 +33,9 @@ class Auto(ContextualPolicy):
         hoped = predictions.mean + _OPTIMISM * deviation
         variance = np.maximum(_SPREAD * deviation, 1e-9) ** 2
         of_leader = over_arms(share_among_best(hoped) * variance)
-        wins = ndtr((hoped - hoped.max(axis=-1, keepdims=True)) / np.sqrt(variance + of_leader))
+        wins = scipy.special.ndtr(
+            (hoped - hoped.max(axis=-1, keepdims=True)) / np.sqrt(variance + of_leader)
+        )
         return normalised(wins / (1 - wins))
 
     def priorities(self, predictions: Predictions, random: np.random.Generator) -> Floats:

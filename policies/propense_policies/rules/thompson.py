@@ -3,9 +3,9 @@
 from typing import Literal
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from pydantic import Field
-from scipy.special import betaln
 
 from propense_policies.arrays import Floats
 from propense_policies.rules.base import CountingPolicy
@@ -43,7 +43,11 @@ class Thompson(CountingPolicy):
         # Which arm is highest is the same on any increasing scale. On asinh(logit(x)) every
         # Beta density is smooth and has short tails, even where it is unbounded in x.
         coefficients = np.ones((*a.shape, 4))
-        coefficients[..., 0], coefficients[..., 1], coefficients[..., 2] = a, b, -betaln(a, b)
+        coefficients[..., 0], coefficients[..., 1], coefficients[..., 2] = (
+            a,
+            b,
+            -scipy.special.betaln(a, b),
+        )
 
         def log_density(knots: Floats) -> Floats:
             logit = np.sinh(knots := knots[..., None, :])

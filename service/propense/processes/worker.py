@@ -5,6 +5,9 @@ import gc
 import socket
 from typing import Any
 
+# The policies load these when first used, which no request should wait for.
+import scipy.sparse
+import scipy.special  # noqa: F401
 import uvicorn
 import uvloop
 from starlette.types import ASGIApp

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from propense_policies.arrays import Bounds, Floats
 from propense_policies.features.factors import Factor, Parabola, Rank, Steps
@@ -97,7 +97,7 @@ def _best_arms(
     items = [Item(arm, latest[arm]) for arm in dict.fromkeys(data.arms.ids[: -_PLAYS - 1 : -1])]
     contexts = Table(data.contexts.rows[-_VISITS:])
     logits = model.predict(VisitBatch.among(items[:_ARMS], contexts.rows), whole=True)[0]
-    predicted = rewards[0] + (rewards[1] - rewards[0]) * expit(logits)
+    predicted = rewards[0] + (rewards[1] - rewards[0]) * scipy.special.expit(logits)
 
     def best(when: dict[str, Any], members: Floats) -> BestArm:
         means = members @ predicted / members.sum()

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit
+import scipy
 
 from propense_policies.arrays import Floats
 from propense_policies.features.table import Table
@@ -70,13 +69,17 @@ class Regression:
         """Allows for the noise that the model has explained. Clicks' is fixed by their mean."""
         if not self._is_binary:
             least = _LEAST_DISPERSION_SHARE * self._most_dispersion
-            found = self._dispersion_at(expit(self.logits))
+            found = self._dispersion_at(scipy.special.expit(self.logits))
             self.dispersion = min(max(found, least), self._most_dispersion)
             self._move_to(self.logits)
 
     def _move_to(self, logits: Floats) -> None:
         self.logits = logits
-        data, weights, means = self.data, self._weights / self.dispersion, expit(logits)
+        data, weights, means = (
+            self.data,
+            self._weights / self.dispersion,
+            scipy.special.expit(logits),
+        )
         self.residuals = Residuals(
             weights * (data.rewards - data.pulls * means),
             weights * data.pulls * means * (1 - means),
@@ -169,18 +172,20 @@ class Regression:
             self.blocks[block.spec] = replace(block, weights=fitted, variances=spread)
 
 
-def _side_by_side(designs: Sequence[Design]) -> "sparse.csr_array[np.float64]":
+def _side_by_side(designs: Sequence[Design]) -> "scipy.sparse.csr_array[np.float64]":
     values = np.hstack([design.values for design in designs])
     places, entry, column = np.empty(values.shape, np.int32), 0, 0
     for design in designs:
         places[:, entry : entry + design.values.shape[1]] = design.places + column
         entry, column = entry + design.values.shape[1], column + design.width
     starts = np.arange(0, values.size + 1, entry, dtype=np.int32)
-    return sparse.csr_array((values.ravel(), places.ravel(), starts), shape=(len(values), column))
+    return scipy.sparse.csr_array(
+        (values.ravel(), places.ravel(), starts), shape=(len(values), column)
+    )
 
 
 def _newton_step(
-    matrix: "sparse.csr_array[np.float64]",
+    matrix: "scipy.sparse.csr_array[np.float64]",
     curvature: Floats,
     precision: Floats,
     diagonal: Floats,

@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 from propense_policies.arrays import Floats
 from propense_policies.features.factors import Coded, Constant, Factor
@@ -166,7 +166,7 @@ class Search:
             # Each goes by the others of its kind, so that no evidence counts twice.
             others = np.bincount(kind_of, mattering)[kind_of] - mattering
             share = np.minimum((others + _EXPECTED_OF_A_KIND) / (members + 1), 0.5)
-            mattering = expit((log_odds := np.log(share / (1 - share))) + ratios)
+            mattering = scipy.special.expit((log_odds := np.log(share / (1 - share))) + ratios)
         # Where a feature explains as much as the id, it is the one that carries over to new arms.
         log_odds -= [0.5 * spec.by_arm_id for spec in specs]
         # A timestamp's values never come back, so any field that explains as much is of more use.

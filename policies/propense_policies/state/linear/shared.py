@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from propense_policies.arrays import Floats, Ints
 
@@ -39,11 +39,11 @@ class SharedRegression:
         signs = 1.0 - 2 * ((self.serials * 2654435761 >> 15) & 1)
         return places, np.hstack([np.ones_like(own), signs])
 
-    def _fold(self) -> tuple[Ints, "sparse.csr_array[np.float64]"]:
+    def _fold(self) -> tuple[Ints, "scipy.sparse.csr_array[np.float64]"]:
         """The weights in use, and the matrix that takes all the products to those."""
         places, signs = self._layout()
         used, columns = np.unique(places.ravel(), return_inverse=True)
-        return used, sparse.csr_array((signs.ravel(), (np.arange(places.size), columns)))
+        return used, scipy.sparse.csr_array((signs.ravel(), (np.arange(places.size), columns)))
 
     def learn(self, features: Floats, contexts: Floats, pulls: Floats, rewards: Floats) -> None:
         used, fold = self._fold()
@@ -57,7 +57,9 @@ class SharedRegression:
     def rebase(self, of_features: Floats, of_context: Floats) -> None:
         """Changes the sums as the vectors have changed. Exact while no products share a weight."""
         used, fold = self._fold()
-        products = sparse.kron(sparse.csr_array(of_features), sparse.csr_array(of_context), "csr")
+        products = scipy.sparse.kron(
+            scipy.sparse.csr_array(of_features), scipy.sparse.csr_array(of_context), "csr"
+        )
         change = (fold.T @ products @ fold).toarray() / (fold.T @ fold).diagonal()
         self.gram[np.ix_(used, used)] = change @ self.gram[np.ix_(used, used)] @ change.T
         self.moment[used] = change @ self.moment[used]
