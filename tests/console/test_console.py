@@ -22,6 +22,14 @@ def arm_rows(page):
     return page.get_by_role("region", name="Arms").locator("tbody tr")
 
 
+def test_shares_of_the_traffic_count_every_slot(page, service, name):
+    service.put(name, arms=["a", "b"])
+    service.choose_many(name, [{"slots": 2}] * 10)
+    page.goto(service.url)
+    page.get_by_role("link", name=name, exact=True).click()
+    expect(arm_rows(page).first.locator("[data-heading=Traffic]")).to_have_text("50.0%")
+
+
 def test_create_watch_edit_and_roll_back(page, service, name):
     page.goto(service.url)
     page.get_by_role("link", name="New experiment").click()

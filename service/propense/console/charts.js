@@ -47,10 +47,10 @@ export function chartsCard(onSpanChange) {
         el("li", {}, el("span", { class: "swatch", style: { background } }), el("bdi", {}, arm)),
       ),
     );
-    const decisions = points.reduce((sum, point) => sum + point.decisions, 0);
+    const pulls = points.reduce((sum, point) => sum + pullsAt(point), 0);
     return {
       colour: (arm) => colours.get(arm) ?? OTHERS,
-      share: (arm) => (totals.get(arm) ?? 0) / (decisions || 1),
+      share: (arm) => (totals.get(arm) ?? 0) / (pulls || 1),
     };
   }
 
@@ -64,6 +64,14 @@ export function chartsCard(onSpanChange) {
     note,
   );
   return { node, show, span: () => span.value };
+}
+
+/** A decision is at least one pull, and has one for each of its slots. */
+function pullsAt({ decisions, pulls }) {
+  return Math.max(
+    decisions,
+    Object.values(pulls).reduce((sum, one) => sum + one, 0),
+  );
 }
 
 /** The busiest arms get a colour each, and keep it for as long as they are among them. */
@@ -95,12 +103,12 @@ function shareChart(points, step, colours, width) {
         );
       let below = 0;
       const bars = [...colours].map(([arm, colour]) => {
-        const share = (pulls.get(arm) ?? 0) / point.decisions;
+        const share = (pulls.get(arm) ?? 0) / pullsAt(point);
         return bar(
           below,
           (below += share),
           colour,
-          `${arm}: ${percent(share)} of ${count(point.decisions)}`,
+          `${arm}: ${percent(share)} of ${count(pullsAt(point))}`,
         );
       });
       return [bars, below < 1 && bar(below, 1, OTHERS, `all others: ${percent(1 - below)}`)];
