@@ -33,7 +33,10 @@ def test_slots_that_go_together_are_no_fresh_evidence():
     copied = single.take(np.arange(2000).repeat(10))
     copied = copied.append_column("decision_id", [np.arange(2000).repeat(10).astype(str)])
     copied = copied.append_column("slot", [np.tile(np.arange(10), 2000)])
-    one, ten = (evaluate(log, "always:1") for log in (single, copied))
+    one, ten = (
+        evaluate(log.append_column("p", [1.0 * (log["arm"].to_numpy() == "1")]), "column:p")
+        for log in (single, copied)
+    )
     assert (ten.rows, ten.decisions, ten.audit.duplicate_ids) == (20_000, 2000, 0)
     assert ten.logged_value == pytest.approx(10 * one.logged_value)
     assert ten.policies[0].estimates["ips"].value == pytest.approx(
@@ -43,6 +46,13 @@ def test_slots_that_go_together_are_no_fresh_evidence():
     assert 9 < widths[1] / widths[0] < 13
 
 
+def test_no_arm_is_credited_with_several_slots_of_a_page():
+    log, _ = slot_log(50, seed=0)
+    with pytest.raises(PropenseError, match="several of a page's 3 slots"):
+        evaluate(log, "always:3")
+    assert evaluate(log, "fixed:arm=3,floor=0").decisions == 50
+
+
 def test_a_page_stays_whole_however_its_rows_are_stored(tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "_REACH", 10)
     log, _ = slot_log(300, seed=0)
@@ -50,7 +60,7 @@ def test_a_page_stays_whole_however_its_rows_are_stored(tmp_path, monkeypatch):
     by_slot = log.sort_by("slot")
     timed = by_slot.append_column("timestamp", [np.tile(np.arange(300), 4)])
     expected, *others = (
-        evaluate(source, ["uniform", "always:3"])
+        evaluate(source, ["uniform", "weights:0=0.3,3=0.3,4=0.3,5=0.1"])
         for source in (log, tmp_path / "cut.parquet", by_slot, timed)
     )
     for result in others:

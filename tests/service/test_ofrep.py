@@ -61,8 +61,8 @@ def test_a_bulk_evaluation_is_no_impression(start_service):
     service.put("needs-arms")
     service.put("shadow", arms=["a"], mode="shadow")
 
-    def bulk(unit, **headers):
-        body = {"context": {"targetingKey": unit}}
+    def bulk(unit, attributes="ab", **headers):
+        body = {"context": {"targetingKey": unit, **dict.fromkeys(attributes, 1)}}
         return service.http.post(FLAGS, json=body, headers={"origin": SITE, **headers})
 
     reply = bulk("u")
@@ -74,7 +74,7 @@ def test_a_bulk_evaluation_is_no_impression(start_service):
 
     service.activate(flags["shown"]["metadata"]).raise_for_status()
     known = {"if-none-match": reply.headers["etag"]}
-    assert [bulk("u", **known).status_code, bulk("other", **known).status_code] == [304, 200]
+    assert [bulk("u", "ba", **known).status_code, bulk("other", **known).status_code] == [304, 200]
     pulls = {n: sum(arm["pulls"] for arm in service.get(n)["arms"]) for n in ("shown", "unshown")}
     assert pulls == {"shown": 1, "unshown": 0}
     service.http.patch("/experiments/shown", json={"blocked": [flags["shown"]["variant"]]})

@@ -64,6 +64,7 @@ def test_a_bad_log_teaches_nothing(service, name, tmp_path):
     for last, options, cause in [
         (("a", 1, "?", "e", "2024-01-01"), [], "line 2002"),
         (("a", 1, 1, "f", "2024-01-01"), [], "--experiment"),
+        (("a" * 300, *good[1:]), [], "line 2002: its arm"),
         (good, ["--since", "2023-01-01"], "taught twice"),
     ]:
         log = write_csv(tmp_path / "log.csv", header, [good] * 2000 + [last])
@@ -82,6 +83,31 @@ def test_it_says_what_it_used_and_what_will_not_help(service, name, tmp_path):
     assert "learned from 1 row.\nSkipped: 1 with a context or features past" in result.stdout
     for warning in ("such as 'cola'", "ignores the log's context", "five half-lives"):
         assert warning in result.stderr
+
+
+def test_each_state_learns_a_row_once_whatever_the_options(service, name, tmp_path):
+    def model_pulls(policy, challenger=None):
+        service.put(name, arms=["a"], policy={"type": policy}, challenger=challenger)
+        return lambda: service.get(name)["model"]["pulls"]
+
+    log = write_csv(tmp_path / "log.csv", "arm,propensity,reward,age,os", [("a", 1, 1, 3, "x")] * 9)
+    pulls = model_pulls("auto")
+    assert teach(service, name, log, "--context", "age") == (9, {})
+    assert teach(service, name, log, "--context", "age,os") == (0, {"known": 9})
+    model_pulls("linucb", {"policy": {"type": "auto"}, "share": 0.5})
+    assert teach(service, name, log) == (9, {})
+    eventually(lambda: pulls() == 9)
+    assert model_pulls("auto")() == totals(service, name)["a"][0] == 9
+
+
+def test_it_warns_of_ids_positions_and_sampled_events(service, name, tmp_path):
+    service.put(name)
+    event = {"_label_cost": 0, "_label_probability": 1, "_labelIndex": 0, "c": {"_multi": [{}]}}
+    events = [event | {"EventId": "same"}, event | {"EventId": "same", "pdrop": 0.5}]
+    (log := tmp_path / "log.json").write_text("\n".join(map(json.dumps, events)))
+    told = " ".join(invoke(service, name, log).stderr.split())
+    for warning in ("only positions", "1 rows repeat", "1 events have a pdrop"):
+        assert warning in told
 
 
 def test_an_experiments_own_log_teaches_only_what_has_not_learned_it(service, name):

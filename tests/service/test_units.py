@@ -90,6 +90,18 @@ def test_of_a_units_prefetched_decisions_the_first_that_is_shown_teaches(service
     assert "source" not in service.choose(name, unit="w")
 
 
+def test_a_prefetched_draw_does_not_count_where_that_would_depend_on_its_arm(service, name):
+    service.put(name, **UNIFORM, sticky_s=600)
+    units = [{"unit": f"u{n}"} for n in range(60)]
+    fetched = service.choose_many(name, [one | {"deferred": True} for one in units])
+    shown = service.choose_many(name, [one | {"exclude": ARMS[10:]} for one in units])
+    for first, second in zip(fetched, shown, strict=True):
+        expected = ("repeat", 1) if first["arm"] in ARMS[:10] else (None, pytest.approx(0.1))
+        assert (second.get("source"), second["propensity"]) == expected
+        service.activate(first).raise_for_status()
+    assert pulls(service, name) == sum("source" not in one for one in shown) > 0
+
+
 def test_a_holdout_is_a_fixed_set_of_units_with_no_floor(service, name):
     def held_out(share, **settings):
         holdout = {"share": share, "policy": {"type": "fixed", "arm": "arm-3"}}

@@ -30,7 +30,8 @@ def eventually(check, within=30):
     """The first true value of `check`. The limit only keeps a broken test from hanging."""
     started = time.monotonic()
     while not (result := check()):
-        assert (waited := time.monotonic() - started) < within, "the condition never came true"
+        waited = time.monotonic() - started
+        assert waited < within, "the condition never came true"
         time.sleep(min(0.03 + waited / 10, 0.3))  # Checks take CPU from what they wait for.
     return result
 

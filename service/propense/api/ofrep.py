@@ -5,6 +5,7 @@ import hashlib
 from functools import partial
 from typing import Any
 
+import msgspec
 from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Scope
@@ -82,7 +83,9 @@ class Ofrep:
         request = _request("any", body)
         if request.unit and not request.key:
             # Providers poll. With a key they get the same decisions while those are open.
-            request.key = f"ofrep-{_digest(to_json(request))}"
+            request.key = (
+                f"ofrep-{_digest(msgspec.json.encode(request.model_dump(), order='sorted'))}"
+            )
 
         async def evaluate(flag: str) -> dict[str, Any] | None:
             config = await self._decider.config_of(flag)

@@ -2,14 +2,19 @@
 
 import json
 import time
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from propense.cli import options
 from propense.cli.remote import LOCAL, Key, Name, Url, connected
 from propense.cli.terminal import print_json, progress, warn
+
+if TYPE_CHECKING:
+    from propense.log.batch import Batch
+    from propense.log.query import Query
 
 Json = dict[str, Any]
 
@@ -46,7 +51,7 @@ def teach(
         query, reader = replace(query, fields=FIELDS, to_teach=True), LogReader(paths)
         # A bad row stops the command before anything is learned.
         with progress("Checking") as show:
-            survey = reader.settled(lambda: _Survey(examples_in(reader.read(query, show), query)))
+            survey = reader.settled(lambda: _Survey(reader.read(query, show), query))
         with progress("Teaching") as show:
             examples = examples_in(reader.read(query, lambda _: None), query)
             taught = client.teach(name, survey.tracked(examples, show))
@@ -65,15 +70,27 @@ def teach(
 class _Survey:
     """What a first reading of the examples finds."""
 
-    def __init__(self, examples: Iterable[Json]) -> None:
+    def __init__(self, batches: Iterable["Batch"], query: "Query") -> None:
+        import numpy as np
+
+        from propense.log.examples import examples_in
+
         self._arms: Counter[str] = Counter()
+        self._sampled = 0
         self._has_context = False
         self._latest_s: float | None = None
-        for example in examples:
+        ids = array("q")
+        for example in examples_in(map(self._note_weights, batches), query):
+            ids.append(hash((example["id"], example.get("slot"))))
             self._arms[example["arm"]] += 1
             self._has_context |= bool(example.get("context", {}).keys() - {"slot"})
             if "time_s" in example:
                 self._latest_s = max(self._latest_s or 0, example["time_s"])
+        self._repeats = len(ids) - len(np.unique(ids))
+
+    def _note_weights(self, batch: "Batch") -> "Batch":
+        self._sampled += 0 if batch.weight is None else int((batch.weight > 1).sum())
+        return batch
 
     def tracked(self, examples: Iterable[Json], show: Callable[[float], None]) -> Iterator[Json]:
         rows = self._arms.total()
@@ -91,6 +108,21 @@ class _Survey:
         if live.arms and (others := sorted(self._arms.keys() - set(live.arm_ids))):
             listed = ", ".join(map(repr, others[:_ARMS_SHOWN]))
             yield f"{len(others):,} of the log's arms are not the experiment's, such as {listed}"
+        if not live.arms and self._arms.keys() == {str(n + 1) for n in range(len(self._arms))}:
+            yield (
+                "the log's arms are 1, 2 and so on. If those are only positions, what they teach "
+                "will reach your app's arms through their features alone"
+            )
+        if self._repeats:
+            yield (
+                f"{self._repeats:,} rows repeat another's id. If they are different decisions, "
+                "their ids must differ, or be ignored from the start with --column decision_id="
+            )
+        if self._sampled:
+            yield (
+                f"{self._sampled:,} events have a pdrop, but each is taught as one. If dropping "
+                "went by the reward, the taught means are biased"
+            )
         if self._has_context and not live.is_contextual:
             yield (
                 f"the policy {live.policy.type} ignores the log's context. If the log's own policy "

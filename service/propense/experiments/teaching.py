@@ -5,7 +5,6 @@ import hashlib
 import math
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from pydantic_core import to_json
 
@@ -19,9 +18,10 @@ from propense.domain.decision import (
 from propense.domain.errors import ConflictError, RequestError, StaleVersionError, UnavailableError
 from propense.domain.messages import Example, Taught
 from propense.domain.validation import parse, split_batch
+from propense.store.backlog import Learners
 from propense.store.experiments import StoredExperiment, read_experiment
 from propense.store.link import Link
-from propense.store.taught import Learners, add_taught, backlog_length
+from propense.store.taught import add_taught, backlog_length
 from propense.store.versions import present_life
 
 _ROWS_AT_ONCE = 200  # Redis serves nobody else while a script runs, nor a worker while it parses.
@@ -71,6 +71,7 @@ class _Teacher:
 
     def __init__(self, stored: StoredExperiment) -> None:
         self._stored = stored
+        self._learners = Learners.of(stored.config.state_types)
         # From when the experiment's own decisions have been learned from as they were made.
         self._live_since_us = dict.fromkeys(Learners, math.inf)
 
@@ -80,12 +81,9 @@ class _Teacher:
         if stored.state_format == 1:
             raise ConflictError("Redis cannot be taught until `propense upgrade` has run")
         if any(map(teacher._own_token, examples)):
-            life = await present_life(link, name)
-            teacher._live_since_us[Learners.COUNTS] = life[0].at_us
-            kinds = {kind for kind in stored.config.state_types if kind.uses_context}
-            with suppress(StopIteration):
-                first = next(one for one in life if kinds & one.config.state_types)
-                teacher._live_since_us[Learners.MODEL] = first.at_us
+            for version in reversed(await present_life(link, name)):
+                learners = Learners.of(version.config.state_types)
+                teacher._live_since_us |= dict.fromkeys(learners, version.at_us)
         return teacher
 
     def _own_token(self, example: Example) -> bytes | None:
@@ -119,9 +117,8 @@ class _Teacher:
             arm=example.arm,
             slot=example.slot,
         )
-        learners = Learners.COUNTS
+        learners = self._learners
         if config.is_contextual:
-            learners |= Learners.MODEL
             decision = decision._replace(
                 context=to_json(example.context or {}), features=to_json(features)
             )

@@ -14,7 +14,13 @@ from dataclasses import dataclass, field
 from propense.domain.errors import StoreUnavailableError, UnknownExperimentError
 from propense.jobs.fitting import Fitting
 from propense.store import keys
-from propense.store.backlog import MOST_BYTES, MOST_BYTES_OF_EXAMPLES, Backlog, claim_backlogs
+from propense.store.backlog import (
+    MOST_BYTES,
+    MOST_BYTES_OF_EXAMPLES,
+    Backlog,
+    Learners,
+    claim_backlogs,
+)
 from propense.store.experiments import (
     StoredExperiment,
     all_names,
@@ -28,9 +34,6 @@ from propense.store.learned import LearnedModels
 from propense.store.link import Link
 from propense.store.versions import read_versions
 from propense_policies.state.auto.model import AutoModel
-from propense_policies.state.base import PolicyState
-from propense_policies.state.linear.model import LinearModel
-from propense_policies.visits import Feedback
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +52,7 @@ class _Taught:
     fitting: Fitting
     stored: StoredExperiment | None = None
     # The kinds of state that the policies of each version of the configuration go by.
-    states: dict[int, set[type[PolicyState]]] = field(default_factory=dict)
+    states: dict[int, Learners] = field(default_factory=dict)
     used_at: float = 0.0
 
 
@@ -91,7 +94,9 @@ class Learner:
         taught.stored = await read_experiment(self._link, backlog.name, taught.stored)
         for version in backlog.versions - taught.states.keys():
             found = await read_versions(self._link, backlog.name, range(version, version + 1))
-            taught.states[version] = (found[0] if found else taught.stored).config.state_types
+            taught.states[version] = Learners.of(
+                (found[0] if found else taught.stored).config.state_types
+            )
 
         self._teach_linear(taught, backlog)
         due_at_s = await self._teach_auto(taught, backlog, taught.stored)
@@ -105,14 +110,14 @@ class Learner:
         model.advance(now_s)
         for arm in backlog.cleared_arms():
             model.arms.pop(arm, None)
-        if feedback := _feedback_for(LinearModel, taught, backlog):
+        if feedback := backlog.feedback(Learners.LINEAR, taught.states):
             model.learn(feedback, now_s)
 
     async def _teach_auto(
         self, taught: _Taught, backlog: Backlog, stored: StoredExperiment
     ) -> float | None:
         """Adds the examples and advances the fitting. Returns when that is next due."""
-        feedback = _feedback_for(AutoModel, taught, backlog)
+        feedback = backlog.feedback(Learners.AUTO, taught.states)
         if not (feedback or AutoModel in stored.config.state_types):
             return None
         if not taught.models.has_examples:
@@ -128,14 +133,6 @@ class Learner:
         )
         due_in_s = taught.fitting.due_in_s(model)
         return None if due_in_s is None else now_s + due_in_s
-
-
-def _feedback_for(kind: type[PolicyState], taught: _Taught, backlog: Backlog) -> Feedback | None:
-    """What a kind of state learns from: the decisions made while a policy went by it.
-
-    Any other's reward would come without its pull.
-    """
-    return backlog.feedback({version for version, kinds in taught.states.items() if kind in kinds})
 
 
 async def learn_until(stop: asyncio.Event, link: Link) -> None:

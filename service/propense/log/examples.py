@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from propense.domain import limits
 from propense.domain.errors import LogError
 from propense.log.batch import Batch
 from propense.log.chunk import distinct
@@ -14,13 +15,14 @@ from propense.log.query import Query
 from propense.log.times import is_real_time
 
 FIELDS = frozenset({"context", "arm_features", "timestamp", "decision_id"})
+_LONGEST = {"arm": limits.ID_LENGTH, "slot": limits.ID_LENGTH, "id": limits.TEXT_LENGTH}
 
 
 def examples_in(batches: Iterable[Batch], query: Query) -> Iterator[dict[str, Any]]:
     """Each row with an id that is the same whenever the log is read, even if it has grown.
 
-    A row without a `decision_id` is known by all that its file has up to there, since different
-    logs can have rows that are alike.
+    A row without a `decision_id` is known by its file's arms, propensities and rewards up to there,
+    since different logs can have rows that are alike. Other columns depend on the options.
     """
     source, so_far, experiments = "", hashlib.blake2b(), set()
     for batch in batches:
@@ -36,10 +38,18 @@ def examples_in(batches: Iterable[Batch], query: Query) -> Iterator[dict[str, An
         if batch.source != source:
             source, so_far = batch.source, hashlib.blake2b(digest_size=16)
         ids = repeat(None) if batch.decision_id is None else batch.decision_id.to_pylist()
-        for given, example in zip(ids, _examples(batch), strict=False):
+        rows = zip(_examples(batch), ids, batch.propensity.tolist(), batch.rows, strict=False)
+        for example, given, propensity, row in rows:
             if not given:
-                so_far.update(to_json(example))
-            yield example | {"id": given or so_far.hexdigest()}
+                so_far.update(to_json([example["arm"], propensity, example["reward"]]))
+            example["id"] = given or so_far.hexdigest()
+            for field, longest in _LONGEST.items():
+                if len(example.get(field) or "") > longest:
+                    raise LogError(
+                        f"{source}, row or line {row}: its {field} has over {longest:,} "
+                        "characters, which is more than the service takes"
+                    )
+            yield example
 
 
 def _examples(batch: Batch) -> Iterator[dict[str, Any]]:

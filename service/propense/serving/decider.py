@@ -142,12 +142,15 @@ class Decider:
         """New decisions with the arms that a sticky unit has.
 
         If it has yet to see them they are a copy of the draw, as the policy learns from the first
-        that is shown.
+        that is shown. That needs every arm that it could have given to be eligible still, or the
+        copies would be a selection of the draws, and their propensities false.
         """
         certain = chooser.repeat(request, fresh, kept.page)
         if kept.by == "unseen" and (earlier := await self._store.read(kept.page[0])):
             page = self._draw(request, snapshot, certain, chooser.source)
-            if _same_policies((page, certain.offers), earlier):
+            if _same_policies((page, certain.offers), earlier) and _all_fit(
+                earlier, request, fresh
+            ):
                 names, pairs = _OF_THE_DRAW.split(), zip(page, earlier[0], strict=True)
                 copies = [new._replace(**{n: getattr(old, n) for n in names}) for new, old in pairs]
                 return copies, earlier[1]
@@ -171,6 +174,15 @@ def _still_fits(page: Sequence[Decision], fresh: Distribution, source: Source) -
     marginal = fresh.marginals[0]
     is_plain_holdout = is_held_out and marginal.slot is None
     return not is_plain_holdout or marginal.probabilities[marginal.arm_set.places[page[0].arm]] > 0
+
+
+def _all_fit(earlier: _Drawn, request: ChooseRequest, fresh: Distribution) -> bool:
+    """Whether any outcome of an earlier draw would be allowed in this request."""
+    if any(unpack_offer(offer.record).catalogue for offer in earlier[1]):  # It lists only some.
+        narrowed = any(slot.pin or slot.exclude for slot in request.listed_slots)
+        return request.arms is None and not (request.exclude or narrowed)
+    pairs = zip(earlier[1], fresh.marginals, strict=True)
+    return all(marginal.arm_set.places.keys() >= set(arms_of(offer)) for offer, marginal in pairs)
 
 
 def _same_policies(*draws: _Drawn) -> bool:

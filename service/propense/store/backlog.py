@@ -4,6 +4,7 @@ import json
 import struct
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from enum import IntFlag
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +18,10 @@ from propense.store.link import Link, Script, lua
 from propense.store.records import unpack_decisions
 from propense_policies.features.fields import fields_of
 from propense_policies.slots import in_slot
+from propense_policies.state.auto.model import AutoModel
+from propense_policies.state.base import PolicyState
 from propense_policies.state.forgetting import Forgetting
+from propense_policies.state.linear.model import LinearModel
 from propense_policies.visits import Features, Feedback, Item
 
 LEASE_US = 1_500_000
@@ -30,9 +34,25 @@ _CLAIM = Script("learn_claim", lua("counts"))
 # An entry is "L" and events, or "X" and a JSON list of arms that were cleared. An event is its
 # kind, the reward, a length and a token; then the record up to that length, which leaves out the
 # probabilities. A revision is any reward but the first of the first slot, and has more after that.
+# Pulls have no reward, and in its place the Learners to pass over.
 _EVENT = struct.Struct(f"<BdI{TOKEN_BYTES}s")
 _REWARD, _PULLS, _REVISION = range(3)
 _REVISED = struct.Struct("<Bd")  # the slot's place, and the reward that it had
+
+
+class Learners(IntFlag):
+    """The states that can learn from a decision."""
+
+    COUNTS = 1
+    LINEAR = 2
+    AUTO = 4
+
+    @classmethod
+    def of(cls, kinds: Collection[type[PolicyState]]) -> "Learners":
+        """The counts, which every experiment keeps, and these kinds of state."""
+        return cls(
+            cls.COUNTS | cls.LINEAR * (LinearModel in kinds) | cls.AUTO * (AutoModel in kinds)
+        )
 
 
 class _Event(NamedTuple):
@@ -40,6 +60,7 @@ class _Event(NamedTuple):
     place: int  # of its slot
     reward: float
     earlier: float | None  # the reward that this replaces, or None for the pull
+    known_to: int = 0  # the Learners that were taught it before
 
 
 @dataclass(frozen=True)
@@ -60,13 +81,18 @@ class Backlog:
         """Those of the configuration under which its decisions were made."""
         return {event.decision.version for event in self._events}
 
-    def feedback(self, versions: Collection[int]) -> Feedback | None:
-        """Of these versions, each pull at its default reward, and each reward as a correction."""
+    def feedback(self, learner: Learners, by_version: Mapping[int, Learners]) -> Feedback | None:
+        """Each pull at its default reward, and each reward as a correction.
+
+        A state learns from the decisions that were made while a policy went by it. Any other's
+        reward would come without its pull.
+        """
         contexts: dict[tuple[bytes, str | None, bytes | None], int] = {}
         items: dict[tuple[str, bytes], int] = {}
         places, rows = [], []
-        for decision, place, reward, earlier in self._events:
-            if decision.version not in versions:
+        versions = {version for version, learners in by_version.items() if learner in learners}
+        for decision, place, reward, earlier, known_to in self._events:
+            if decision.version not in versions or (known_to and known_to & learner):
                 continue
             item = items.setdefault((decision.arm, decision.features or b"{}"), len(items))
             seen = decision.context, decision.slot, decision.slot_features
@@ -98,7 +124,10 @@ class Backlog:
                 start += _EVENT.size + length
                 page = unpack_decisions(self.name, token, entry[start - length : start])
                 if kind == _PULLS:
-                    events += [_Event(d, n, d.default_reward, None) for n, d in enumerate(page)]
+                    events += [
+                        _Event(one, place, one.default_reward, None, int(reward))
+                        for place, one in enumerate(page)
+                    ]
                     continue
                 place, earlier = 0, page[0].default_reward
                 if kind == _REVISION:

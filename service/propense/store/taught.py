@@ -2,23 +2,16 @@
 
 import os
 from collections.abc import Sequence
-from enum import IntFlag
 
 from propense.domain import limits
 from propense.domain.decision import Decision
 from propense.domain.errors import ConflictError, StaleVersionError
 from propense.store import keys
+from propense.store.backlog import Learners
 from propense.store.link import Argument, Link, Script
 from propense.store.records import RECORD_LUA, pack_decisions
 
 _TEACH = Script("teach", RECORD_LUA)
-
-
-class Learners(IntFlag):
-    """What learns from a row."""
-
-    COUNTS = 1
-    MODEL = 2
 
 
 async def add_taught(link: Link, rows: Sequence[tuple[Decision, Learners]]) -> int:

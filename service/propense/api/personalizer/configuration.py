@@ -28,6 +28,10 @@ def _case(change: Any) -> BeforeValidator:
     return BeforeValidator(lambda value: change(value) if isinstance(value, str) else value)
 
 
+def _as_mode(text: str) -> str:
+    return text.capitalize().replace("only", "Only")
+
+
 class _Service(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, allow_inf_nan=False)
 
@@ -35,7 +39,7 @@ class _Service(BaseModel):
     default_reward: float
     reward_aggregation: Annotated[Literal["earliest", "sum", "last", "max"], _case(str.lower)]
     exploration_percentage: float
-    learning_mode: Literal["Online", "Apprentice", "LoggingOnly"]
+    learning_mode: Annotated[Literal["Online", "Apprentice", "LoggingOnly"], _case(_as_mode)]
     model_export_frequency: timedelta = timedelta(seconds=1)
     log_retention_days: int = Field(default=-1, ge=-1, le=2**31)
     model_retrain_days: int = Field(default=2, ge=0, le=2**31)

@@ -62,6 +62,7 @@ class ContestantTarget(Target):
 class WeightsTarget(Target):
     """A fixed probability for each named arm."""
 
+    spec: str
     weights: Mapping[str, float]
 
     def choose(self, block: Block) -> TargetChoice:
@@ -69,7 +70,16 @@ class WeightsTarget(Target):
         by_code = np.zeros(len(block.codes.items) + 1)  # the extra place is NO_ARM's
         np.add.at(by_code, weighted, list(self.weights.values()))
         distribution = by_code[block.arms]
-        if (is_pinned := block.is_pinned).any():  # The app's pins bind every policy.
+        is_pinned, most = block.is_pinned, max(self.weights.values())
+        if block.decision is not None:
+            slots = np.bincount(block.decision - block.decision[0], ~is_pinned).max()
+            if slots * most > 1.0101:
+                raise SpecError(
+                    self.spec,
+                    f"it would put one arm in several of a page's {slots:g} slots; use "
+                    "fixed:arm=ARM,floor=0 to put that arm first",
+                )
+        if is_pinned.any():  # The app's pins bind every policy.
             distribution = np.where(is_pinned[:, None], block.arms != NO_ARM, distribution)
         return TargetChoice.of(block, distribution)
 
@@ -89,7 +99,7 @@ class WeightsTarget(Target):
         # Wide enough for 0.33 three times.
         if abs(total - 1) > 0.0101:
             raise SpecError(spec, f"the weights sum to {total:g}, and must sum to 1")
-        return cls({arm: weight / total for arm, weight in weights.items()})
+        return cls(spec, {arm: weight / total for arm, weight in weights.items()})
 
 
 class AgentTarget(Target):

@@ -47,7 +47,7 @@ def parse_target(spec: str | PolicyFunction) -> TargetSpec:
         contestant = builtin.ContestantTarget(spec)
         return TargetSpec(spec, lambda floor: contestant, contestant.columns)
     elif kind == "always" and argument:
-        target = builtin.WeightsTarget({argument: 1.0})
+        target = builtin.WeightsTarget(spec, {argument: 1.0})
     elif kind == "weights":
         target = builtin.WeightsTarget.parse(spec)
     elif kind == "column" and argument:

@@ -5,7 +5,8 @@
 -- An activation is kept as its nonce, its time, and whether it turned out to be a repeat.
 local born = tonumber(redis.call('HGET', KEYS[1], 'born'))
 
--- Binds the unit to these arms, and says whether it had already seen them.
+-- Binds the unit to these arms, and says whether it had already seen any. Whether a draw counts
+-- must not depend on the arm that it gave.
 local function is_repeat(page)
   local held, seen = arms_of(page[1].sticky)
   local at, same = 21, seen
@@ -18,7 +19,7 @@ local function is_repeat(page)
   if not same then
     bind(page, true)
   end
-  return same and page.source == 'drawn'
+  return seen and page.source == 'drawn'
 end
 
 local function activate(bucket, token, nonce)

@@ -4,7 +4,7 @@
 -- ARGV: the version that the records are of, arm limit, most rows to remember, a nonce, then for
 --       each row its token, whose last 8 bytes are its digest, its record, and what is to learn it.
 -- Replies the number that were new to something, or 'stale' or 'full'.
-local COUNTS, MODEL = 1, 2
+local COUNTS, MODELS = 1, 6 -- Learners, in store/backlog.py
 local state = redis.call('HMGET', KEYS[1], 'born', 'version', 'taught')
 local last = redis.call('HMGET', KEYS[6], 'nonce', 'reply')
 if last[1] == ARGV[4] then
@@ -41,8 +41,8 @@ for i = 5, #ARGV, 3 do
     tally(arm, 1, reward, reward ^ 2, page.decided_at, nil, slot ~= '' and slot)
     taught_pulls[arm] = (taught_pulls[arm] or 0) + 1
   end
-  if bit.band(fresh, MODEL) > 0 then
-    teach(page, 1, 0, '')
+  if bit.band(fresh, MODELS) > 0 then
+    teach(page, 1, bit.band(bit.bnot(fresh), MODELS), '')
   end
   learned = learned + math.min(fresh, 1)
 end
