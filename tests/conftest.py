@@ -16,8 +16,13 @@ os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def pytest_xdist_auto_num_workers():
-    """One more than the cores, as many tests wait for a process or a reward window."""
-    return min(os.cpu_count() + 1, 8)
+    """More than the cores, as many tests wait for a process or a reward window."""
+    return min(os.cpu_count() + 2, 8)
+
+
+def pytest_collection_modifyitems(items):
+    """The tests at the top level are the longest, so they must not be left until last."""
+    items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
 
 
 @pytest.fixture(scope="session")

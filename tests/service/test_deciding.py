@@ -107,7 +107,7 @@ def test_the_better_arm_soon_has_most_of_the_traffic(service, name, policy):
 def test_the_log_holds_each_decision_as_its_caller_was_told(service, name, policy):
     rates = {"a": 0.2, "b": 0.25, "c": 0.3, "d": 0.1}
     service.put(name, arms=list(rates), policy={"type": policy}, floor=0.3, reward_window_s=1)
-    told = send_visitors(service.url, name, rates, 4000)
+    told = send_visitors(service.url, name, rates, 4000, connections=32)
     rows = wait_for_rows(service.logs, name, len(told))
 
     assert sorted(

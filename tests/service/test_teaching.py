@@ -161,4 +161,4 @@ def test_personalizers_log_teaches_what_its_requests_then_ask(service, name, tmp
     service.put(name, policy={"type": policy})
     assert teach(service, name, log) == (600, {"known": 600})
     eventually(lambda: min(chances()) > 0.9)
-    assert service.get(name)["model"]["pulls"] == 600
+    eventually(lambda: service.get(name)["model"]["pulls"] == 600)

@@ -37,7 +37,7 @@ def in_parallel(url, visit, count, connections=8):
         return [result for results in pool.map(visitor, range(connections)) for result in results]
 
 
-def send_visitors(url, name, click_rates, count):
+def send_visitors(url, name, click_rates, count, connections=8):
     """The replies to /choose, each with `clicked` true if its reward was acknowledged."""
 
     def visit(connection, random):
@@ -48,7 +48,7 @@ def send_visitors(url, name, click_rates, count):
             clicked = connection.post("/reward", {"decision_id": decision["decision_id"]})[0] == 200
         return decision | {"clicked": clicked}
 
-    return in_parallel(url, visit, count)
+    return in_parallel(url, visit, count, connections)
 
 
 def _log_files(logs, name):
