@@ -6,7 +6,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
-from pydantic_core import to_json
+from msgspec.json import encode as to_json
 from starlette.types import Scope
 
 from propense.api import metrics

@@ -98,9 +98,10 @@ def parse(model: type[Model], document: bytes) -> Model:
     if len(document) > _SCREENED_BYTES:
         _screen(document)
     try:
-        return model.model_validate_json(document)
+        parsed: Model = model.__pydantic_validator__.validate_json(document)
     except ValidationError as error:
         raise RequestError(describe(error)) from None
+    return parsed
 
 
 def validated(model: type[Model], fields: dict[str, Any]) -> Model:
