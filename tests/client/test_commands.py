@@ -80,10 +80,31 @@ def test_a_proof_holds_only_for_the_trial_that_it_judged(propense, service, name
     proof = judged(401)
     assert "expected the output" in promote(proof | {"trial": None})
     assert "about the experiment 'other'" in promote(proof | {"experiment": "other"})
-    assert "version 3: thompson" in promote(proof, status=0)
+    propense(f"experiments update {name} --arm a --arm c")
+    assert "newest row is of version 2" in promote(proof)
+    propense(f"experiments update {name} --arm a --arm b --arm c")
+    assert "version 5: thompson" in promote(proof, status=0)
     propense(f"experiments challenge {name} uniform")
     assert "newest row is of version 2" in promote(judged(401))
-    assert service.get(name)["version"] == 4
+    assert service.get(name)["version"] == 6
+
+
+def test_a_proof_does_not_outlast_its_model_file(propense, service, name, tmp_path):
+    def upload(seed):
+        model = dump_model(random_model(4, seed=seed))
+        service.http.put(f"/models/{name}", content=model).raise_for_status()
+
+    upload(seed=1)
+    challenger = {"policy": {"type": "model", "name": name}, "share": 0.5}
+    service.put(name, arms=["item-0", "item-1"], challenger=challenger, reward_window_s=1)
+    service.choose(name)
+    wait_for_rows(service.logs, name, 1)
+    proof = evaluate(service.logs, "challenger", experiment=name).to_dict()
+    (tmp_path / "proof.json").write_text(json.dumps(proof))
+    line = f"experiments promote {name} --proof", tmp_path / "proof.json"
+    assert "not proven" in propense(*line, status=1)
+    upload(seed=2)
+    assert "has been replaced" in propense(*line, status=1)
 
 
 def test_arms_are_shown_as_text(propense, name, tmp_path):

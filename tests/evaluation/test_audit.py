@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from loadtest.simulated_logs import fixed_log
-from propense import evaluate
+from propense import evaluate, evaluation_page
+from propense.evaluation.audit import candidate_warnings
 
 LOG = fixed_log(np.array([0.6, 0.3, 0.1]), [0.05, 0.2, 0.6], 10_000, seed=0)
 WITH_IDS = LOG.append_column("decision_id", [[f"id-{row}" for row in range(len(LOG))]])
@@ -28,11 +31,59 @@ def test_a_log_of_clicks_alone_disagrees_with_its_probabilities():
     assert "rows are missing" in result.warnings[0]
 
 
-def test_understated_propensities_show_in_the_weights():
-    wrong = pa.table({"arm": LOG["arm"], "reward": LOG["reward"], "propensity": [1 / 3] * len(LOG)})
-    too_often, too_seldom = (evaluate(wrong, spec) for spec in ("always:0", "always:2"))
-    assert too_often.policies[0].verdict == "not_estimable"
-    assert any("where 1 is expected" in warning for warning in too_seldom.warnings)
+def test_wrong_propensities_show_without_the_other_arms_probabilities():
+    def logged_at(propensity):
+        return LOG.select(["arm", "reward"]).append_column("propensity", [[propensity] * len(LOG)])
+
+    assert evaluate(logged_at(1 / 3), "always:2").policies[0].verdict == "not_estimable"
+    assert "where 1 is expected" in " ".join(evaluate(logged_at(0.6), "always:2").warnings)
+
+
+def equal_arms(shares_of_b, rates, **more):
+    """Periods of 10,000 rows, all logged as an even split."""
+    random = np.random.default_rng(0)
+    is_b, reward = (random.random(20_000) < np.repeat(p, 10_000) for p in (shares_of_b, rates))
+    columns = {"arm": np.where(is_b, "b", "a"), "propensity": [0.5] * 20_000, "reward": 1 * reward}
+    return pa.table(columns | more)
+
+
+def test_a_split_that_was_off_for_a_time_is_named_though_it_cancels_in_all():
+    times = 1_700_000_000 + 60 * np.arange(20_000)
+    result = evaluate(equal_arms([0.25, 0.8], [0.05, 0.2], timestamp=times), "always:b")
+    period, [policy] = result.audit.faulty_period, result.policies
+    assert (period.arm, period.first_row, period.last_row) == ("b", 10_001, 20_000)
+    assert policy.verdict == "not_estimable"
+    assert "rows 10,001 to 20,000 (2023-11-21T20:53:20" in policy.reason
+    assert "through time: disagree" in evaluation_page(result)
+
+
+def test_rows_of_one_day_may_be_in_any_order():
+    days = 1_700_000_000 + 86_400 * (np.arange(20_000) // 4000)
+    log = equal_arms([0.5, 0.5], [0.05, 0.2], timestamp=days)
+    by_arm = log.sort_by([("timestamp", "ascending"), ("arm", "ascending")])
+    assert evaluate(by_arm, "always:b").audit.faulty_period is None
+
+
+def test_fractions_rest_on_an_assumed_range():
+    halved = LOG.drop_columns("reward").append_column("reward", [LOG["reward"].to_numpy() / 2])
+    assumed, stated = (evaluate(halved, "always:2", reward_range=one) for one in (None, (0, 1)))
+    assert (assumed.reward_range, assumed.policies[0].lift.interval) == ((0, 1), "approximate")
+    assert "assumed to be [0, 1]" in assumed.warnings[0]
+    assert (stated.warnings, stated.policies[0].lift.interval) == ([], "anytime-valid")
+
+
+def test_a_spreadsheets_day_numbers_are_called_out():
+    for start, warned in [(46_094.42, True), (0, False)]:
+        log = LOG.append_column("timestamp", [start + np.arange(len(LOG)) / 100])
+        assert any("day numbers" in one for one in evaluate(log, "uniform").warnings) == warned
+
+
+def test_a_pair_of_estimators_that_disagree_is_called_out():
+    [result] = evaluate(LOG, "always:2").policies
+    ips = result.estimates["ips"]
+    apart = {"ips": ips, "dm": replace(ips, value=0.1, low=0.1)}
+    assert candidate_warnings(result, len(LOG)) == []
+    assert "dm 0.1 and ips" in candidate_warnings(replace(result, estimates=apart), len(LOG))[0]
 
 
 def test_a_small_effective_sample_is_called_out():

@@ -71,12 +71,18 @@ def test_every_estimator_refuses_propensities_that_cannot_be_true(replay):
     log = pa.table({"arm": arms, "propensity": propensity, "reward": np.arange(20_000) % 2})
     result = evaluate(log, "always:b", replay=replay)
     [policy] = result.policies
-    assert (policy.verdict, "weights average well above 1" in policy.reason) == (
-        "not_estimable",
-        True,
-    )
+    assert (policy.verdict, result.audit.faulty_period.arm) == ("not_estimable", "b")
     assert policy.diagnostics.mean_weight == pytest.approx(10 * np.mean(arms == "b"))
     assert policy.diagnostics.max_weight == 10
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_every_estimator_refuses_a_target_whose_probabilities_cannot_be_true(replay):
+    log = fixed_log(np.array([0.5, 0.5]), [0.3, 0.5], 2000, seed=0)
+    result = evaluate(log.append_column("p", [np.ones(2000)]), "column:p", replay=replay)
+    [policy] = result.policies
+    assert policy.verdict == "not_estimable"
+    assert "weights average well above 1" in policy.reason
     assert any("not estimable" in warning for warning in result.warnings)
 
 

@@ -146,7 +146,8 @@ def check_row(row, decision, sample):
     assert row["key"] == decision.request.get("key")
     assert json.loads(row["context"]) == decision.request["context"]
     assert (row["reward"], row["rewarded"]) == (earnings(decision), decision.reward is not None)
-    assert decision.sent_at - 0.001 <= row["timestamp"].timestamp() <= decision.answered_at + 0.001
+    # A worker's clock trails Redis's by as long as a reply took.
+    assert decision.sent_at - 1 <= row["timestamp"].timestamp() <= decision.answered_at + 0.001
     assert row["closed_at"] - row["timestamp"] == timedelta(seconds=decision.window_s)
     assert row["arm_features"] == sample["arm_features"]
     assert row["probabilities"][row["arms"].index(row["arm"])] == row["propensity"]

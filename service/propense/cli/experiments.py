@@ -13,6 +13,7 @@ from propense.cli.experiment_tables import (
     print_versions,
 )
 from propense.cli.options import AsJson
+from propense.cli.proof import check_proof
 from propense.cli.remote import LOCAL, Key, Name, Url, Yes, connected, make_sure, read_object
 from propense.cli.teach import teach
 from propense.cli.terminal import new_app, warn
@@ -36,7 +37,6 @@ Settings = Annotated[
 ]
 Blocked = Annotated[list[str], Argument(metavar="ARM...")]
 IfVersion = Annotated[int | None, Option(min=1, help="Fail unless it is still at this version.")]
-_MAX_BYTES = 64 * 1024 * 1024
 
 
 def _policy_and_settings(spec: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -205,7 +205,9 @@ def promote(
     """Give the challenger all the traffic."""
     with connected(url, key) as client:
         if proof:
-            if_version = check_proof(proof, name, if_version or client.experiment(name)["version"])
+            live = client.experiment(name)
+            check_proof(proof, live, client)
+            if_version = if_version or live["version"]
         print_state(client.promote(name, if_version=if_version), as_json)
 
 
@@ -243,26 +245,3 @@ def delete(name: Name, yes: Yes = False, url: Url = LOCAL, key: Key = None) -> N
     with connected(url, key) as client:
         make_sure(f"Delete {name}, its versions and all that it has learned?", yes)
         client.delete_experiment(name)
-
-
-def check_proof(path: Path, name: str, live_version: int) -> int:
-    """Refuses an evaluation that does not prove the live challenger. Returns its version."""
-    evaluation = read_object(path, _MAX_BYTES)
-    try:
-        experiment, judged = evaluation["experiment"], int(evaluation["trial"]["last_version"])
-        result = next(one for one in evaluation["policies"] if one["policy"] == "challenger")
-        verdict, reason = result["verdict"], result["reason"]
-    except (KeyError, TypeError, ValueError, OverflowError, StopIteration):
-        raise SetupError(
-            f"{path}: expected the output of evaluate-logs --policy challenger --json"
-        ) from None
-    if experiment != name:
-        raise SetupError(f"{path}: it is about the experiment {experiment!r}, not {name!r}")
-    if judged != live_version:
-        raise SetupError(
-            f"{path}: its newest row is of version {judged}, but {name} is at version "
-            f"{live_version}; evaluate again once rows of that version have reached the log"
-        )
-    if verdict != "better":
-        raise SetupError(f"{path}: the challenger is not proven, but {verdict}. {reason}")
-    return judged

@@ -2,28 +2,31 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import permutations
 from typing import Literal
 
 import numpy as np
 
 from propense.evaluation.block import Block
+from propense.evaluation.periods import FALSE_ALARM, ROUNDING, PeriodCheck
 from propense.evaluation.results import ArmFrequency, Audit, PolicyResult
 from propense.evaluation.stream import Log
 from propense.evaluation.weights import MAX_UNSUPPORTED
 from propense.log.selection import describe_left_out, describe_skipped
 
-_FALSE_ALARM = 1e-4
-# Probabilities that were printed to a few decimals are off by about this much.
-_ROUNDING = 0.01
 _MAX_DUPLICATE_SHARE = 0.01
 _ARMS_SHOWN = 20
 _LOW_ESS = 100
+_DAYS_US = (32_874e6, 73_051e6)  # the day numbers of 1990 and 2100, read as seconds
 
 
 class LogChecks:
     """The mean reward, and each arm's plays against its logged probabilities."""
 
-    def __init__(self) -> None:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        # In a log that was sorted by its outcomes, no stretch is a fair sample.
+        self._periods = None if log.survey.sorted_by() else PeriodCheck(log.rows)
         # By arm code: plays, and the mean and variance of that count. Padding adds only zeros.
         self._sums = np.zeros((3, 1))
         self._checked = False
@@ -41,6 +44,8 @@ class LogChecks:
             self._seen += len(block)
             self.decisions += block.decisions
             self._count_plays(block)
+            if self._periods:
+                self._periods.add(block)
             yield block
 
     def _count_plays(self, block: Block) -> None:
@@ -59,11 +64,11 @@ class LogChecks:
         self._sums[1] += np.bincount(arms, means.ravel(), size)
         self._sums[2] += np.bincount(arms, variances.ravel().clip(0), size)
 
-    def audit(self, log: Log) -> Audit:
-        played, expected, variance = self._sums
+    def audit(self) -> Audit:
+        log, (played, expected, variance) = self._log, self._sums
         # Bernstein's bound for martingales, shared among the arms.
-        log_term = math.log(2 * len(played) / _FALSE_ALARM)
-        tolerance = np.sqrt(2 * variance * log_term) + 2 * log_term / 3 + _ROUNDING * expected
+        log_term = math.log(2 * len(played) / FALSE_ALARM)
+        tolerance = np.sqrt(2 * variance * log_term) + 2 * log_term / 3 + ROUNDING * expected
         agrees = np.abs(played - expected) <= tolerance
         arms = [
             ArmFrequency(log.codes.items[c].id, int(played[c]), expected.item(c), agrees.item(c))
@@ -76,6 +81,7 @@ class LogChecks:
             finding if self._checked else "unchecked",
             arms,
             log.survey.min_propensity,
+            self._periods.worst(log.codes) if self._periods else None,
         )
 
 
@@ -83,6 +89,8 @@ def obstacle_in(audit: Audit, decisions: int) -> str | None:
     """A fault of the log that no verdict could survive."""
     if audit.frequencies == "disagree":
         return "The log's probabilities disagree with the arms that it played; see the audit."
+    if period := audit.faulty_period:
+        return f"The log's propensities were not the real ones in {period.span()}; see the audit."
     if (audit.duplicate_ids or 0) > _MAX_DUPLICATE_SHARE * decisions:
         return "Many rows are duplicates, which would pass for fresh evidence; see the audit."
     return None
@@ -105,6 +113,13 @@ def log_warnings(log: Log, audit: Audit) -> list[str]:
             "propensities are not the real ones, or rows are missing (such as those without a "
             "reward). Every estimate is biased until that is mended."
         )
+    if period := audit.faulty_period:
+        warnings.append(
+            f"In {period.span()}, {period.arm!r} was played in {period.played:,} of "
+            f"{period.decisions:,} decisions, which is more than its propensities allow. The split "
+            "was not as logged, rows are missing or out of order, or arms were drawn once for each "
+            "user. Mend the log, or leave that period out with --since or --until."
+        )
     if twins := list(log.spellings.twins.values())[:_ARMS_SHOWN]:
         pairs = ", and both ".join(f"{first!r} and {second!r}" for first, second in twins)
         warnings.append(
@@ -124,9 +139,15 @@ def log_warnings(log: Log, audit: Audit) -> list[str]:
         )
     if survey.known_range() is None:
         low, high = survey.reward_range()
+        basis = "assumed to be" if (low, high) == (0, 1) else "taken from the log as"
         warnings.append(
-            f"The rewards' range is taken from the log as [{low:g}, {high:g}], so the intervals "
+            f"The rewards' range is {basis} [{low:g}, {high:g}], so the intervals "
             "are approximate: they do not allow for rewards beyond it. Give --reward-range."
+        )
+    if survey.all_timed and _DAYS_US[0] <= survey.times.low <= survey.times.high <= _DAYS_US[1]:
+        warnings.append(
+            "The timestamps look like a spreadsheet's day numbers, but are read as steps: they "
+            "order the rows, and a half-life takes each day for a second. Save them as dates."
         )
     if column := survey.sorted_by():
         warnings.append(
@@ -170,6 +191,13 @@ def candidate_warnings(result: PolicyResult, rows: int) -> list[str]:
             f"rows (largest weight {diagnostics.max_weight:,.3g}), so a few rows decide its point "
             "estimates. Go by the interval, and raise the floor or collect more traffic."
         )
+    if pair := _disagreeing(result):
+        told = " and ".join(f"{name} {result.estimates[name].value:.3g}" for name in pair)
+        warnings.append(
+            f"{result.policy} has the estimates {told}, of which the first is outside the second's "
+            "interval. A few heavy rows, a poor reward model or wrong propensities can cause that. "
+            "Go by the lift's interval, which does not rest on either."
+        )
     # Four standard errors of the mean weight, which the effective sample size implies.
     noise = 4 * diagnostics.mean_weight * math.sqrt(max(1 / diagnostics.ess - 1 / rows, 0))
     if abs(diagnostics.mean_weight - 1) > max(noise, 0.05):
@@ -179,3 +207,12 @@ def candidate_warnings(result: PolicyResult, rows: int) -> list[str]:
             "propensities may be wrong. Check them, and go by the interval rather than by IPS."
         )
     return warnings
+
+
+def _disagreeing(result: PolicyResult) -> tuple[str, str] | None:
+    """Two estimators, of which the first lies outside the other's interval."""
+    for (name, one), (other_name, other) in permutations(result.estimates.items(), 2):
+        is_comparable = one.value is not None and other.value is not None and name != "clipped_ips"
+        if is_comparable and not other.low <= (one.value or 0) <= other.high:
+            return name, other_name
+    return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from propense.domain.errors import LogError
@@ -20,6 +20,7 @@ from propense.evaluation.targets.specs import CONTESTANTS, TargetSpec, parse_tar
 from propense.log.importers.table import Source, prepare
 from propense.log.query import Query
 from propense.log.reading import read_log
+from propense.log.times import iso_time
 from propense_policies.arrays import Bounds
 from propense_policies.features.fields import by_position
 
@@ -93,7 +94,7 @@ def judge(
         kind="anytime-valid" if exact else "approximate",
     )
     targets = [spec.build(survey.floor) for spec in specs]
-    checks = audit.LogChecks()
+    checks = audit.LogChecks(log)
     blocks = checks.watch(log.blocks(progress))
     tallies: list[Candidate | Replay] = []
     if replay_seed is not None:
@@ -102,7 +103,7 @@ def judge(
         breakdown = Breakdown(by, log.blocks()) if by else None
         tallies += _weigh(blocks, targets, terms, clip, breakdown)
 
-    findings = checks.audit(log)
+    findings = checks.audit()
     obstacle = audit.obstacle_in(findings, checks.decisions)
     results = [
         tally.result(spec.name, obstacle) for spec, tally in zip(specs, tallies, strict=True)
@@ -113,8 +114,8 @@ def judge(
     return Evaluation(
         rows=log.rows,
         experiment=log.experiment,
-        first_time=_iso(log.first_time_us),
-        last_time=_iso(survey.times.high),
+        first_time=iso_time(log.first_time_us),
+        last_time=iso_time(survey.times.high),
         logged_value=checks.logged_value,
         reward_range=terms.reward_range,
         confidence=confidence,
@@ -188,10 +189,3 @@ def _lacks_context_field(source: Source, query: Query, field: str) -> bool:
     return bool(query.context_columns) and not any(
         field in one or field in by_position(one) for one in first.context.values
     )
-
-
-def _iso(microseconds: float) -> str | None:
-    """A time in ISO 8601; None without times, and for a step counter that stands in for them."""
-    if not 6.3e14 < microseconds < 1e17:
-        return None
-    return (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)).isoformat()

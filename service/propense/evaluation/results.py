@@ -79,12 +79,30 @@ class ArmFrequency:
 
 
 @dataclass(frozen=True)
+class FaultyPeriod:
+    """Rows in which an arm was played more often than its propensities allow."""
+
+    arm: str
+    played: int
+    decisions: int
+    first_row: int  # of those evaluated, in time order and from 1
+    last_row: int
+    first_time: str | None
+    last_time: str | None
+
+    def span(self) -> str:
+        rows = f"rows {self.first_row:,} to {self.last_row:,}"
+        return f"{rows} ({self.first_time} to {self.last_time})" if self.first_time else rows
+
+
+@dataclass(frozen=True)
 class Audit:
     duplicate_ids: int | None  # rows that repeat an earlier id; None if the log has no ids
     frequencies: Literal["agree", "disagree", "unchecked"]
     # Up to 20, those that disagree first. Empty unless the log has every arm's probability.
     arms: list[ArmFrequency]
     min_propensity: float
+    faulty_period: FaultyPeriod | None = None
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ class Survey:
     rewards: Span = field(default_factory=Span)
     declared: Span = field(default_factory=Span)
     all_declared: bool = True
+    all_binary: bool = True
     times: Span = field(default_factory=Span)
     all_timed: bool = True
     in_time_order: bool = True
@@ -95,6 +96,7 @@ class Survey:
 
     def _add_rewards(self, batch: Batch) -> None:
         self.rewards.widen(batch.reward.min(), batch.reward.max())
+        self.all_binary &= bool(((batch.reward == 0) | (batch.reward == 1)).all())
         bounds: tuple[object, object] = self.asked_range or (-_MAX_REWARD, _MAX_REWARD)
         if batch.reward_low is None or batch.reward_high is None:
             self.all_declared = False
@@ -125,10 +127,11 @@ class Survey:
             return self.asked_range
         if self.all_declared:
             return self.declared.low, self.declared.high
-        return (0.0, 1.0) if self.rewards.low >= 0 and self.rewards.high <= 1 else None
+        return (0.0, 1.0) if self.all_binary else None
 
     def reward_range(self) -> Bounds:
-        return self.known_range() or (min(self.rewards.low, 0.0), max(self.rewards.high, 0.0))
+        seen = min(self.rewards.low, 0.0), max(self.rewards.high, 0.0)
+        return self.known_range() or ((0.0, 1.0) if seen[0] == 0 and seen[1] <= 1 else seen)
 
     def slots_from_the_top(self) -> list[str]:
         """In the order of their numbers, or else as they were met."""

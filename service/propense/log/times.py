@@ -76,6 +76,13 @@ def format_time(microseconds: int, unit: str = "s") -> str:
     return f"{np.datetime64(microseconds, 'us').astype(f'datetime64[{unit}]')}Z"
 
 
+def iso_time(microseconds: float) -> str | None:
+    """A time in ISO 8601; None without times, and for a step counter that stands in for them."""
+    if not 6.3e14 < microseconds < 1e17:
+        return None
+    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat()
+
+
 class TimeReader:
     """Reads the times of one file, and remembers whether its dates put the day or month first."""
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from propense.evaluation.results import ArmFrequency, Evaluation, PolicyResult
+from propense.evaluation.results import ArmFrequency, Evaluation, FaultyPeriod, PolicyResult
 from propense.report.formats import counted, number, shorten
 from propense.report.html import Content, Html, element, join, note, section, table
 from propense.report.labels import badge, candidate_name, with_interval
@@ -134,6 +134,7 @@ def audit_section(evaluation: Evaluation) -> Html:
             f"up to. {_FREQUENCIES[audit.frequencies]}",
         ),
         _arms(audit.arms),
+        _faulty_period(audit.faulty_period),
     )
 
 
@@ -149,6 +150,13 @@ def _duplicates(count: int | None) -> Html:
         "A row that repeats an earlier id may be one decision counted twice, which makes the "
         "evidence look stronger than it is.",
     )
+
+
+def _faulty_period(period: FaultyPeriod | None) -> Html | None:
+    if period is None:
+        return None
+    explanation = f"An arm was played too often in {period.span()}."
+    return _check("Propensities through time: disagree", explanation)
 
 
 def _arms(arms: Sequence[ArmFrequency]) -> Html | None:
