@@ -194,9 +194,9 @@ def candidate_warnings(result: PolicyResult, rows: int) -> list[str]:
     if pair := _disagreeing(result):
         told = " and ".join(f"{name} {result.estimates[name].value:.3g}" for name in pair)
         warnings.append(
-            f"{result.policy} has the estimates {told}, of which the first is outside the second's "
-            "interval. A few heavy rows, a poor reward model or wrong propensities can cause that. "
-            "Go by the lift's interval, which does not rest on either."
+            f"{result.policy} has the estimates {told}, which are far apart. A few heavy rows, a "
+            "poor reward model or wrong propensities can cause that. Check the propensities, and "
+            "go by the lift's interval."
         )
     # Four standard errors of the mean weight, which the effective sample size implies.
     noise = 4 * diagnostics.mean_weight * math.sqrt(max(1 / diagnostics.ess - 1 / rows, 0))
@@ -210,9 +210,10 @@ def candidate_warnings(result: PolicyResult, rows: int) -> list[str]:
 
 
 def _disagreeing(result: PolicyResult) -> tuple[str, str] | None:
-    """Two estimators, of which the first lies outside the other's interval."""
+    """Two estimators, of which the first misses the other's interval by more than its width."""
     for (name, one), (other_name, other) in permutations(result.estimates.items(), 2):
-        is_comparable = one.value is not None and other.value is not None and name != "clipped_ips"
-        if is_comparable and not other.low <= (one.value or 0) <= other.high:
+        if one.value is None or other.value is None or name == "clipped_ips":
+            continue
+        if max(other.low - one.value, one.value - other.high) > other.high - other.low:
             return name, other_name
     return None
