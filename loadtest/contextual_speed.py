@@ -36,8 +36,7 @@ def main(seconds: int = 4, rounds: int = 3) -> None:
             return result
 
     def baseline(name: str) -> Result:
-        with rig.baseline(name) as url:
-            return rig.load(url, VISITS)
+        return rig.load_baseline(name, VISITS)
 
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder), seconds)

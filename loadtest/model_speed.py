@@ -38,14 +38,10 @@ def main(seconds: int = 4, rounds: int = 3) -> None:
                 bystander_ms.extend(waits_ms)
             return load.result()
 
-    def empty() -> Result:
-        with rig.baseline("empty_fastapi") as url:
-            return rig.load(url, VISITS)
-
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder), seconds)
         cases = {
-            "empty FastAPI": empty,
+            "empty FastAPI": partial(rig.load_baseline, "empty_fastapi", VISITS),
             "1,000 items": partial(propense, 1000, 64),
             "10,000 items": partial(propense, 10_000, 64, with_bystander=True),
             "1,000 items, one connection": partial(propense, 1000, 1),

@@ -74,14 +74,10 @@ def main(seconds: int = 4, rounds: int = 5) -> None:
             bodies, rewarded = ranks(2000, stories), 0.1 if taught else 0
             return rig.load(service.url, bodies, rewarded=rewarded, path=f"{loop}/rank")
 
-    def empty() -> Result:
-        with rig.baseline("empty_fastapi") as url:
-            return rig.load(url, BODIES)
-
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder), seconds)
         cases = {
-            "empty FastAPI": empty,
+            "empty FastAPI": partial(rig.load_baseline, "empty_fastapi", BODIES),
             "a new loop, without rewards": partial(ours, 10, taught=False),
             "a taught loop, 10% rewarded": partial(ours, 10, taught=True),
             "the same, with any ten of 200 actions": partial(ours, 200, taught=True),

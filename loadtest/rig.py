@@ -85,6 +85,13 @@ class Rig:
             process.terminate()
             process.wait()
 
+    def load_baseline(
+        self, name: str, bodies: Sequence[object], connections: int = 64, redis_url: str = ""
+    ) -> Result:
+        """One run against a baseline that is started for it."""
+        with self.baseline(name, redis_url) as url:
+            return self.load(url, bodies, connections)
+
     def load(
         self,
         url: str,

@@ -70,8 +70,7 @@ def main(seconds: int = 5, rounds: int = 3, only: str = "") -> None:
             return result
 
     def baseline(name: str, connections: int = 64) -> Result:
-        with rig.baseline(name, redis.url) as url:
-            return rig.load(url, BODIES, connections)
+        return rig.load_baseline(name, BODIES, connections, redis.url)
 
     with tempfile.TemporaryDirectory() as folder:
         rig = Rig(Path(folder), seconds)

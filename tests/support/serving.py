@@ -12,7 +12,7 @@ class InProcess(Rewarder):
     def __init__(self, link, on_batch=lambda size: None):
         store = DecisionStore(link, on_batch)
         super().__init__(store)
-        self.page = Decider(store, Snapshots(link), Random(0)).choose
+        self.page = Decider(store, Snapshots(link), Random(0), lambda name: None).choose
 
     async def choose(self, request):
         """The first slot's decision, and whether it is new."""

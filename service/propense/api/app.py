@@ -58,8 +58,8 @@ def create_app(link: Link, access: Access) -> ASGIApp:
         return JSONResponse(body.model_dump(), status, error.headers)
 
     store = DecisionStore(link, metrics.BATCH_SIZE.observe)
-    decider, rewarder = Decider(store, snapshots, Random()), Rewarder(store)
-    refusals = RefusalCounts(link)
+    decider = Decider(store, snapshots, Random(), metrics.decided.append)
+    rewarder, refusals = Rewarder(store), RefusalCounts(link)
     finders = (
         Handlers(decider, rewarder, refusals).route_of,
         Personalizer(Events(decider, rewarder, refusals), link).route_of,

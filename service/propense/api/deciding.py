@@ -58,10 +58,8 @@ class Handlers:
     async def choose(self, body: bytes, caller: Caller) -> bytes:
         request = parse(ChooseRequest, body)
         caller.check(request.experiment)
-        page, offers = await self._decider.choose(request)
+        page, _ = await self._decider.choose(request)
         first = page[0]
-        if offers:
-            metrics.decided.append(first.experiment)
         reply: dict[str, Any] = {
             "decision_id": first.decision_id,
             "experiment": first.experiment,

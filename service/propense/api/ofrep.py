@@ -10,7 +10,6 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Scope
 
-from propense.api import metrics
 from propense.api.deciding import BATCHES_AT_ONCE, each
 from propense.api.hot_path import Route, refusing
 from propense.api.refusals import refusal_as
@@ -116,7 +115,6 @@ class Ofrep:
             raise _TargetingKeyError("targetingKey: this flag has sticky arms or a holdout")
         [decision], offers = await self._decider.choose(request)
         if offers:
-            metrics.decided.append(flag)
             config = await self._decider.config_of(flag)  # which that may have found to be newer
         told = ("decision_id", "propensity", "version", "source")
         return {

@@ -128,10 +128,10 @@ def log_warnings(log: Log, audit: Audit) -> list[str]:
         )
     # An event that is marked to be skipped is no surprise.
     if skipped := describe_skipped({**log.skipped, "skip_learn": 0}):
-        first_only = " The results are for the first slot alone." * bool(
-            log.skipped.get("later_slot")
-        )
-        warnings.append(f"Part of the log was skipped ({skipped}).{first_only}")
+        warning = f"Part of the log was skipped ({skipped})."
+        if log.skipped.get("later_slot"):
+            warning += " The results are for the first slot alone."
+        warnings.append(warning)
     if not log.lists_arms:
         warnings.append(
             f"The log does not list eligible arms, so the {len(survey.played)} that occur in it "

@@ -1,7 +1,7 @@
 """Choosing. It returns only once Redis holds the decision."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 
 from msgspec.json import encode as to_json
@@ -24,9 +24,16 @@ _Drawn = tuple[list[Decision], Sequence[PackedOffer]]
 
 
 class Decider:
-    """What /choose does, for one worker."""
+    """What /choose does, for one worker. `on_stored` is told each new decision's experiment."""
 
-    def __init__(self, store: DecisionStore, snapshots: Snapshots, random: Random) -> None:
+    def __init__(
+        self,
+        store: DecisionStore,
+        snapshots: Snapshots,
+        random: Random,
+        on_stored: Callable[[str], None],
+    ) -> None:
+        self._on_stored = on_stored
         self._snapshots = snapshots
         self._store = store
         self._uniform = random.random
@@ -55,6 +62,7 @@ class Decider:
                 page, offers = await self._again(request, snapshot, chooser, distribution, kept)
             reply = await self._store.add(page, offers, replaces, snapshot.stored.state_format)
             if reply == STORED:
+                self._on_stored(name)
                 return page, offers
             if reply == DRAW_AGAIN:
                 snapshot, distribution = await self._snapshots.refresh(name), None

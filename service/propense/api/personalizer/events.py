@@ -6,7 +6,6 @@ from itertools import repeat
 
 import msgspec
 
-from propense.api import metrics
 from propense.api.deciding import counted, each
 from propense.api.personalizer.bodies import fields_in, rank_request, reward_requests
 from propense.api.refusal_counts import RefusalCounts
@@ -37,8 +36,6 @@ class Events:
     async def rank(self, loop: str, body: bytes, slots: bool) -> bytes:
         request, arms = rank_request(loop, body, self._new_ids, slots)
         page, offers = await self._decider.choose(request)
-        if offers:
-            metrics.decided.append(loop)
         if slots:
             filled = [{"id": one.slot, "rewardActionId": one.arm} for one in page]
             return msgspec.json.encode({"slots": filled, "eventId": request.key})

@@ -17,6 +17,8 @@ from propense_policies.rules.scores import Scores
 from propense_policies.state.offered import Offered
 from propense_policies.visits import Feedback
 
+_ROUNDING = 0.0101  # of weights in all: wide enough for 0.33 three times
+
 
 class LoggedTarget(Target):
     """The policy that made the log."""
@@ -73,7 +75,7 @@ class WeightsTarget(Target):
         is_pinned, most = block.is_pinned, max(self.weights.values())
         if block.decision is not None:
             slots = np.bincount(block.decision - block.decision[0], ~is_pinned).max()
-            if slots * most > 1.0101:
+            if slots * most > 1 + _ROUNDING:
                 raise SpecError(
                     self.spec,
                     f"it would put one arm in several of a page's {slots:g} slots; use "
@@ -96,8 +98,7 @@ class WeightsTarget(Target):
                 raise SpecError(spec, f"at {pair!r}, expected ARM=P, each arm once, P from 0 to 1")
             weights[arm] = weight
         total = sum(weights.values())
-        # Wide enough for 0.33 three times.
-        if abs(total - 1) > 0.0101:
+        if abs(total - 1) > _ROUNDING:
             raise SpecError(spec, f"the weights sum to {total:g}, and must sum to 1")
         return cls(spec, {arm: weight / total for arm, weight in weights.items()})
 
