@@ -1,16 +1,24 @@
 """What any released version stored must open, whole, in this one. Never edit a fixture."""
 
+import asyncio
 import gzip
+import itertools
 import json
+import math
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from propense import evaluate
+from propense.jobs.upgrade import upgrade
+from propense.store.checks import STATE_FORMAT, UPGRADING
+from propense.store.link import Link
 from tests.formats.make_fixtures import trial_traffic, trial_verdict
 from tests.support.archiving import archive
 from tests.support.processes import eventually, run
+from tests.support.state import commands_to_rebuild
 from tests.support.traffic import log_rows, wait_for_rows
 
 pytestmark = pytest.mark.parametrize(
@@ -32,9 +40,14 @@ def test_the_log_and_the_model(stored):
         )
 
 
-def restore(stored, redis_server, name="redis.json.gz"):
+def load(stored, redis_server, name="redis.json.gz"):
     for command in json.loads(gzip.decompress((stored / name).read_bytes())):
         redis_server.client.execute_command(command[0], *(x.encode("latin-1") for x in command[1:]))
+
+
+def restore(stored, redis_server, name="redis.json.gz"):
+    load(stored, redis_server, name)
+    run("propense", "upgrade", "--redis-url", redis_server.url).check_returncode()
 
 
 def test_the_redis_state(stored, redis_server, start_service, tmp_path):
@@ -94,19 +107,49 @@ def test_the_log_mixes_with_todays(stored, start_service, tmp_path):
     assert (result.rows, result.decisions, result.logged_value) == (6, 5, 0.5)
 
 
-def test_what_is_new_waits_for_the_upgrade(stored, redis_server, start_service):
-    restore(stored, redis_server)
-    service = start_service("--redis-url", redis_server.url)
+def test_nothing_starts_before_the_upgrade_is_done(stored, redis_server, tmp_path):
+    load(stored, redis_server)
+    if int(stored.name) == STATE_FORMAT:
+        redis_server.client.set("propense:format", UPGRADING)
+    for command in (["serve", "--port", 0], ["archive", "--logs", tmp_path]):
+        refused = run("propense", *command, "--redis-url", redis_server.url)
+        assert (refused.returncode, "`propense upgrade" in refused.stderr) == (1, True)
 
-    def statuses():
-        asked = [{"slots": 2}, {"unit": "u"}, {"deferred": True}]
-        settings = [{"sticky_s": 1}, {"blocked": ["x"]}, {"policy": {"type": "auto"}}]
-        replies = [
-            service.http.post("/choose", json={"experiment": "counting"} | one) for one in asked
-        ]
-        replies += [service.http.patch("/experiments/counting", json=one) for one in settings]
-        return {reply.status_code for reply in replies}
 
-    assert statuses() == {409 if stored.name == "1" else 200}
-    assert run("propense", "upgrade", "--redis-url", redis_server.url).returncode == 0
-    eventually(lambda: statuses() == {200})
+class DyingLink(Link):
+    """A link whose process is killed after so many round trips."""
+
+    trips_left = math.inf
+
+    async def each(self, *arguments, **options):
+        self.trips_left -= 1
+        if self.trips_left < 0:
+            raise SystemExit
+        return await super().each(*arguments, **options)
+
+
+@pytest.mark.parametrize("dump", ["redis.json.gz", "trial.json.gz"])
+def test_an_upgrade_that_is_killed_at_any_step_can_be_run_again(stored, redis_server, dump):
+    if not (stored / dump).exists():
+        pytest.skip("format 1 kept no verdicts")
+
+    async def attempt(trips):
+        async with DyingLink(redis_server.url) as link:
+            link.trips_left = trips
+            with suppress(SystemExit):
+                await upgrade(link, lambda done: None)
+        return link.trips_left >= 0
+
+    def state_after(*attempts):
+        redis_server.client.flushall()
+        load(stored, redis_server, dump)
+        is_done = [asyncio.run(attempt(trips)) for trips in attempts]
+        return is_done[0], list(commands_to_rebuild(redis_server.client))
+
+    _, expected = state_after(math.inf)
+    for trips in itertools.count():
+        was_done, state = state_after(trips, math.inf)
+        assert state == expected
+        if was_done:
+            break
+    assert trips > 5 or int(stored.name) == STATE_FORMAT

@@ -10,13 +10,14 @@ from tests.support.processes import KEYS
 PROGRAM = Path(__file__).with_name("program.py")
 # A decision whose reward may still come counts only in part, where release 0.1 counted a miss.
 PROBABILITY = re.compile(r".*/arms/\d+/probability was ([\d.e-]+) and is ([\d.e-]+)")
+OBSERVED = re.compile(r".*/arms/\d+/observed/\w+ was ([\d.e-]+) and is ([\d.e-]+)")
 WITH_A_DELAY = re.compile(r"/simulation/\d/policies/\d/[\w/]+ was [\d.e-]+ and is [\d.e-]+")
 
 
 def is_from_pending_rewards(difference):
     if found := PROBABILITY.fullmatch(difference):
         return abs(float(found[1]) - float(found[2])) < 0.1
-    return bool(WITH_A_DELAY.fullmatch(difference))
+    return bool(OBSERVED.fullmatch(difference) or WITH_A_DELAY.fullmatch(difference))
 
 
 def test_a_users_program_gives_the_same_output(release, start_service, tmp_path):
@@ -24,9 +25,9 @@ def test_a_users_program_gives_the_same_output(release, start_service, tmp_path)
         service = start_service(folder=tmp_path / label, **KEYS, **settings)
         return json_of("python", PROGRAM, service.url, tmp_path / label, **KEYS, **settings)
 
-    before, now = under_both(release, output)
-    # A refusal names the roles that would do, and there is one more.
-    now = json.loads(json.dumps(now).replace("needs a read or admin key", "needs an admin key"))
+    # A refusal names the roles that would do, and the first release had one fewer.
+    both = json.dumps(under_both(release, output))
+    before, now = json.loads(both.replace("needs a read or admin key", "needs an admin key"))
     # The page no longer says that a log's propensities are taken on trust, as it checks them.
     found = [line for line in differences(before, now) if "taken on trust" not in line]
     assert [line for line in found if not is_from_pending_rewards(line)] == []

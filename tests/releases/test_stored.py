@@ -103,9 +103,12 @@ def stored(service):
     wait_for_learner(service)
     found = {"models": service.http.get("/models").json()}
     for name in EXPERIMENTS:
+        report = service.lasting(name)
+        for arm in report["arms"]:
+            del arm["probability"]  # It moves as pending pulls age.
         found[name] = {
             "history": eventually(lambda name=name: history(service, name)),
-            "report": service.get(name) | {"trouble": None},
+            "report": report | {"trouble": None},
             "versions": service.http.get(f"/experiments/{name}/versions").json(),
         }
     return found

@@ -6,10 +6,8 @@ import signal
 from random import Random
 
 import numpy as np
-import pytest
 
 from propense import evaluate
-from propense.domain.errors import ConflictError
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest, RewardRequest
 from propense.experiments.service import ExperimentService
@@ -210,21 +208,3 @@ def test_a_large_model_is_written_and_read_in_small_calls_and_changes_all_at_onc
     held = redis_server.client.hgetall("propense:{e}:linear")
     assert sum(field.startswith(b"@") for field in held) == 201
     assert max(sizes) < 45_000 < sum(map(len, held.values())) / 5
-
-
-def test_what_the_first_release_cannot_read_waits_for_the_upgrade(redis_server):
-    redis_server.client.set("propense:format", 1)
-
-    async def scenario(link, decider):
-        service = ExperimentService(link)
-        nested = {"arms": [{"id": "a", "features": {"tags": ["x"]}}]}
-        for fields in ({"policy": AUTO}, {"challenger": {"policy": {"type": "fixed"}}}, nested):
-            with pytest.raises(ConflictError, match="propense upgrade"):
-                await service.patch("e", fields)
-        for fields in ({"context": {"reader": {"age": 3}}}, nested):
-            with pytest.raises(ConflictError, match="propense upgrade"):
-                await decider.choose(ChooseRequest(experiment="e", **fields))
-        await decider.choose(ChooseRequest(experiment="e", context={"age": 3}))
-
-    in_process(redis_server, scenario, arms=["a"], policy={"type": "linucb"})
-    assert len(redis_server.client.hget("propense:{e}:stats", "a")) == 48

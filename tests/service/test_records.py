@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from pydantic_core import to_json
 
 from propense.domain.decision import Decision, JsonText, Offer, Outcome, Unlogged, field_types
-from propense.domain.errors import ConflictError
 from propense.log.format import SCHEMA, to_table
-from propense.store import format1, records
+from propense.store import records
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
 
@@ -51,13 +50,11 @@ OFFERS = [
 
 @seeded
 @given(decision=any_decision, contested=st.none() | st.tuples(chances, chances))
-def test_a_decision_comes_back_whole_from_either_format(decision, contested):
+def test_a_decision_comes_back_whole(decision, contested):
     champion, challenger = contested or (None, None)
     decision = decision._replace(champion_propensity=champion, challenger_propensity=challenger)
     record = records.pack_decisions([decision])
     assert (record[0], records.unpack_decisions("e", TOKEN, record)) == (2, [decision])
-    [earlier] = records.unpack_decisions("e", TOKEN, format1.pack_decision(decision))
-    assert (format1.split_contested(earlier) if contested else earlier) == decision
 
 
 @seeded
@@ -72,9 +69,8 @@ def test_a_page_comes_back_whole_with_what_its_slots_share(decisions, unit, slot
 
 
 @pytest.mark.parametrize("offer", OFFERS)
-def test_an_offer_comes_back_whole_from_either_format(offer):
+def test_an_offer_comes_back_whole(offer):
     assert records.unpack_offer(records.pack_offer(offer).record) == offer
-    assert records.unpack_offer(format1.pack_offer(offer)) == offer
 
 
 def test_records_outlive_the_adding_of_a_field():
@@ -91,13 +87,6 @@ def test_records_outlive_the_adding_of_a_field():
     full = After(None, False, b'{"a":"\\n"}')
     assert After(*after.unpack(after.pack(full))) == full
     assert field_types(After, logged_only=True) == {"key": str, "shown": bool}
-
-
-def test_format_1_refuses_a_field_that_it_would_lose(monkeypatch):
-    monkeypatch.setattr(format1, "_OFFER_FIELDS", Offer._fields.index("challenger_share"))
-    format1.pack_offer(PLAIN)
-    with pytest.raises(ConflictError, match=r"challenger_share: .*`propense upgrade`"):
-        format1.pack_offer(OFFERS[-1])
 
 
 @seeded

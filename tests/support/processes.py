@@ -169,7 +169,8 @@ class Service:
         """The status, less the figures that move as pending pulls age."""
         report = self.get(name) | {"leader": None}
         for arm in report["arms"]:
-            del arm["pending"], arm["observed"], arm["assumed_mean"]
+            for field in ("pending", "observed", "assumed_mean"):
+                arm.pop(field, None)
         return report
 
     def arms(self, name):

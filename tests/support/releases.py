@@ -1,4 +1,4 @@
-"""Earlier releases, taken from the git history, for tests that run them beside today's code."""
+"""Earlier releases, taken from the git history, for tests of what they stored and promised."""
 
 import io
 import os
@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.processes import run
 
-RELEASES = ["f8edb54"]
+RELEASES = ["f8edb54", "e731878"]
 
 _ROOT = Path(__file__).parents[2]
 _PACKAGES = {"service": "propense", "policies": "propense_policies"}

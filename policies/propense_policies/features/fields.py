@@ -53,8 +53,8 @@ class Flattened(dict[str, Any]):
         self.fields = flatten(nested, limits)
 
 
-def is_flat(nested: Mapping[str, Any]) -> bool:
-    """Whether it has only text, numbers and booleans, as release 0.1 required."""
+def _is_flat(nested: Mapping[str, Any]) -> bool:
+    """Whether it has only text, numbers and booleans."""
     return _SCALARS.issuperset(map(type, nested.values()))
 
 
@@ -62,7 +62,7 @@ def fields_of(checked: Mapping[str, Any]) -> Features:
     """The fields of an object that `flatten` has accepted before. Quick if it is flat."""
     if type(checked) is Flattened:
         return checked.fields
-    return checked if is_flat(checked) else flatten(checked)
+    return checked if _is_flat(checked) else flatten(checked)
 
 
 def flatten(nested: Mapping[Any, Any], limits: FieldLimits = LOG_LIMITS) -> Features:

@@ -34,8 +34,8 @@ def print_state(report: Json, as_json: bool) -> None:
     else:
         config = report["config"]
         arms = f"; {count} arm{'s' * (count > 1)}" if (count := len(config["arms"])) else ""
-        arms += "; in shadow mode" * (config.get("mode") == "shadow")
-        arms += printable(f"; blocked: {', '.join(ids)}") if (ids := config.get("blocked")) else ""
+        arms += "; in shadow mode" * (config["mode"] == "shadow")
+        arms += printable(f"; blocked: {', '.join(ids)}") if (ids := config["blocked"]) else ""
         print(f"{report['name']} is at version {report['version']}: {_policies(config)}{arms}")
     warn(trouble["message"] for trouble in report["trouble"])
 
@@ -59,31 +59,31 @@ def print_arms(report: Json, as_json: bool) -> None:
 
 
 def _observed(arm: Json) -> tuple[str, str]:
-    if seen := arm.get("observed", arm):  # Release 0.1 does not tell it apart.
+    if seen := arm["observed"]:
         return f"{seen['mean']:.3g}", f"{seen['low']:.3g} to {seen['high']:.3g}"
     return "n/a", ""
 
 
 def _learned(report: Json) -> Iterator[str]:
     """Sentences on the leader, the holdout, metrics, delays, slots, units and the model."""
-    if (leader := report.get("leader")) and not report["model"]:
+    if (leader := report["leader"]) and not report["model"]:
         how = "proven" if leader["proven"] else "not proven"
         yield f"{leader['arm']} leads, with a chance of {leader['chance']:.0%}; that is {how}."
-    if holdout := report.get("holdout"):
+    if holdout := report["holdout"]:
         gain = f"{holdout['gain']['low']:+.3g} to {holdout['gain']['high']:+.3g}"
         yield f"Against the holdout it is {holdout['verdict']}: {gain} for each decision."
-    for metric in report.get("metrics", ()):
+    for metric in report["metrics"]:
         if metric["decisions"]:
             yield f"The metric {metric['name']} is {metric['mean']:.3g} for each decision."
-    if (delays := report.get("delays")) and delays["rewards"]:
+    if (delays := report["delays"])["rewards"]:
         yield (
             f"Half the rewards come within {delays['median_s']:.3g} s and 90% within "
             f"{delays['p90_s']:.3g} s. The window cuts off {delays['cut_off'] or 0:.1%}."
         )
-    if slots := report.get("slots"):
+    if slots := report["slots"]:
         seen = ", ".join(f"{slot['id']} {slot['visibility']:.0%}" for slot in slots)
         yield f"How much each slot is seen, against the best: {seen}"
-    if units := report.get("sticky_units"):
+    if units := report["sticky_units"]:
         yield f"Units with an arm to keep: {units:,}"
     model = report["model"] or {}
     for key, label in _FIELD_LISTS.items():

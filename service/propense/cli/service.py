@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from propense.cli.options import PseudonymSecret, comma_separated
-from propense.cli.terminal import plain_errors
+from propense.cli.terminal import plain_errors, progress
 from propense.domain import limits
 from propense.domain.units import Pseudonyms
 
@@ -159,15 +159,16 @@ def archive(
 
 
 def upgrade(redis_url: Annotated[str, Option(envvar="PROPENSE_REDIS_URL")]) -> None:
-    """Move Redis to this release's format. Run it once no earlier release uses that Redis."""
-    from propense.store.checks import STATE_FORMAT, check_server, upgrade
+    """Move Redis to this release's format. Stop the earlier release first."""
+    from propense.jobs.upgrade import upgrade
+    from propense.store.checks import STATE_FORMAT
     from propense.store.link import Link
 
     async def run() -> None:
         async with Link(redis_url) as link:
-            found = await check_server(link)
-            await upgrade(link)
-        print(f"Redis was in state format {found}, and is in format {STATE_FORMAT}.")
+            with progress("Upgrading") as show:
+                was_needed = await upgrade(link, show)
+        print(f"Redis is {'now' if was_needed else 'already'} in state format {STATE_FORMAT}.")
 
     with plain_errors():
         asyncio.run(run())

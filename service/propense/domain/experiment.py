@@ -276,6 +276,10 @@ class ExperimentConfig(Strict):
         return *self.policies, self.floor, self.half_life_s, *self._reward_terms
 
     @property
+    def metrics_json(self) -> bytes | None:
+        return to_json(self.metrics, exclude_none=True) if self.metrics else None
+
+    @property
     def model_names(self) -> list[str]:
         return [policy.name for policy in self.policies if isinstance(policy, ModelPolicy)]
 

@@ -15,7 +15,7 @@ from propense.domain.decision import (
     make_token,
     split_decision_id,
 )
-from propense.domain.errors import ConflictError, RequestError, StaleVersionError, UnavailableError
+from propense.domain.errors import RequestError, StaleVersionError, UnavailableError
 from propense.domain.messages import Example, Taught
 from propense.domain.units import AS_THEY_ARE, Pseudonyms
 from propense.domain.validation import parse, split_batch
@@ -79,9 +79,7 @@ class _Teacher:
 
     @classmethod
     async def of(cls, link: Link, name: str, examples: Sequence[Example]) -> "_Teacher":
-        teacher = cls(stored := await read_experiment(link, name))
-        if stored.state_format == 1:
-            raise ConflictError("Redis cannot be taught until `propense upgrade` has run")
+        teacher = cls(await read_experiment(link, name))
         if any(map(teacher._own_token, examples)):
             for version in reversed(await present_life(link, name)):
                 learners = Learners.of(version.config.state_types)

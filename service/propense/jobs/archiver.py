@@ -19,7 +19,7 @@ from propense.domain.errors import LogError, StoreUnavailableError
 from propense.domain.units import AS_THEY_ARE, Pseudonyms
 from propense.jobs.totals import totals_after
 from propense.jobs.trials import trial_after
-from propense.log.format import FORMAT_1_COLUMNS, SCHEMA, to_table
+from propense.log.format import SCHEMA, to_table
 from propense.log.retention import delete_old_days
 from propense.log.staging import ReplacedError
 from propense.log.storage import Location
@@ -69,8 +69,6 @@ async def archive_step(link: Link, archive: Archive, name: str) -> bool:
                 await _or_anew(trial_after(link, name, table, closed.through_us), name),
                 await _or_anew(totals_after(link, name, table), name),
             )
-            if claim.state_format == 1:  # Release 0.1 may still be reading and writing this log.
-                table = table.select(FORMAT_1_COLUMNS)
             digests = map(str, table["catalogue"].drop_null().unique())
             catalogues = await read_catalogues(link, name, digests)
             if not await claim.renew():

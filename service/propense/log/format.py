@@ -58,11 +58,6 @@ SCHEMA = pa.schema({name: _TYPES[name] for name in (*FORMAT_1_COLUMNS, *_TYPES)}
 SPECIAL_COLUMNS = FORMAT_1_COLUMNS[FORMAT_1_COLUMNS.index("model") :]
 
 
-def format_of(schema: pa.Schema) -> bytes:
-    """The number of the format that has these columns."""
-    return b"1" if schema.names == FORMAT_1_COLUMNS else b"%d" % FORMAT_VERSION
-
-
 def check_version(source: str, labels: Mapping[bytes, bytes]) -> None:
     """Refuses a file whose metadata names a later format."""
     version = labels.get(FORMAT_KEY)

@@ -2,8 +2,8 @@
 
 A day's newest file is replaced by a longer one until it is full, so light traffic makes few
 files and a reader never sees a row twice. Each file records the closing time that it reaches,
-which is how a repeated write knows what to leave out. A file of another format, as an upgrade or
-a rollback leaves, counts as full, and so does one with a damaged page.
+which is how a repeated write knows what to leave out. A file of another format, as an upgrade
+leaves, counts as full, and so does one with a damaged page.
 """
 
 import base64
@@ -61,7 +61,7 @@ class LogWriter:
         `catalogues` has, as compressed JSON, those that the decisions name.
         """
         labels = {
-            format.FORMAT_KEY: format.format_of(decisions.schema),
+            format.FORMAT_KEY: b"%d" % format.FORMAT_VERSION,
             format.EXPERIMENT_KEY: self._experiment.encode(),
             format.CLOSED_THROUGH_KEY: b"%d" % through_us,
         }
@@ -135,7 +135,7 @@ def _has_format(metadata: pq.FileMetaData, schema: pa.Schema) -> bool:
     pq.ParquetWriter(empty, schema, store_schema=False).close()
     columns = pq.read_schema(pa.BufferReader(empty.getvalue()))
     version = (metadata.metadata or {}).get(format.FORMAT_KEY)
-    return version == format.format_of(schema) and metadata.schema.to_arrow_schema() == columns
+    return version == b"%d" % format.FORMAT_VERSION and metadata.schema.to_arrow_schema() == columns
 
 
 def _is_full(metadata: pq.FileMetaData) -> bool:

@@ -9,7 +9,7 @@ from propense.domain.units import Pseudonyms
 from propense.jobs.archiver import Archive, archive_until
 from propense.log.storage import locate
 from propense.processes.child import settings_from_supervisor, stop_event
-from propense.store.checks import NoRedisError, check_server
+from propense.store.checks import NoRedisError, require_present_format
 from propense.store.link import Link
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ async def _wait_for_redis(stop: asyncio.Event, link: Link) -> bool:
     """Waits until Redis answers. Returns False if the process was told to stop first."""
     while not stop.is_set():
         try:
-            await check_server(link)
+            await require_present_format(link)
         except NoRedisError as error:
             logger.warning("waiting for Redis: %s", error)
             await asyncio.sleep(_PAUSE_S)

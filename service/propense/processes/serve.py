@@ -28,16 +28,11 @@ from propense.processes.child import spawn
 from propense.processes.json_logging import configure_logging
 from propense.processes.keys import KeySources
 from propense.processes.supervisor import Supervisor
-from propense.store.checks import STATE_FORMAT, check_server, upgrade
+from propense.store.checks import check_server, require_present_format
 from propense.store.link import Link
 from propense.store.private_server import PrivateServer, private_server
 
 logger = logging.getLogger(__name__)
-
-_NOT_UPGRADED = (
-    "Redis is in state format %d; once no earlier release of Propense uses it, run `propense "
-    "upgrade`"
-)
 
 
 @dataclass(frozen=True)
@@ -151,11 +146,12 @@ async def _prepare(
     redis_url: str, experiments: Mapping[str, ExperimentConfig], private: bool
 ) -> None:
     async with Link(redis_url) as link:
-        if (found := await check_server(link)) < STATE_FORMAT:
-            if private:  # No other release can be using it.
-                await upgrade(link)
-            else:
-                logger.warning(_NOT_UPGRADED, found)
+        if not private:
+            await require_present_format(link)
+        elif not await check_server(link):  # No other release can be using it.
+            from propense.jobs.upgrade import upgrade  # Its libraries are slow to load.
+
+            await upgrade(link, lambda done: logger.info("upgrading the state: %.0f%%", 100 * done))
         for name, config in experiments.items():
             await apply_from_file(ExperimentService(link), name, config)
 

@@ -70,7 +70,7 @@ class Decider:
             offers: Sequence[PackedOffer] = distribution.offers
             if kept and _still_fits(kept.page, distribution, chooser.source):
                 page, offers = await self._again(request, snapshot, chooser, distribution, kept)
-            reply = await self._store.add(page, offers, replaces, snapshot.stored.state_format)
+            reply = await self._store.add(page, offers, replaces)
             if reply == STORED:
                 self._on_stored(name)
                 return page, offers

@@ -72,9 +72,7 @@ class ServedPolicies:
             challenger=to_json(challenger.policy) if challenger else None,
             challenger_model=self._digest_of(challenger.policy) if challenger else None,
             challenger_share=self.share if challenger else None,
-            metric_definitions=to_json(config.metrics, exclude_none=True)
-            if config.metrics
-            else None,
+            metric_definitions=config.metrics_json,
         )
         self.holdout = self._for_holdout(config.holdout.policy) if config.holdout else None
 

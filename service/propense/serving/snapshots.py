@@ -7,12 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from propense.domain.errors import UnknownExperimentError
-from propense.domain.experiment import arm_features
 from propense.domain.messages import ChooseRequest
 from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets
 from propense.serving.chooser import Chooser
 from propense.serving.policies import ServedPolicies
-from propense.store import format1
 from propense.store.experiments import StoredExperiment, mark_offered, read_experiment
 from propense.store.learned import LearnedModels
 from propense.store.link import Link
@@ -68,7 +66,6 @@ class Snapshot:
                 config.holdout,
                 Chooser(policies.holdout, arm_sets[1], states, "holdout"),
             )
-        self._teaches_release_1 = self.teaches and stored.state_format == 1
         # Measured from the reply, this clock trails Redis's and never leads it.
         self._closing_offset_us = stored.read_at_us + window_us - stored.received_at_us
 
@@ -82,10 +79,6 @@ class Snapshot:
         return len(slots) * arms * (_WORK_TO_EXCLUDE if any(one.exclude for one in slots) else 1)
 
     def chooser_for(self, request: ChooseRequest) -> Chooser:
-        if self._teaches_release_1:
-            format1.check_fields("context", request.context or {})
-            for features in arm_features(request.arms or ()).values():
-                format1.check_fields("arms", features)
         if self._holdout and request.unit:
             holdout, chooser = self._holdout
             if holdout.includes(request.experiment, request.unit):

@@ -3,7 +3,7 @@
 import json
 import secrets
 import struct
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntFlag
 from functools import cached_property
@@ -37,8 +37,8 @@ _CLAIM = Script("learn_claim", lua("counts"))
 # of a nonce and the numbers of units to forget. An event is its kind, the reward, a length and a
 # token; then the record up to that length, which leaves out the probabilities. A revision is any
 # reward but the first of the first slot, and has more after that.
-# Pulls have no reward, and in its place the Learners to pass over.
-_EVENT = struct.Struct(f"<BdI{TOKEN_BYTES}s")
+# An event for a pull has no reward, so that field has the flags of the Learners that must skip it.
+EVENT = struct.Struct(f"<BdI{TOKEN_BYTES}s")
 _REWARD, _PULLS, _REVISION = range(3)
 _REVISED = struct.Struct("<Bd")  # the slot's place, and the reward that it had
 
@@ -75,7 +75,6 @@ class Backlog:
     name: str
     born: int
     revision: int
-    state_format: int
     now_us: int
     forgetting: Forgetting
     more: bool
@@ -131,23 +130,28 @@ class Backlog:
     def _events(self) -> list[_Event]:
         events = []
         for entry in self.entries:
-            start = 1 if entry.startswith(b"L") else len(entry)
-            while start < len(entry):
-                kind, reward, length, token = _EVENT.unpack_from(entry, start)
-                start += _EVENT.size + length
-                page = unpack_decisions(self.name, token, entry[start - length : start])
+            for kind, reward, token, record, revised in split_entry(entry):
+                page = unpack_decisions(self.name, token, record)
                 if kind == _PULLS:
                     events += [
                         _Event(one, place, one.default_reward, None, int(reward))
                         for place, one in enumerate(page)
                     ]
-                    continue
-                place, earlier = 0, page[0].default_reward
-                if kind == _REVISION:
-                    place, earlier = _REVISED.unpack_from(entry, start)
-                    start += _REVISED.size
-                events.append(_Event(page[place], place, reward, earlier))
+                else:
+                    first_reward = 0, page[0].default_reward
+                    place, earlier = _REVISED.unpack(revised) if revised else first_reward
+                    events.append(_Event(page[place], place, reward, earlier))
         return events
+
+
+def split_entry(entry: bytes) -> Iterator[tuple[int, float, bytes, bytes, bytes]]:
+    """Each event of an entry: its kind, reward, token and record, and the rest of a revision."""
+    start = 1 if entry.startswith(b"L") else len(entry)
+    while start < len(entry):
+        kind, reward, length, token = EVENT.unpack_from(entry, start)
+        record_end = start + EVENT.size + length
+        start = record_end + _REVISED.size * (kind == _REVISION)
+        yield kind, reward, token, entry[record_end - length : record_end], entry[record_end:start]
 
 
 def erasure_entry(units: Iterable[int]) -> bytes:
@@ -173,9 +177,7 @@ async def claim_backlogs(link: Link, most_bytes: Mapping[str, int], holder: str)
     for name, reply in zip(most_bytes, await link.each(commands), strict=True):
         if isinstance(reply, list):
             numbers, half_lives, left, entries = reply
-            born, revision, state_format, now_us = map(int, numbers)
+            born, revision, now_us = map(int, numbers)
             forgetting = unpack_forgetting(*half_lives)
-            claimed.append(
-                Backlog(name, born, revision, state_format, now_us, forgetting, left > 0, entries)
-            )
+            claimed.append(Backlog(name, born, revision, now_us, forgetting, left > 0, entries))
     return claimed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from propense.domain.decision import TOKEN_BYTES, Decision, Offer, Outcome, closing_time_us
 from propense.domain.errors import LogError
-from propense.store import format1, keys, records
+from propense.store import keys, records
 from propense.store.decisions import digests_of, read_shared
 from propense.store.link import Link
 
@@ -64,7 +64,7 @@ class BucketReader:
             stop, size_before = start + self._records_at_once, self._size
             while stop < len(tokens) and tokens[stop][:8] == tokens[stop - 1][:8]:
                 stop += 1
-            await self._add(key, some := tokens[start:stop], bucket, outcomes)
+            await self._add(some := tokens[start:stop], bucket, outcomes)
             if self._size >= MAX_BYTES:
                 return self.end_at(closing_time_us(some[-1]))
             self._records_at_once = next_count(len(some), self._size - size_before)
@@ -95,9 +95,7 @@ class BucketReader:
 
     def _earliest(self, bucket: _Bucket) -> _Bucket:
         """The fields of about a batch of decisions, after which the batch is to end."""
-        times = {
-            name: closing_time_us(token) for name in bucket if (token := records.token_of(name))
-        }
+        times = {name: closing_time_us(records.token_of(name)) for name in bucket}
         sizes: Counter[int] = Counter()
         for name, time_us in times.items():
             if time_us > self._after_us:
@@ -108,18 +106,16 @@ class BucketReader:
                 self.end_at(time_us)
                 break
         wanted = range(self._after_us + 1, self._closed.through_us + 1)
-        return {n: value for n, value in bucket.items() if n not in times or times[n] in wanted}
+        return {n: value for n, value in bucket.items() if times[n] in wanted}
 
     async def _add(
-        self, key: str, tokens: Sequence[bytes], bucket: _Bucket, outcomes: records.Outcomes
+        self, tokens: Sequence[bytes], bucket: _Bucket, outcomes: records.Outcomes
     ) -> None:
         closed, vectors = self._closed, self._vectors
         pages = [records.unpack_decisions(self._name, token, bucket[token]) for token in tokens]
-        await self._fetch_shared(key, [decision for page in pages for decision in page])
+        await self._fetch_shared([decision for page in pages for decision in page])
         for token, page in zip(tokens, pages, strict=True):
             record = bucket[token]
-            if not record.startswith(records.TAG) and closed.offers[page[0].offer].challenger:
-                page = [format1.split_contested(page[0])]
             for place, decision in enumerate(page):
                 if vectors and (vector := vectors.get(decision.probabilities)):
                     decision = decision._replace(probabilities=vector)
@@ -130,10 +126,10 @@ class BucketReader:
                 closed.outcomes.append(outcomes.of(decision, place))
             self._size += len(record) + (len(page) - 1) * len(page[0].context)
 
-    async def _fetch_shared(self, key: str, decisions: Sequence[Decision]) -> None:
+    async def _fetch_shared(self, decisions: Sequence[Decision]) -> None:
         offers = self._closed.offers
         wanted = [d for d in digests_of(decisions) if d not in offers and d not in self._vectors]
-        if (found := await read_shared(self._link, self._name, wanted, key)) is None:
+        if (found := await read_shared(self._link, self._name, wanted)) is None:
             raise LogError("another archiver has taken over, or Redis has evicted its offers")
         for digest, packed in found.items():
             if digest.startswith(records.OFFER_PREFIX):

@@ -1,7 +1,4 @@
-"""Whether a Redis is fit to hold our state, and the step from an earlier format of that state.
-
-Until that step, we write only what the earlier release can read, so both can share a Redis.
-"""
+"""Whether a Redis is fit to hold our state, and how it is doing."""
 
 import logging
 from collections.abc import Mapping
@@ -14,7 +11,9 @@ from propense.store.closed import archive_lags
 from propense.store.experiments import all_names
 from propense.store.link import Link, Script
 
-STATE_FORMAT = 2
+STATE_FORMAT = 3
+# Stands for the format during an upgrade. It is no number, so that no release starts on it.
+UPGRADING = b"upgrading to %d" % STATE_FORMAT
 logger = logging.getLogger(__name__)
 
 _PROBE = Script("probe")
@@ -23,30 +22,6 @@ _REFUSAL = "refusal"
 
 class NoRedisError(SetupError):
     """Redis could not be reached at the start, which may pass."""
-
-
-async def read_format(link: Link) -> int:
-    """The format of this Redis: the present one if it is empty. Refuses a newer one by name."""
-    found = await link.one(("GET", keys.FORMAT)) or b"%d" % STATE_FORMAT
-    if not (found.isdigit() and 0 < int(found) <= STATE_FORMAT):
-        raise SetupError(
-            f"this Redis holds Propense state in format {found.decode(errors='replace')}, and "
-            f"this version reads formats up to {STATE_FORMAT}; upgrade Propense"
-        )
-    return int(found)
-
-
-async def upgrade(link: Link) -> None:
-    """Moves to the present format, which no earlier release can use. It is safe to repeat."""
-    # Workers read the format with each experiment. The second round covers those made meanwhile.
-    await _mark_experiments(link)
-    await link.one(("SET", keys.FORMAT, STATE_FORMAT), durable=True)
-    await _mark_experiments(link)
-
-
-async def _mark_experiments(link: Link) -> None:
-    marks = [("HSET", keys.meta(name), "format", STATE_FORMAT) for name in await all_names(link)]
-    await link.all(marks, durable=True)
 
 
 async def check_writable(link: Link) -> None:
@@ -60,8 +35,11 @@ async def check_writable(link: Link) -> None:
         raise replies[0]
 
 
-async def check_server(link: Link) -> int:
-    """Refuses a server that is too old, may evict, or holds a newer format. Returns its format."""
+async def check_server(link: Link) -> bool:
+    """Refuses a server that is too old, may evict, or holds a newer format.
+
+    Returns whether it holds the present format, as an empty one does.
+    """
     try:
         found = await link.one(("GET", keys.FORMAT))
         # Managed services disable CONFIG, but INFO has the same facts.
@@ -69,9 +47,25 @@ async def check_server(link: Link) -> int:
             _check_settings(info)
         if found is None:
             await link.one(("SETNX", keys.FORMAT, STATE_FORMAT))
-        return await read_format(link)
+            found = await link.one(("GET", keys.FORMAT))
     except StoreUnavailableError as error:
         raise NoRedisError(f"{error}; check --redis-url, and that the server is running") from None
+    if found != UPGRADING and not (found.isdigit() and 0 < int(found) <= STATE_FORMAT):
+        raise SetupError(
+            f"this Redis holds Propense state in format {found.decode(errors='replace')}, and "
+            f"this version reads formats up to {STATE_FORMAT}; upgrade Propense"
+        )
+    return bool(found == b"%d" % STATE_FORMAT)
+
+
+async def require_present_format(link: Link) -> None:
+    """As `check_server`, but also refuses a Redis that an earlier release may still be using."""
+    if not await check_server(link):
+        raise SetupError(
+            "this Redis holds the state of an earlier release, or its upgrade was interrupted. "
+            "Stop every process of that release, run `propense upgrade --redis-url URL`, and "
+            "start again"
+        )
 
 
 def _check_settings(info: dict[str, str]) -> None:

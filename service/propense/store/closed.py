@@ -53,8 +53,6 @@ async def close_deleted(link: Link, names: Sequence[str]) -> list[str]:
 async def unlist(link: Link, name: str) -> None:
     """Stops the jobs from looking after a deleted experiment that has nothing left to log."""
     listings = keys.EXPERIMENTS, keys.CONTEXTUAL
-    if await link.one(("GET", keys.FORMAT)) == b"1":  # Release 0.1 lists a name only beforehand.
-        return
     await link.all([("SREM", listing, name) for listing in listings])
     if (await archive_lags(link, [name])).get(name, 0) >= 0:  # It has just been made again.
         await link.all([("SADD", listing, name) for listing in listings], durable=True)
@@ -71,7 +69,6 @@ class Claim:
     archived_us: int
     sealed_us: int
     seconds: list[int]
-    state_format: int
     closed_early: bool
 
     @classmethod
@@ -81,11 +78,9 @@ class Claim:
         reply = await link.one(_CLAIM(used, holder, LEASE_US, _MAX_BUCKETS))
         if reply is None:
             return None
-        series, archived, sealed, seconds, state_format, closed_early = reply
+        series, archived, sealed, seconds, closed_early = reply
         times = int(archived), sealed, [*map(int, seconds)]
-        return cls(
-            link, name, holder, series.decode(), *times, int(state_format), bool(closed_early)
-        )
+        return cls(link, name, holder, series.decode(), *times, bool(closed_early))
 
     async def read(self) -> Closed:
         """The oldest closed decisions, until they make a large enough file."""

@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from propense.domain import limits
 from propense.domain.decision import Decision, closing_time_us
 from propense.domain.errors import TooLargeError
 from propense.domain.messages import RewardRequest
-from propense.store import format1, keys, records
+from propense.store import keys, records
 from propense.store.group_commit import GroupCommit
 from propense.store.link import Argument, Command, Link, Script, in_pieces, lua
 from propense.store.records import RECORD_LUA, PackedOffer
@@ -61,17 +60,12 @@ class DecisionStore:
         self._nonces = random_pieces(8)
 
     def add(
-        self, page: Sequence[Decision], offers: Sequence[PackedOffer], replaces: bytes, form: int
+        self, page: Sequence[Decision], offers: Sequence[PackedOffer], replaces: bytes
     ) -> "asyncio.Future[Any]":
-        """Stores a request's decisions, in this format of the state.
-
-        Replies STORED, DRAW_AGAIN, or what `Held.of` takes.
-        """
+        """Stores a page. Replies STORED, DRAW_AGAIN, or what `Held.of` takes."""
         first = page[0]
         shared: Sequence[tuple[bytes, bytes]] = offers
-        if form == 1:
-            record, shared = format1.pack_decision(first), [_in_format_1(offers[0])]
-        elif len(page) == 1 and len(first.probabilities) <= records.LONGEST_OWN_VECTOR:
+        if len(page) == 1 and len(first.probabilities) <= records.LONGEST_OWN_VECTOR:
             record = records.pack_decisions(page)
         else:
             page, vectors = records.sharing_vectors(page)
@@ -83,7 +77,7 @@ class DecisionStore:
                 )
         second = closing_time_us(first.token) // 1_000_000
         write = first.token, record, first.key, replaces, shared
-        return self._submit((_decide, first.experiment, second, form), write)
+        return self._submit((_decide, first.experiment, second), write)
 
     def reward(self, experiment: str, token: bytes, sent: RewardRequest) -> "asyncio.Future[Any]":
         """Stores a reward. scripts/reward.lua lists the replies."""
@@ -102,7 +96,7 @@ class DecisionStore:
         if not (record := await self._link.one(("HGET", bucket, one.token))):
             return None
         page = records.unpack_decisions(one.experiment, one.token, record)
-        found = await read_shared(self._link, one.experiment, digests_of(page), bucket)
+        found = await read_shared(self._link, one.experiment, digests_of(page))
         if found is None:
             return None
         for place, decision in enumerate(page):
@@ -123,23 +117,17 @@ def digests_of(decisions: Sequence[Decision]) -> set[bytes]:
 
 
 async def read_shared(
-    link: Link, name: str, digests: Collection[bytes], bucket: str
+    link: Link, name: str, digests: Collection[bytes]
 ) -> dict[bytes, bytes] | None:
-    """What a bucket's decisions refer to, or None if they have been archived meanwhile."""
+    """What some decisions refer to, or None if they have been archived meanwhile."""
     found: dict[bytes, bytes] = {}
-    for key in (keys.shared(name)[0], bucket):
-        for some in in_pieces([digest for digest in digests if digest not in found]):
-            values = await link.one(("HMGET", key, *some))
-            found |= {digest: value for digest, value in zip(some, values, strict=True) if value}
+    for some in in_pieces(list(digests)):
+        values = await link.one(("HMGET", keys.shared(name)[0], *some))
+        found |= {digest: value for digest, value in zip(some, values, strict=True) if value}
     return found if len(found) == len(digests) else None
 
 
-@lru_cache(maxsize=16)
-def _in_format_1(offer: PackedOffer) -> PackedOffer:
-    return offer._replace(record=format1.pack_offer(records.unpack_offer(offer.record)))
-
-
-def _decide(name: str, second: int, _form: int, batch: Sequence[_Write]) -> Command:
+def _decide(name: str, second: int, batch: Sequence[_Write]) -> Command:
     used = [*keys.for_deciding(name), keys.bucket(name, second)]
     shared = dict(chain.from_iterable([write[-1] for write in batch]))
     arguments: list[Argument] = [limits.REMEMBERED_ARMS, second, len(shared)]

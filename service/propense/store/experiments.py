@@ -53,7 +53,6 @@ class StoredExperiment:
     config: ExperimentConfig
     decisions: int
     model_revision: int
-    state_format: int
     counts: ArmCounts
     read_at_us: int
     # Both by this process's monotonic clock.
@@ -119,7 +118,7 @@ async def read_experiment(
         raise UnknownExperimentError(name)
     received_at_us = time.monotonic_ns() // 1000
     now_us, numbers, changed, arm_count, fetched, pieces, delays = reply
-    version, changed_at_us, decisions, revision, state_format, more_pulls = map(int, numbers)
+    version, changed_at_us, decisions, revision, more_pulls = map(int, numbers)
     if earlier and changed is None:
         config, counts = earlier.config, earlier.counts
     else:
@@ -144,7 +143,6 @@ async def read_experiment(
         config=config,
         decisions=decisions,
         model_revision=revision,
-        state_format=state_format,
         counts=counts,
         read_at_us=now_us,
         asked_at_us=asked_at_us,

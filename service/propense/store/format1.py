@@ -1,18 +1,19 @@
-"""The records of state format 1. They are read for good, and written until Redis is upgraded.
+"""Rewrites the records of state format 1 in the present layout, as a step of the upgrade.
 
-This is what release 0.1 reads and writes, so nothing here may change.
+Format 2 could still hold such records. Each rewrite can be repeated, so the step can be too.
 """
 
 import struct
-from collections.abc import Mapping
-from typing import Any, NoReturn
+from collections.abc import AsyncIterator
+from itertools import chain
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from propense.domain.decision import Decision, Offer
-from propense.domain.errors import ConflictError
-from propense.domain.experiment import ExperimentConfig
-from propense_policies.features.fields import is_flat
+from propense.domain.decision import TOKEN_BYTES, Decision, Offer
+from propense.store import keys, records
+from propense.store.backlog import EVENT, split_entry
+from propense.store.link import Command, Link
 
 # Version, propensity, lowest, highest and default reward, window, and the length of the arm.
 _HEAD = struct.Struct("<IdddddH")
@@ -20,28 +21,77 @@ _HEAD = struct.Struct("<IdddddH")
 _BODY = struct.Struct("<13sHII")
 # After the arms' probabilities: the champion's and the challenger's of the one that was drawn.
 _CONTESTED = struct.Struct("<dd")
-_DECISION_FIELDS, _OFFER_FIELDS, _CONFIG_FIELDS = 16, 11, 10
-_LATER_SETTINGS = dict(list(ExperimentConfig.model_fields.items())[_CONFIG_FIELDS:])
-_MAX_FIELDS = 256
-_POLICIES = (
-    "uniform epsilon_greedy softmax ucb thompson gaussian_thompson linucb lints squarecb model"
-)
 _OPTIONAL_IN_OFFER = ("model", "challenger_model", "catalogue", "other_probability")
+_AT_ONCE = 200
 
 
-def pack_decision(decision: Decision) -> bytes:
-    _refuse_later_fields(decision, _DECISION_FIELDS)
-    arm, key = decision.arm.encode(), (decision.key or "").encode()
-    parts = key, b"" if decision.context == b"{}" else decision.context, decision.features or b""
-    vector = decision.probabilities
-    if decision.challenger_propensity is not None:
-        vector += _CONTESTED.pack(decision.champion_propensity, decision.challenger_propensity)
-    body = _BODY.pack(decision.offer, *map(len, parts))
-    return b"".join((_HEAD.pack(*decision[2:8], len(arm)), arm, body, *parts, vector))
+async def rewrite_records(link: Link, name: str) -> None:
+    """Rewrites an experiment's open decisions, and those that its learner has yet to read."""
+    for second in await link.one(("ZRANGE", keys.closing(name), 0, -1)):
+        await _rewrite_bucket(link, name, int(second))
+    backlog = keys.backlog(name)
+    for place in range(await link.one(("LLEN", backlog))):
+        entry = await link.one(("LINDEX", backlog, place))
+        if entry.startswith(b"L") and (rewritten := _rewritten_entry(name, entry)) != entry:
+            await link.one(("LSET", backlog, place, rewritten), durable=True)
 
 
-def unpack_decision(experiment: str, token: bytes, record: bytes) -> Decision:
-    """The decision, but for `split_contested`, as the record does not tell of a challenger."""
+async def _rewrite_bucket(link: Link, name: str, second: int) -> None:
+    """A bucket used to hold its decisions' offers too. They move to where all are shared."""
+    bucket, (shared, shared_ends) = keys.bucket(name, second), keys.shared(name)
+    offers = {}
+    async for fields in _scan(link, bucket, "?" * records.DIGEST_BYTES):
+        for digest, record in fields.items():
+            if record.startswith(b"{"):
+                record = records.pack_offer(_unpack_offer(record)).record
+            offers[digest] = record
+            keep = ("ZADD", shared_ends, "GT", f"{second}999999", digest)
+            await link.all([keep, ("HSETNX", shared, digest, record)])
+    if not offers:
+        return
+    async for fields in _scan(link, bucket, "?" * TOKEN_BYTES):
+        decisions = [
+            _with_contested(_unpack_decision(name, token, record), offers)
+            for token, record in fields.items()
+            if not record.startswith(records.TAG)
+        ]
+        if decisions:
+            await link.all(await _key_rewrites(link, name, decisions), durable=True)
+            packed = ((one.token, records.pack_decisions([one])) for one in decisions)
+            await link.one(("HSET", bucket, *chain(*packed)), durable=True)
+    await link.all([("HDEL", bucket, digest) for digest in offers], durable=True)
+
+
+async def _scan(link: Link, key: str, pattern: str) -> AsyncIterator[dict[bytes, bytes]]:
+    cursor = None
+    while cursor != b"0":
+        cursor, flat = await link.one(
+            ("HSCAN", key, cursor or 0, "MATCH", pattern, "COUNT", _AT_ONCE)
+        )
+        yield dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+async def _key_rewrites(link: Link, name: str, decisions: list[Decision]) -> list[Command]:
+    """The commands that give a present summary to each key that still names its decision."""
+    keyed = [(keys.keyed(name, one.key), one) for one in decisions if one.key]
+    held = await link.all([("GET", key) for key, _ in keyed])
+    return [
+        ("SET", key, records.pack_summary(one), "XX", "KEEPTTL")
+        for (key, one), summary in zip(keyed, held, strict=True)
+        if summary and summary.startswith(one.token)
+    ]
+
+
+def _rewritten_entry(name: str, entry: bytes) -> bytes:
+    events = [b"L"]
+    for kind, reward, token, record, revised in split_entry(entry):
+        if not record.startswith(records.TAG):
+            record = records.pack_decisions([_unpack_decision(name, token, record)])
+        events += EVENT.pack(kind, reward, len(record), token), record, revised
+    return b"".join(events)
+
+
+def _unpack_decision(experiment: str, token: bytes, record: bytes) -> Decision:
     *numbers, arm_length = _HEAD.unpack_from(record)
     body = _HEAD.size + arm_length
     offer, key_length, context_length, features_length = _BODY.unpack_from(record, body)
@@ -61,8 +111,10 @@ def unpack_decision(experiment: str, token: bytes, record: bytes) -> Decision:
     return Decision(experiment, token, *fields)
 
 
-def split_contested(decision: Decision) -> Decision:
-    """A decision under a challenger, with the last two probabilities moved to their own fields."""
+def _with_contested(decision: Decision, offers: dict[bytes, bytes]) -> Decision:
+    """Under a challenger, moves the last two probabilities to their own fields."""
+    if not records.unpack_offer(offers[decision.offer]).challenger:
+        return decision
     vector, contested = decision.probabilities[:-16], decision.probabilities[-16:]
     champion, challenger = _CONTESTED.unpack(contested)
     return decision._replace(
@@ -70,18 +122,7 @@ def split_contested(decision: Decision) -> Decision:
     )
 
 
-def pack_offer(offer: Offer) -> bytes:
-    _refuse_later_fields(offer, _OFFER_FIELDS)
-    document = {name: getattr(offer, name) for name in ("arms", "floor", *_OPTIONAL_IN_OFFER)}
-    document["arm_features"] = from_json(offer.arm_features)
-    document["policy"] = {"type": offer.policy, **from_json(offer.policy_parameters)}
-    if offer.challenger:
-        policy = from_json(offer.challenger)
-        document["challenger"] = {"policy": policy, "share": offer.challenger_share}
-    return to_json({name: value for name, value in document.items() if value is not None})
-
-
-def unpack_offer(record: bytes) -> Offer:
+def _unpack_offer(record: bytes) -> Offer:
     document = from_json(record)
     policy, challenger = document["policy"], document.get("challenger")
     return Offer(
@@ -94,41 +135,3 @@ def unpack_offer(record: bytes) -> Offer:
         challenger_share=challenger and challenger["share"],
         **{name: document.get(name) for name in _OPTIONAL_IN_OFFER},
     )
-
-
-def _refuse_later_fields(record: Any, count: int) -> None:
-    for name, value in zip(record._fields[count:], record[count:], strict=True):
-        if value != record._field_defaults[name]:
-            _refuse(name, "it")
-
-
-def config_json(config: ExperimentConfig) -> str:
-    """A configuration as any format stores it: without the later settings that it leaves alone."""
-    return config.model_dump_json(exclude=_unused_settings(config))
-
-
-def _unused_settings(config: ExperimentConfig) -> set[str]:
-    return {name for name, one in _LATER_SETTINGS.items() if getattr(config, name) == one.default}
-
-
-def check_config(config: ExperimentConfig) -> None:
-    """Refuses a configuration that would stop release 0.1."""
-    for name in _LATER_SETTINGS.keys() - _unused_settings(config):
-        _refuse(name, "it")
-    if config.challenger and config.challenger.model_dump().keys() - {"policy", "share"}:
-        _refuse("challenger", "`automatic` or `method`")
-    for policy in config.policies:
-        if policy.type not in _POLICIES.split():
-            _refuse("policy", f"`{policy.type}`")
-    for features in config.arm_features.values():
-        check_fields("arms", features)
-
-
-def check_fields(name: str, fields: Mapping[str, Any]) -> None:
-    """Refuses a context or features that release 0.1 could not parse or learn from."""
-    if len(fields) > _MAX_FIELDS or not is_flat(fields):
-        _refuse(name, f"objects, lists, nulls or over {_MAX_FIELDS} fields there")
-
-
-def _refuse(name: str, what: str) -> NoReturn:
-    raise ConflictError(f"{name}: Redis cannot hold {what} until `propense upgrade` has run")

@@ -1,8 +1,8 @@
 """The linear model as bytes: a common part, and a part for each arm.
 
 A part is a line of JSON and then little-endian doubles. Symmetric matrices store one triangle.
-Release 0.1 reads and writes them too. It knows each number only by its mean and deviation, and
-passes over the encoders' `scales` in the JSON.
+A common part from release 0.1 has no `scales` in its JSON, and instead starts with the moments of
+each encoder's numbers.
 """
 
 import base64
@@ -69,21 +69,10 @@ def pack_common(model: LinearModel) -> bytes:
     }
     return _pack(
         header,
-        *map(_moments, encoders),
         shared.serials.astype(np.float64),
         shared.gram[np.ix_(used, used)][_upper(len(used))],
         shared.moment[used],
     )
-
-
-def _moments(encoder: Encoder) -> Floats:
-    """For each slot its recent sightings, and a count, mean and sum of squared deviations."""
-    scale, count = Scale(*encoder.scales), np.maximum(encoder.sightings[1], 1)
-    mean, variance = scale.origin + scale.centre, (scale.factor > 0) / (scale.factor**2 + 1e-300)
-    for slot in np.flatnonzero(scale.width):
-        sample = encoder.samples[slot][~np.isnan(encoder.samples[slot])]
-        mean[slot], variance[slot] = sample.mean(), sample.var()
-    return np.array([encoder.recent, count, mean, count * variance])
 
 
 def _pack_scales(encoder: Encoder) -> list[Any]:
@@ -120,7 +109,9 @@ def unpack_common(
     model.now_s = header["as_of_us"] / 1e6
     capacities = model.context.capacity, model.features.capacity
     scales = header.get("scales", [None, None])
-    model.context, model.features = map(_encoder, capacities, header["encoders"], moments, scales)
+    model.context, model.features = map(
+        _encoder, capacities, header["encoders"], moments or [np.zeros(0)] * 2, scales
+    )
     used = np.array(header["shared"], dtype=np.int64)
     shape = len(model.features.keys), len(model.context.keys) - 1
     model.shared.serials = serials.astype(np.int64).reshape(shape)

@@ -61,8 +61,7 @@ async def commit(link: Link, backlog: Backlog, revision: int, change: Change) ->
     """
     name, parts, attempt = backlog.name, change.parts, ""
     meta, staged, stale = keys.meta(name), keys.staged_parts(name), keys.stale_parts(name)
-    # Release 0.1 does not look for staged parts.
-    if backlog.state_format > 1 and sum(map(len, parts.values())) > BYTES_AT_ONCE:
+    if sum(map(len, parts.values())) > BYTES_AT_ONCE:
         attempt = secrets.token_hex(6)
         for place, some in enumerate(_in_pieces(parts)):
             head = backlog.born, revision, attempt, "" if place else "first", LEASE_US

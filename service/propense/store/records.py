@@ -5,7 +5,7 @@ A request's record is TAG, a part for each slot, and then each slot's probabilit
     the head, the terms, the body, the optional fields
 
 of which scripts/record.lua reads the first three. Their numbers are binary, since Lua prints only
-14 digits. format1.py has the records that release 0.1 wrote.
+14 digits.
 
 What many decisions have in common is stored once, under a digest: their offer, and a long vector of
 probabilities.
@@ -35,20 +35,18 @@ from propense.domain.decision import (
     Source,
     field_types,
 )
-from propense.store import format1
 from propense.store.link import lua
 
-# The format's number comes first. A record of format 1 began with the experiment's version, which
-# would have to pass a billion to spell this.
+# The number is that of the format in which this layout began.
 TAG = b"\x02rec"
 # Begins a large offer. Its metrics' line follows, for the scripts, and then all of it compressed.
 _COMPRESSED = b"\x02zip"
 _COMPRESSED_FROM = 4096
 # A longer vector is shared. Its digest stands in its place, at a length that no vector can have.
-LONGEST_OWN_VECTOR, _VECTOR_PREFIX, _DIGEST_BYTES = 512, b"v", 13
+LONGEST_OWN_VECTOR, _VECTOR_PREFIX, DIGEST_BYTES = 512, b"v", 13
 # A bucket names a record by its token. A prefix and the token name the activation, and each
 # outcome: the first slot's reward as they are, any other with its slot's place and the name of any
-# metric. scripts/reward.lua also keeps its receipts there. In format 1 the offers are there too.
+# metric. scripts/reward.lua also keeps its receipts there.
 OFFER_PREFIX, _OUTCOME_PREFIX, _ACTIVATION_PREFIX = b"s", b"r", b"a"
 _OUTCOME_NAME_BYTES = len(_OUTCOME_PREFIX) + TOKEN_BYTES
 
@@ -138,7 +136,7 @@ def _compressed_offer(record: bytes, metrics: bytes) -> PackedOffer:
 
 
 def _digest(prefix: bytes, content: bytes) -> bytes:
-    return prefix + hashlib.blake2b(content, digest_size=_DIGEST_BYTES - 1).digest()
+    return prefix + hashlib.blake2b(content, digest_size=DIGEST_BYTES - 1).digest()
 
 
 def _expanded(record: bytes) -> bytes:
@@ -147,16 +145,13 @@ def _expanded(record: bytes) -> bytes:
 
 
 def unpack_offer(record: bytes) -> Offer:
-    if not (record := _expanded(record)).startswith(TAG):
-        return format1.unpack_offer(record)
-    return Offer(*_OFFER_LINES.unpack(record[len(TAG) :]))
+    return Offer(*_OFFER_LINES.unpack(_expanded(record)[len(TAG) :]))
 
 
 @lru_cache(maxsize=16)
 def arms_of(offer: PackedOffer) -> Sequence[str]:
     """Its arms, which are its first line, without the cost of unpacking the rest."""
-    if not (record := _expanded(offer.record)).startswith(TAG):
-        return unpack_offer(record).arms
+    record = _expanded(offer.record)
     return tuple(from_json(record[len(TAG) : record.index(b"\n")]))
 
 
@@ -177,7 +172,7 @@ def _shared_vector(vector: bytes) -> tuple[bytes, bytes]:
 
 
 def shares_vector(decision: Decision) -> bool:
-    return len(decision.probabilities) == _DIGEST_BYTES
+    return len(decision.probabilities) == DIGEST_BYTES
 
 
 def unpack_vector(shared: bytes) -> bytes:
@@ -219,8 +214,6 @@ def _pack_plain_part(before: Any, after: Any, size: int, more: bool) -> bytes:
 
 def unpack_decisions(experiment: str, token: bytes, record: bytes) -> list[Decision]:
     """A decision for each slot. A record that was cut after its parts gives no probabilities."""
-    if not record.startswith(TAG):
-        return [format1.unpack_decision(experiment, token, record)]
     parts, at, more = [], len(TAG), True
     while more:
         head, at = _unpack_head(record, at)
@@ -246,15 +239,18 @@ def unpack_decisions(experiment: str, token: bytes, record: bytes) -> list[Decis
     return page
 
 
-def unpack_summary(experiment: str, summary: bytes) -> list[Decision]:
-    """The decisions of a token and each part's head and terms, without their other fields.
+def pack_summary(one: Decision) -> bytes:
+    """The summary of a decision without slots, as scripts/record.lua makes it."""
+    arm = one.arm.encode()
+    return one.token + _HEAD.pack(*_numbers_of(one), len(arm)) + arm + _pack_terms(*_terms_of(one))
 
-    A summary of a record of format 1 ends after the head.
-    """
+
+def unpack_summary(experiment: str, summary: bytes) -> list[Decision]:
+    """The decisions of a token and each part's head and terms, without their other fields."""
     page, at = [], TOKEN_BYTES
     while at < len(summary):
         head, at = _unpack_head(summary, at)
-        terms, at = _unpack_terms(summary, at) if at < len(summary) else ((), at)
+        terms, at = _unpack_terms(summary, at)
         fields: tuple[Any, ...] = (*head, b"", b"", *_DECISION_LINES.unpack(b""), *terms)
         page.append(Decision(experiment, summary[:TOKEN_BYTES], *fields))
     return page
@@ -278,10 +274,8 @@ def pack_reward(value: float, nonce: bytes) -> bytes:
     return _OUTCOME.pack(value, nonce)
 
 
-def token_of(field: bytes) -> bytes | None:
-    """The token of the decision that a bucket's field is about. An offer, in format 1, has none."""
-    if len(field) < TOKEN_BYTES:
-        return None
+def token_of(field: bytes) -> bytes:
+    """The token of the decision that a bucket's field is about."""
     return field if len(field) == TOKEN_BYTES else field[1:_OUTCOME_NAME_BYTES]
 
 

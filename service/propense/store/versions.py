@@ -16,8 +16,7 @@ from propense.domain.errors import (
 )
 from propense.domain.experiment import Counts, ExperimentConfig
 from propense.domain.verdict import TrialVerdict
-from propense.store import format1, keys
-from propense.store.checks import read_format
+from propense.store import keys
 from propense.store.history import history_keys
 from propense.store.link import Argument, Link, Script, in_pieces, lua
 
@@ -62,8 +61,6 @@ async def put_experiment(
 
     With `replaces`, the live version must be that one.
     """
-    if (state_format := await read_format(link)) == 1:
-        format1.check_config(config)
     # Listed first, so that no decision can exist where the archiver would not look.
     listings = keys.EXPERIMENTS, *[keys.CONTEXTUAL] * config.is_contextual
     for listing in listings:
@@ -71,12 +68,12 @@ async def put_experiment(
             await _check_version(link, name, replaces)
             await link.one(("SADD", listing, name), durable=True)
     arguments: list[Argument] = [
-        format1.config_json(config),
+        config.model_dump_json(),
         config.half_life_s * 1e6 if config.half_life_s else "",
         "" if replaces is None else replaces,
         source,
         struct.pack("<ddd", limits.VERSIONS, limits.VERSION_BYTES, limits.LEAST_VERSIONS),
-        state_format,
+        config.metrics_json or "{}",
         config.reward_window_s * 1e6,
         (config.sticky_s or 0) * 1e6,
         config.max_sticky_units,
@@ -208,5 +205,5 @@ async def last_from_file(link: Link, name: str) -> ExperimentConfig | None:
 
 
 async def note_from_file(link: Link, name: str, config: ExperimentConfig) -> None:
-    document = format1.config_json(config)
+    document = config.model_dump_json()
     await link.one(("HSET", keys.meta(name), "from_file", document), durable=True)

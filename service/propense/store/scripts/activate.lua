@@ -3,7 +3,6 @@
 -- KEYS: meta, stats, touched, backlog, seeds, units, unit times, then a bucket for each decision.
 -- ARGV: arm limit, then (token, nonce) for each decision.
 -- An activation is kept as its nonce, its time, and whether it turned out to be a repeat.
-local born = tonumber(redis.call('HGET', KEYS[1], 'born'))
 
 -- Binds the unit to these arms, and says whether it had already seen any. Whether a draw counts
 -- must not depend on the arm that it gave.

@@ -1,9 +1,9 @@
 #!lua flags=allow-oom
 -- If the experiment has been deleted, ends the reward windows that it has open, by sealing them.
 -- KEYS: meta, closing.
-local state = redis.call('HMGET', KEYS[1], 'born', 'format', 'closed_early')
+local state = redis.call('HMGET', KEYS[1], 'born', 'closed_early')
 local last = redis.call('ZRANGE', KEYS[2], -1, -1)[1]
-if state[1] or (tonumber(state[2]) or 1) < 2 or state[3] or not last then
+if state[1] or state[2] or not last then
   return 0
 end
 local sealed = math.max(now_us(), (last + 1) * 1000000)

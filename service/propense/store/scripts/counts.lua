@@ -2,9 +2,11 @@
 -- state/, and test_forgetting.py and test_delays.py in tests/service hold it to them.
 
 local TOTALS, TOTALS_BYTES = '<dddddd', 48 -- experiments.Totals; an arm's slots and cohorts follow
-local settings =
-  redis.call('HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'format', 'sealed', 'version', 'born')
-local now = now_us(settings[4] or 0)
+local settings = redis.call('HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'sealed', 'version', 'born')
+local now = now_us(settings[3] or 0)
+-- Both are nil once the experiment has been deleted. `born` is its first version.
+local born = tonumber(settings[5])
+local live_version = born and tonumber(settings[4])
 local half_life, ended = tonumber(settings[1]) or math.huge, settings[2] or ''
 
 -- The half-lives that have passed since a time. Each one counts for the period in which it held.
@@ -115,13 +117,9 @@ local function apply_changes()
         end
       end
       any_new = any_new or not packed
-      local entry = struct.pack(TOTALS, c[1], c[2], c[3], c[4], c[5], now)
-      if (tonumber(settings[3]) or 1) > 1 then -- Release 0.1 would misread anything more.
-        slots = (c.slots or (kept ~= 1 and slots ~= '')) and with_slots(slots, kept, c.slots or {})
-          or slots
-        cohorts = c.pending and with_pulls(cohorts, c.pending, c.window) or cohorts
-        entry = entry .. struct.pack('<H', #slots) .. slots .. cohorts
-      end
+      slots = (c.slots or (kept ~= 1 and slots ~= '')) and with_slots(slots, kept, c.slots or {}) or slots
+      cohorts = c.pending and with_pulls(cohorts, c.pending, c.window) or cohorts
+      local entry = struct.pack(TOTALS .. 'H', c[1], c[2], c[3], c[4], c[5], now, #slots) .. slots .. cohorts
       redis.call('HSET', KEYS[2], arm, entry)
       redis.call('ZADD', KEYS[3], stamp, arm)
     end

@@ -10,9 +10,6 @@
 local closing, bucket = KEYS[10], KEYS[11]
 local first_decision = 4 + 2 * ARGV[3]
 
-local born = tonumber(settings[6])
-local live_version = born and tonumber(settings[5])
-
 local function earlier_arms(page, key, replaces)
   local held = key and redis.call('GET', key)
   -- A decision from before the experiment was deleted and made again no longer binds its key.
@@ -30,12 +27,10 @@ local function earlier_arms(page, key, replaces)
   end
 end
 
--- Each stays until this second has been archived. Release 0.1 looks for offers in the bucket.
-local function store_shared(is_format_1)
+-- Each stays until this second has been archived.
+local function store_shared()
   for i = 4, first_decision - 1, 2 do
-    if is_format_1 then
-      redis.call('HSETNX', bucket, ARGV[i], ARGV[i + 1])
-    elseif redis.call('ZADD', KEYS[9], 'GT', 'CH', ARGV[2] .. '999999', ARGV[i]) == 1 then
+    if redis.call('ZADD', KEYS[9], 'GT', 'CH', ARGV[2] .. '999999', ARGV[i]) == 1 then
       redis.call('HSETNX', KEYS[8], ARGV[i], ARGV[i + 1])
     end
   end
@@ -74,7 +69,7 @@ for i = first_decision, #ARGV, 3 do
 end
 
 if any_stored then
-  store_shared(page.is_format_1)
+  store_shared()
   redis.call('ZADD', closing, ARGV[2], ARGV[2])
   save_counts(ARGV[1])
 end

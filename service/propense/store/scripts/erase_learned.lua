@@ -5,8 +5,7 @@ for i = 2, #ARGV do
   redis.call('HDEL', KEYS[2], ARGV[i])
   redis.call('ZREM', KEYS[3], ARGV[i])
 end
-local state = redis.call('HMGET', KEYS[1], 'born', 'format')
-if not state[1] or (tonumber(state[2]) or 1) < 2 or redis.call('EXISTS', KEYS[4], KEYS[5]) == 0 then
+if redis.call('HEXISTS', KEYS[1], 'born') == 0 or redis.call('EXISTS', KEYS[4], KEYS[5]) == 0 then
   return 0
 end
 redis.call('RPUSH', KEYS[4], ARGV[1])

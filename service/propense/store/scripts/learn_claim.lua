@@ -2,7 +2,7 @@
 -- If the models have a backlog, or are due to fade or be fitted, takes the lease and reads it.
 -- KEYS: meta, backlog, parts, examples.
 -- ARGV: holder, lease in microseconds, most bytes, least fade.
-local state = redis.call('HMGET', KEYS[1], 'born', 'revision', 'format')
+local state = redis.call('HMGET', KEYS[1], 'born', 'revision')
 local lease =
   redis.call('HMGET', KEYS[3], 'holder', 'held_until', 'fades_from', 'due_at', 'wanted_at')
 local waiting = redis.call('LLEN', KEYS[2])
@@ -27,5 +27,5 @@ while #entries < math.min(waiting, 2000) and size < tonumber(ARGV[3]) do
   entries[#entries + 1] = redis.call('LINDEX', KEYS[2], #entries)
   size = size + #entries[#entries]
 end
-local numbers = { state[1], state[2] or 0, state[3] or 1, now }
+local numbers = { state[1], state[2] or 0, now }
 return { numbers, { settings[1], settings[2] }, waiting - #entries, entries }

@@ -4,15 +4,15 @@
 -- A full Redis allows it, since a change may be the way out.
 -- KEYS: meta, stats, touched, backlog, seeds, versions.
 -- ARGV: config, half-life in microseconds or "", the version that it must replace (0 for none) or
---       "" for any, source, the packed limits on versions, the state's format, the reward window in
---       microseconds, a sticky unit's time in those, the most such units, a nonce, then (arm, packed
---       counts) for each initial count.
+--       "" for any, source, the packed limits on versions, the metrics' definitions, the reward
+--       window in microseconds, a sticky unit's time in those, the most such units, a nonce, then
+--       (arm, packed counts) for each initial count.
 -- Replies created, changed, same, stale or draining, and the live version.
 local meta, seeds, versions = KEYS[1], KEYS[5], KEYS[6]
-local state = redis.call('HMGET', meta, 'config', 'version', 'format', 'changed_at', 'nonce', 'born')
+local state = redis.call('HMGET', meta, 'config', 'version', 'changed_at', 'nonce', 'born')
 local live = state[1] and state[2] or '0'
-if state[1] and state[5] == ARGV[10] then -- a resend
-  return { state[6] == live and 'created' or 'changed', live }
+if state[1] and state[4] == ARGV[10] then -- a resend
+  return { state[5] == live and 'created' or 'changed', live }
 elseif state[1] == ARGV[1] then
   return { 'same', live }
 elseif ARGV[3] ~= '' and ARGV[3] ~= live then
@@ -23,9 +23,9 @@ end
 
 local version = redis.call('HINCRBY', meta, 'version', 1)
 -- Workers tell one configuration from the next by this, so it rises even if the clock does not.
-local changed_at = digits(math.max(now, (tonumber(state[4]) or 0) + 1))
+local changed_at = digits(math.max(now, (tonumber(state[3]) or 0) + 1))
 redis.call('HSET', meta, 'config', ARGV[1], 'half_life', ARGV[2], 'changed_at', changed_at)
-redis.call('HSET', meta, 'format', math.max(ARGV[6], state[3] or 1), 'window', ARGV[7])
+redis.call('HSET', meta, 'metrics', ARGV[6], 'window', ARGV[7])
 redis.call('HSET', meta, 'sticky_for', ARGV[8], 'most_units', ARGV[9], 'nonce', ARGV[10])
 redis.call('HSETNX', meta, 'series', digits(now))
 redis.call('HSET', versions, version, digits(now) .. '\n' .. ARGV[4] .. '\n' .. ARGV[1])

@@ -13,28 +13,18 @@ end
 local page = {}
 local function read_page(token, record)
   page.token, page.record, page.closes_at_us, page.slots = token, record, closes_at_us(token), 0
-  page.is_format_1 = record:sub(1, #TAG) ~= TAG
-  local at, more = page.is_format_1 and 1 or #TAG + 1, 1
+  local at, more = #TAG + 1, 1
   while more == 1 do
     page.slots = page.slots + 1
     local part = page[page.slots] or {}
     page[page.slots], part.start = part, at
     $head_fields, at = struct.unpack(HEAD, record, at)
-    if page.is_format_1 then
-      local offer, key, context, features, rest = struct.unpack('<c13HII', record, at)
-      part.offer, part.slot, part.body, part.sticky, more = offer, '', at, '', 0
-      page.source, page.aggregation, page.clips, page.deferred = 'drawn', 'first', false, false
-      page.taught = features > 0 and rest - 1 + key + context + features
-    else
-      local source, aggregation, clips, deferred, teaches, length
-      source, aggregation, clips, deferred, part.slot, part.body =
-        struct.unpack('<BBBBHc0', record, at)
-      part.offer, teaches, more, length, part.sticky, at =
-        struct.unpack('<c13BBxxxxIBc0', record, part.body)
-      page.source, page.aggregation = SOURCES[source + 1], AGGREGATIONS[aggregation + 1]
-      page.clips, page.deferred, at = clips == 1, deferred == 1, at + length
-      page.taught = teaches == 1 and at - 1
-    end
+    local source, aggregation, clips, deferred, teaches, length
+    source, aggregation, clips, deferred, part.slot, part.body = struct.unpack('<BBBBHc0', record, at)
+    part.offer, teaches, more, length, part.sticky, at = struct.unpack('<c13BBxxxxIBc0', record, part.body)
+    page.source, page.aggregation = SOURCES[source + 1], AGGREGATIONS[aggregation + 1]
+    page.clips, page.deferred, at = clips == 1, deferred == 1, at + length
+    page.taught = teaches == 1 and at - 1
   end
   page.decided_at = page.closes_at_us - page[1].window_us
   page.is_learned = page.source == 'drawn' or page.source == 'baseline'

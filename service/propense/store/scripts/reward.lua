@@ -5,14 +5,14 @@
 --       packed together, and "" or the JSON list [slot, arm, metric, reward_id], each text or false.
 -- Replies for each: recorded, duplicate, late, unknown or full. If it does not fit its decision, the
 -- reply is {'slot', 'metric' or 'range', the decision's summary, its metrics' definitions}.
-local state = redis.call('HMGET', KEYS[1], 'born', 'window', 'delays')
-local born, window = tonumber(state[1]), tonumber(state[2])
+local state = redis.call('HMGET', KEYS[1], 'window', 'delays')
+local window = tonumber(state[1])
 local late, timed = 0, false
 local LARGEST = 1.7976931348623157e308
 
 -- Adds a reward's delay to the histogram of the policies' state/delays.py.
 local BINS = 64
-local delays = state[3] or string.rep('\0', 8 * BINS)
+local delays = state[2] or string.rep('\0', 8 * BINS)
 local function note_delay(since)
   local bin = math.floor(2 * math.log(math.max(now - since, 1000) / 1000) / math.log(2))
   local at = 8 * math.min(bin, BINS - 1)
@@ -33,18 +33,15 @@ local function place_of(page, slot, arm, metric)
 end
 
 -- The metrics as they were defined when the decision was made, which are a line of its offer.
-local function metric_definitions(bucket, page)
-  local digest, at = page[1].offer, 0
-  local offer = page.is_format_1 and ''
-    or redis.call('HGET', KEYS[6], digest)
-    or redis.call('HGET', bucket, digest)
+local function metric_definitions(page)
+  local offer, at = redis.call('HGET', KEYS[6], page[1].offer), 0
   if offer:sub(1, #COMPRESSED) == COMPRESSED then
     return offer:match('^[^\n]+', #COMPRESSED + 1) or '{}'
   end
   for _ = 1, LINES_BEFORE_METRICS do
     at = at and offer:find('\n', at + 1, true)
   end
-  return at and offer:match('[^\n]+', at + 1) or '{}'
+  return at and offer:match('^[^\n]+', at + 1) or '{}'
 end
 
 local function aggregated(how, value, earlier)
@@ -99,7 +96,7 @@ local function record_reward(bucket, token, sent, slot, arm, metric, id)
 
   local how, low, high, defined = page.aggregation, page[1].reward_low, page[1].reward_high, ''
   if metric then
-    defined = metric_definitions(bucket, page)
+    defined = metric_definitions(page)
     local definition = cjson.decode(defined)[metric]
     if not definition then
       return { 'metric', summary(page), defined }
@@ -118,7 +115,7 @@ local function record_reward(bucket, token, sent, slot, arm, metric, id)
   local reward = math.max(math.min(raw, high), low)
   local outcome = struct.pack('<d', reward) .. nonce .. (raw ~= reward and struct.pack('<d', raw) or '')
   redis.call('HSET', bucket, field, outcome)
-  if how ~= 'first' or (id and not page.is_format_1) then
+  if how ~= 'first' or id then
     redis.call('HSET', bucket, receipt, nonce)
   end
   -- The log of a deleted experiment still gets its rewards; a successor's arms do not.
