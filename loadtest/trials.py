@@ -13,15 +13,18 @@ import typer
 from loadtest import simulated_logs as simulated
 from loadtest.coverage import METHODS, looks_at
 from propense import evaluate
+from propense.domain.findings import Outcome
 from propense.domain.verdict import LiveMethod
 from propense.evaluation.planning import POWER, plan
-from propense.evaluation.running import RunningEvaluation
+from propense.evaluation.running import RunningTrial
 from propense_policies import ArmStats
 from propense_policies.arrays import Floats
 from propense_policies.rules.thompson import Thompson
 from propense_policies.sampler import with_floor
 
 app = typer.Typer()
+
+_CLICKS = Outcome.reward((0.0, 1.0))
 
 
 def _each(run: Callable[[int], Floats], count: int, processes: int) -> Floats:
@@ -77,7 +80,7 @@ def rollout(steps: int, rows: int, share: float, seed: int) -> Floats:
 
     Thompson sampling is the champion and uniform the challenger, on three equal arms.
     """
-    random, evaluation = np.random.default_rng(seed), RunningEvaluation()
+    random, evaluation = np.random.default_rng(seed), RunningTrial()
     pulls, clicks, first = np.zeros(3), np.zeros(3), {}
     for _ in range(steps):
         own = with_floor(Thompson().probabilities(ArmStats.of_clicks(pulls, clicks)), 0.05)
@@ -86,9 +89,9 @@ def rollout(steps: int, rows: int, share: float, seed: int) -> Floats:
         arm = table["arm"].to_numpy().astype(int)
         pulls += np.bincount(arm, minlength=3)
         clicks += np.bincount(arm, table["reward"].to_numpy(), 3)
-        evaluation.add(table, None, (0.0, 1.0))
+        evaluation.add(table, _CLICKS)
         for method in get_args(LiveMethod):
-            verdict = evaluation.result(method, None, (0.0, 1.0), lower_is_better=False).verdict
+            verdict = evaluation.finding(method, _CLICKS).verdict
             if verdict in ("better", "worse"):
                 first.setdefault(method, verdict)
     return np.array(

@@ -101,6 +101,7 @@ class Feedback:
     ids: Ints | None = None  # of the decisions; needed only where rewards come later
     slots: Slots | None = None
     units: Ints | None = None  # whom each row is about, or 0; needed only to forget them
+    is_head_start: NDArray[np.bool_] | None = None  # for the rows that were not drawn at random
 
     def weighted(self, weights: Floats | float) -> Self:
         return replace(self, **{name: getattr(self, name) * weights for name in _SUMS})

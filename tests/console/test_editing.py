@@ -119,7 +119,9 @@ def test_every_setting_can_be_edited_as_people_write_it(page, service, name):
         "Default reward": "−1",
         "Lowest reward": "-1",
         "Share": "20 %",
+        "Run for at least": "2 days",
         "Metric": "refund",
+        "Margin": "2",
         "Highest value": "500",
         "A unit keeps its arm for": "1h 30min",
         "Most sticky units": "1000",
@@ -147,7 +149,9 @@ def test_every_setting_can_be_edited_as_people_write_it(page, service, name):
     assert (config["floor"], times) == (0.07, [172_800, 5400, 907_200, 90])
     assert config["metrics"] == {
         "refund": {"range": [0, 500], "better": "lower", "guardrail": True, "aggregation": "max"}
+        | {"margin": 2}
     }
+    assert config["challenger"]["min_duration_s"] == 172_800
     assert [config["challenger"][key] for key in ("share", "automatic", "method")] == [
         0.2,
         True,

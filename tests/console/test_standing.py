@@ -23,7 +23,7 @@ def test_the_four_questions_through_a_trial(page, service, name):
         policy={"type": "fixed", "arm": "a"},
         challenger={"policy": {"type": "fixed", "arm": "b"}, "share": 0.5},
         holdout={"share": 0.3, "policy": {"type": "fixed", "arm": "a"}},
-        metrics={"complaint": {"better": "lower", "guardrail": True}},
+        metrics={"complaint": {"better": "lower", "guardrail": True, "margin": 0.05}},
         reward_window_s=2,
     )
     visit(page, service, name)
@@ -39,7 +39,7 @@ def test_the_four_questions_through_a_trial(page, service, name):
         ["It beats its holdout", "b is the best", "Yes", "No"]
     )
     verdicts = cell(region(page, "Trial"), "Verdict")
-    expect(verdicts).to_have_text(["Better", "Undecided"])
+    expect(verdicts).to_have_text(["Better", "UndecidedSafe, within 0.05"])
     expect(region(page, "Holdout")).to_contain_text("Better")
     expect(region(page, "Reward delays")).to_contain_text("Half come within")
 

@@ -104,6 +104,9 @@ def test_a_column_of_another_log_can_be_the_metric():
     assert (result.rows, result.policies[0].verdict) == (5000, "better")
 
 
+VISITS = (2 / 3) / (1 - np.exp(-2 / 3))  # of each unit that comes during one version
+
+
 def with_holdout(gain):
     """Rates fall from one version to the next, while the holdout grows from nothing to a half."""
     random, version = np.random.default_rng(0), np.arange(12_000) // 4000
@@ -121,8 +124,8 @@ def test_the_holdout_is_compared_with_the_traffic_of_its_own_time(method, gain, 
     result = evaluate(with_holdout(gain), "holdout", method=method)
     [holdout] = result.policies
     assert (holdout.verdict, result.rows, result.left_out) == (verdict, 8000, {"no_holdout": 4000})
-    assert holdout.lift.low < -gain < holdout.lift.high
-    assert result.logged_value == pytest.approx(0.25 + gain, abs=0.03)
+    assert holdout.lift.low < -gain * VISITS < holdout.lift.high
+    assert result.logged_value == pytest.approx((0.25 + gain) * VISITS, abs=0.04)
     assert holdout.value.value == pytest.approx(result.logged_value + holdout.lift.value)
 
 
@@ -134,7 +137,9 @@ def test_a_segment_with_more_than_its_share_of_the_holdout_has_no_false_lift():
     log = log.append_column("slot", pa.nulls(4000)).append_column("shown", [[True] * 4000])
     log = log.append_column("policy_parameters", [["{}"] * 4000])
     [holdout] = evaluate(log, "holdout", by="plan", method="fixed").policies
-    assert [one.logged_value for one in holdout.segments] == pytest.approx([0.1, 0.1], abs=0.04)
+    assert [one.logged_value for one in holdout.segments] == pytest.approx(
+        [0.1 * VISITS] * 2, abs=0.05
+    )
     assert [one.verdict for one in holdout.segments] == ["undecided"] * 2
 
 

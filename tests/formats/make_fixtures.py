@@ -33,7 +33,13 @@ POLICIES = {
         "initial_counts": {"a": {"pulls": 10, "reward_sum": 2}},
     },
     "auto": {"arms": ARMS, "policy": {"type": "auto"}},
-    "paged": {"arms": ARMS, "reward_aggregation": "sum", "sticky_s": 1e9, "metrics": {"m": {}}},
+    "paged": {
+        "arms": ARMS,
+        "reward_aggregation": "sum",
+        "reward_range": [0, 1],
+        "sticky_s": 1e9,
+        "metrics": {"m": {}},
+    },
     "trained": {"policy": {"type": "model", "name": "m", "stages": 1}},
 }
 

@@ -16,6 +16,7 @@ from propense.jobs.upgrade import upgrade
 from propense.store.checks import STATE_FORMAT, UPGRADING
 from propense.store.link import Link
 from tests.formats.make_fixtures import trial_traffic, trial_verdict
+from tests.releases.comparison import differences
 from tests.support.archiving import archive
 from tests.support.processes import eventually, run
 from tests.support.state import commands_to_rebuild
@@ -90,7 +91,8 @@ def test_a_live_trial_goes_on_from_its_sums(stored, redis_server, start_service)
     restore(stored, redis_server, "trial.json.gz")
     service = start_service("--redis-url", redis_server.url)
     before = json.loads((stored / "verdict.json").read_text())
-    assert before.items() <= trial_verdict(service, redis_server, 400).items()
+    assert not list(differences(before, carried := trial_verdict(service, redis_server, 400)))
+    assert carried["gain"]["value"] == pytest.approx(2 * before["lift"]["value"])
     trial_traffic(service)
     after = eventually(lambda: trial_verdict(service, redis_server, 800))
     assert before["lift"]["low"] < after["lift"]["low"] < 0.5

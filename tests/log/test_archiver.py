@@ -44,7 +44,7 @@ def test_a_row_holds_all_that_rescoring_needs(service, name):
 
     path = next(service.logs.glob(f"experiment={name}/date=*/*.parquet"))
     assert pq.read_schema(path).equals(format.SCHEMA)
-    assert pq.read_metadata(path).metadata[b"propense.format"] == b"2"
+    assert pq.read_metadata(path).metadata[b"propense.format"] == b"3"
     assert (pd.read_parquet(service.logs)["experiment"] == name).sum() == 2
 
 
@@ -85,7 +85,7 @@ def test_the_archive_command_logs_and_frees_redis(redis_server, closed_ids, tmp_
     assert archiver.returncode == 0
     assert_logged_once(tmp_path, closed_ids[1])
     left = {key.decode().split(":")[2] for key in redis_server.client.keys("*{e}*")}
-    assert left - {"history"} == {"meta", "stats", "touched", "versions"}
+    assert left - {"history"} == {"holdout", "meta", "stats", "touched", "versions"}
 
 
 @pytest.mark.parametrize("full_rows", [10, 50_000])

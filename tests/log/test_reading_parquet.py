@@ -163,8 +163,8 @@ def test_wide_rows_come_in_smaller_batches(path):
 
 
 def test_a_newer_format_is_refused(path):
-    with pytest.raises(LogError, match=r"log\.parquet is in log format 3.*upgrade"):
-        read(write_own(path, version="3"))
+    with pytest.raises(LogError, match=r"log\.parquet is in log format 4.*upgrade"):
+        read(write_own(path, version="4"))
 
 
 def test_a_truncated_file_is_refused(path):

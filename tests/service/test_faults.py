@@ -58,9 +58,9 @@ def test_a_redis_that_hides_its_settings_gets_a_warning(start_redis, start_servi
 
 
 def test_state_of_another_format_is_refused_by_name(redis_server):
-    redis_server.client.set("propense:format", 3)
+    redis_server.client.set("propense:format", 4)
     result = run("propense", "serve", "--port", 0, "--redis-url", redis_server.url)
-    assert (result.returncode, "format 3" in result.stderr) == (1, True)
+    assert (result.returncode, "format 4" in result.stderr) == (1, True)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")

@@ -5,15 +5,15 @@ from random import Random
 import pytest
 from typer.testing import CliRunner
 
-from propense import evaluate
 from propense.cli.main import app
 from propense.store import closed
 from propense_policies.trained.model import dump_model
 from tests.support.archiving import archive
 from tests.support.models import random_model
 from tests.support.processes import eventually
+from tests.support.trials import assert_agrees, counted, newest, promote, verdict
 
-COMPLAINT = {"complaint": {"better": "lower", "guardrail": True}}
+COMPLAINT = {"complaint": {"better": "lower", "guardrail": True, "margin": 0.15}}
 
 
 def start_trial(service, name, **challenger):
@@ -39,32 +39,6 @@ def visit(service, name, count, clicks, complaints=None, seed=0):
             if random.random() < rates.get(decision["arm"], 0)
         ]
         service.http.post("/reward/batch", json={"requests": rewards}).raise_for_status()
-
-
-def verdict(service, name):
-    return service.http.get(f"/experiments/{name}/verdict").raise_for_status().json()["challenger"]
-
-
-def counted(service, name, rows):
-    return eventually(lambda: (found := verdict(service, name))["rows"] >= rows and found)
-
-
-def promote(service, name):
-    return service.http.post(f"/experiments/{name}/promote", json={"require": "better"})
-
-
-def newest(service, name):
-    return service.http.get(f"/experiments/{name}/versions").json()["versions"]
-
-
-def assert_agrees(live, logs, name, **options):
-    for metric, found in ((None, live), *live["guardrails"].items()):
-        offline = evaluate(logs, "challenger", experiment=name, metric=metric, **options)
-        [result] = offline.policies
-        assert (found["rows"], found["verdict"]) == (offline.rows, result.verdict)
-        assert found["lift"] == pytest.approx(
-            {end: getattr(result.lift, end) for end in found["lift"]}
-        )
 
 
 def test_the_verdict_is_that_of_evaluate_logs_and_gates_promotion(service, name):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from propense import Client, ServiceError, evaluate
+from propense.domain.experiment import ExperimentConfig
 from propense.experiments.intervals import dispersions, mean_intervals
 from propense.experiments.trouble import troubles
 from propense.store import history
@@ -206,4 +207,4 @@ def test_rewards_that_come_late_or_stop_are_flagged(service, name):
 )
 def test_a_quiet_spell_is_no_trouble(changes, codes):
     activity = history.Activity(30, 100_000, 1000, 0, 0, 200, 0)._replace(**changes)
-    assert [trouble.code for trouble in troubles(activity, 600)] == codes
+    assert [trouble.code for trouble in troubles(activity, ExperimentConfig())] == codes

@@ -36,7 +36,9 @@ def test_a_resent_write_counts_once_and_gets_its_first_answer(redis_server):
 
 
 def test_resent_slots_sums_activations_and_units_count_once(redis_server):
-    config = ExperimentConfig(arms=["a", "b"], reward_aggregation="sum", sticky_s=60)
+    config = ExperimentConfig(
+        arms=["a", "b"], reward_aggregation="sum", reward_range=(0, 1), sticky_s=60
+    )
 
     async def scenario():
         async with LinkThatResends(redis_server.url) as link:

@@ -100,13 +100,13 @@ def test_each_state_learns_a_row_once_whatever_the_options(service, name, tmp_pa
     assert model_pulls("auto")() == totals(service, name)["a"][0] == 9
 
 
-def test_it_warns_of_ids_positions_and_sampled_events(service, name, tmp_path):
+def test_it_warns_of_ids_and_positions(service, name, tmp_path):
     service.put(name)
     event = {"_label_cost": 0, "_label_probability": 1, "_labelIndex": 0, "c": {"_multi": [{}]}}
     events = [event | {"EventId": "same"}, event | {"EventId": "same", "pdrop": 0.5}]
     (log := tmp_path / "log.json").write_text("\n".join(map(json.dumps, events)))
     told = " ".join(invoke(service, name, log).stderr.split())
-    for warning in ("only positions", "1 rows repeat", "1 events have a pdrop"):
+    for warning in ("only positions", "1 rows repeat"):
         assert warning in told
 
 

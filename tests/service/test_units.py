@@ -17,7 +17,7 @@ def pulls(service, name):
     return sum(arm["pulls"] for arm in service.arms(name).values())
 
 
-def test_a_unit_keeps_its_arm_past_the_window_and_only_its_draw_teaches(service, name):
+def test_a_unit_keeps_its_arm_past_the_window_and_its_repeats_count_with_its_draw(service, name):
     service.put(name, **UNIFORM, sticky_s=600, reward_window_s=1)
     first = service.choose(name, unit="u")
     wait_for_rows(service.logs, name, 1)
@@ -25,14 +25,15 @@ def test_a_unit_keeps_its_arm_past_the_window_and_only_its_draw_teaches(service,
     assert (again["arm"], again["propensity"], again["source"]) == (first["arm"], 1, "repeat")
     service.reward(again).raise_for_status()
     arm = service.arms(name)[first["arm"]]
-    assert (arm["pulls"], arm["reward_sum"], service.get(name)["decisions"]) == (1, 0, 2)
+    assert (arm["pulls"], arm["reward_sum"], service.get(name)["decisions"]) == (1, 1, 2)
     rows = wait_for_rows(service.logs, name, 2)
     assert [(r["unit"], r["source"], r["reward"]) for r in rows] == [
         ("u", "drawn", 0),
         ("u", "repeat", 1),
     ]
+    assert [row["draw_id"] for row in rows] == [None, first["decision_id"]]
     result = evaluate(service.logs, "uniform", experiment=name)
-    assert (result.rows, result.left_out) == (1, {"repeat": 1})
+    assert (result.rows, result.logged_value, result.left_out) == (1, 1, {"repeat": 1})
 
     moved = service.choose(name, unit="u", exclude=[first["arm"]])
     assert (moved["propensity"], "source" in moved) == (1 / 19, False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from propense_policies.arrays import Bounds, Floats, Ints, over_arms
+from propense_policies.state import head_start
 from propense_policies.state.base import PolicyState
 from propense_policies.state.columns import ArmColumns
 from propense_policies.state.pending import unrewarded
@@ -69,18 +70,31 @@ class ArmCounts(PolicyState):
     columns: ArmColumns = field(default_factory=ArmColumns)
     # Rows of pulls, rewards and squared rewards.
     sums: Floats = field(default_factory=lambda: np.zeros((3, 1)))
+    # The parts of `sums` that were not drawn at random: a head start's rows, then initial counts'.
+    given: Floats | None = None
     by_slot: SlotSums = field(default_factory=SlotSums)
     _visibilities: Floats | None = None
+    _trust: float | None = None
 
     def add(self, feedback: Feedback) -> None:
         played = self.columns.of(feedback.items, add=True)[feedback.item_of]
         self.sums = self.columns.with_room(self.sums)
         for row, values in enumerate((feedback.pulls, feedback.rewards, feedback.squares)):
             np.add.at(self.sums[row], played, values)
+            if feedback.is_head_start is not None:
+                np.add.at(self._given()[row], played, values * feedback.is_head_start)
+        self._trust = None
         if feedback.slots is not None:
             rows, self._visibilities = np.flatnonzero(feedback.slots), None
             sums = np.array([feedback.pulls[rows], feedback.rewards[rows]])
             self.by_slot.add(feedback.slots[rows].tolist(), played[rows], sums, self.sums.shape[1])
+
+    def _given(self) -> Floats:
+        """`given`, with a column for each that `sums` has."""
+        self.given = np.zeros((6, 1)) if self.given is None else self.given
+        if missing := self.sums.shape[1] - self.given.shape[1]:
+            self.given = np.pad(self.given, ((0, 0), (0, missing)))
+        return self.given
 
     def restore(
         self,
@@ -89,6 +103,7 @@ class ArmCounts(PolicyState):
         as_of_s: Floats,
         now_s: float,
         in_slots: Sequence[tuple[int, str, float, float]] = (),
+        given: Floats | None = None,
     ) -> None:
         """Advances to `now_s`, and replaces these arms' sums by those counted elsewhere.
 
@@ -102,7 +117,9 @@ class ArmCounts(PolicyState):
         kept = 1.0 * (sums[0] > 0)
         if self.forgetting:
             kept *= self.forgetting.weight(np.minimum(as_of_s, self.now_s), self.now_s)
-        self.sums[:, columns] = sums * kept
+        self.sums[:, columns], self._trust = sums * kept, None
+        if given is not None and (self.given is not None or given.any()):
+            self._given()[:, columns] = given * kept
         if arms and self.by_slot.rows:
             self.by_slot.widen(self.sums.shape[1])
             self.by_slot.sums[..., columns], self._visibilities = 0.0, None
@@ -113,6 +130,8 @@ class ArmCounts(PolicyState):
     def fade(self, factor: float) -> None:
         self.sums *= factor
         self.by_slot.sums *= factor
+        if self.given is not None:
+            self.given *= factor
 
     def visibilities(self) -> Floats:
         """How much each slot in `by_slot` is seen, as a share of the best slot."""
@@ -128,7 +147,7 @@ class ArmCounts(PolicyState):
         return ArmStats.from_sums(sums[0].T, sums[1].T, sums[2].T, self.reward_range)
 
     def settled_sums(self, visits: VisitBatch) -> Floats:
-        """The sums, by candidate and then by visit, less the pulls that are unseen or pending."""
+        """The sums, by candidate and then by visit, less what is unseen, pending or not trusted."""
         # With the visits adjacent in memory, sums and maxima over a few arms are much quicker.
         columns = self.columns.of(visits.items).take(visits.candidates.T)
         sums, seen = self.sums.take(columns, axis=1), None
@@ -136,12 +155,29 @@ class ArmCounts(PolicyState):
             self.by_slot.widen(self.sums.shape[1])
             unseen = ((1 - self.visibilities()) @ self.by_slot.sums[0]).take(columns)
             seen = 1 - unseen / np.maximum(sums[0], 1e-300)
-            self._take_out(sums, np.minimum(unseen, sums[0]))
+        if self.given is not None and self.trust() < 1:
+            sums -= (1 - self.trust()) * self._given()[:3].take(columns, axis=1)
+            sums[0] = np.maximum(sums[0], 0.0)
+        if seen is not None:
+            self._take_out(sums, (1 - np.maximum(seen, 0.0)) * sums[0])
         if self.pending and self.pending.total():
             waiting = self.pending.of(visits.items).take(visits.candidates.T)
             waiting = waiting if seen is None else waiting * seen
             self._take_out(sums, np.minimum(waiting, unrewarded(sums, self.default_reward)))
         return sums
+
+    def trust(self) -> float:
+        """What each pull of the head start counts for."""
+        if self._trust is None:
+            given, initial = np.split(self._given(), 2)
+            drawn = self.sums - given - initial
+            if self.pending:
+                waiting = np.zeros(drawn.shape[1])
+                waiting[list(self.columns.values())] = self.pending.of_arms(list(self.columns))
+                self._take_out(drawn, np.minimum(waiting, unrewarded(drawn, self.default_reward)))
+            pulls, rewards, squares = self.sums.sum(axis=1) / max(self.sums[0].sum(), 1e-300)
+            self._trust = head_start.trust(given[:2], drawn[:2], pulls * squares - rewards**2)
+        return self._trust
 
     def _take_out(self, sums: Floats, pulls: Floats) -> None:
         """Removes pulls that earned the default, since they say nothing of their arms."""

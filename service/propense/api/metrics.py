@@ -109,16 +109,27 @@ class _TrialGauges(Collector):
         rows = family("rows", "The rows that have been counted.", "guardrail")
         lift = family("lift", "The lift, and the ends of its interval.", "guardrail", "estimate")
         verdict = family("verdict", "1 for the present verdict.", "guardrail", "verdict")
+        gain = family("gain", "As `lift`, but over the champion.", "guardrail", "estimate")
+        safe = family("safe", "1 once a guardrail's harm is proved under its margin.", "guardrail")
+        lost = family("lost", "Values that were late, refused or clipped.", "side", "kind")
         for name, trial in self._verdicts.items():
+            for guardrail, judged in trial.guardrails.items():
+                safe.add_metric([name, guardrail], judged.safe)
+            for side, counts in trial.lost:
+                for kind, count in counts:
+                    lost.add_metric([name, side, kind], count)
             if trial.more_rows_needed:
                 needed.add_metric([name], trial.more_rows_needed)
             for guardrail, one in {"": trial, **trial.guardrails}.items():
                 rows.add_metric([name, guardrail], one.rows)
                 for estimate, value in one.lift.model_dump(exclude_none=True).items():
                     lift.add_metric([name, guardrail, estimate], value)
+                for estimate, value in one.gain or ():
+                    if value is not None:
+                        gain.add_metric([name, guardrail, estimate], value)
                 for possible in get_args(Verdict):
                     verdict.add_metric([name, guardrail, possible], one.verdict == possible)
-        return needed, rows, lift, verdict
+        return needed, rows, lift, gain, verdict, safe, lost
 
 
 class _SeenBy(Collector):

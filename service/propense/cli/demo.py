@@ -30,7 +30,7 @@ _CONFIG: dict[str, Any] = {
     "arms": news_site.STORIES,
     "floor": 0.1,
     "reward_window_s": _WINDOW_S,
-    "metrics": {"complaint": {"better": "lower", "guardrail": True}},
+    "metrics": {"complaint": {"better": "lower", "guardrail": True, "margin": 0.015}},
     "holdout": {"share": 0.1, "policy": {"type": "uniform"}},
 }
 _CHALLENGER = {"policy": {"type": "auto"}, "share": 0.5, "automatic": True}
@@ -117,7 +117,8 @@ def _start_without_context(client: "Client", site: news_site.Readers) -> None:
 def _run_trial(client: "Client", site: news_site.Readers) -> None:
     print(
         "\n2. The policy `auto` reads the JSON that the site has about each reader. It gets half "
-        "the\n   traffic as a challenger, and will promote itself once it is proved better.",
+        "the\n   traffic as a challenger, and will promote itself once it is proved better,\n"
+        "   and safe for complaints.",
         flush=True,
     )
     client.update_experiment(_NAME, challenger=_CHALLENGER)
@@ -127,8 +128,9 @@ def _run_trial(client: "Client", site: news_site.Readers) -> None:
             [step] = client.versions(_NAME, limit=1)
             print(f"{line}   {step['source']}\n  {step['evidence']['reason']}")
             return
-        lift = f"lift {trial['lift']['low']:+.2f} to {trial['lift']['high']:+.2f}"
-        print(f"{line}   {trial['verdict']}{f', {lift}' * (trial['rows'] > 0)}", flush=True)
+        gain = f", gain {trial['gain']['low']:+.2f} to {trial['gain']['high']:+.2f}"
+        safety = ", safe" if trial["guardrails"]["complaint"]["safe"] else ", not proved safe"
+        print(f"{line}   {trial['verdict']}{(gain + safety) * (trial['rows'] > 0)}", flush=True)
 
 
 def _show_findings(client: "Client", site: news_site.Readers) -> None:
@@ -145,7 +147,7 @@ def _show_findings(client: "Client", site: news_site.Readers) -> None:
     if holdout and holdout["rest_mean"] is not None:
         print(
             f"  The tenth of the readers who get stories at random make "
-            f"{holdout['holdout_mean']:.2f} clicks a page; the rest {holdout['rest_mean']:.2f}."
+            f"{holdout['holdout_mean']:.2f} clicks each; the rest {holdout['rest_mean']:.2f}."
         )
 
 

@@ -1,12 +1,15 @@
 """`evaluate-logs`."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Exit, Option
 
 from propense.cli import options
 from propense.cli.terminal import new_app, plain_errors, print_json, progress, warn
+
+if TYPE_CHECKING:
+    from propense.evaluation.results import PolicyResult
 
 app = new_app()
 
@@ -19,7 +22,11 @@ class Requirement(StrEnum):
     NOT_WORSE = "not-worse"
 
 
-_PASSING = {Requirement.BETTER: {"better"}, Requirement.NOT_WORSE: {"better", "undecided"}}
+def _passes(result: "PolicyResult", require: Requirement) -> bool:
+    if require == Requirement.BETTER:
+        return result.verdict == "better" and result.is_safe
+    does_harm = any(one.does_harm for one in result.guardrails.values())
+    return result.verdict in ("better", "undecided") and not does_harm
 
 
 @app.command(no_args_is_help=True)
@@ -57,9 +64,12 @@ def evaluate_logs(
         str | None, Option(metavar="NAME", help="Evaluate this metric, or column, not the reward.")
     ] = None,
     method: Annotated[
-        Literal["exact", "asymptotic", "fixed"],
-        Option(help="asymptotic pays for the variance, not the range; fixed allows one look."),
-    ] = "exact",
+        Literal["exact", "asymptotic", "fixed"] | None,
+        Option(
+            help="asymptotic pays for the variance, not the range; fixed allows one look. By "
+            "default exact, but a trial or a holdout gets the method of its live verdict."
+        ),
+    ] = None,
     scheduler: Annotated[
         str | None,
         Option(metavar="ADDRESS|local", help="Run on a Dask cluster, or start one here."),
@@ -101,5 +111,5 @@ def evaluate_logs(
 
             options.write_output("--html", html, evaluation_page(evaluation).encode())
     candidates = [result for result in evaluation.policies if result.policy != "logged"]
-    if require and not (candidates and all(c.verdict in _PASSING[require] for c in candidates)):
+    if require and not (candidates and all(_passes(one, require) for one in candidates)):
         raise Exit(GATE_FAILED)

@@ -90,7 +90,7 @@ def show(name: Name, url: Url = LOCAL, key: Key = None, as_json: AsJson = False)
             not as_json and report["config"]["challenger"] and client.verdict(name)["challenger"]
         )
         if trial:
-            print_verdict(trial)
+            print_verdict(trial, with_wait=False)
 
 
 @app.command()
@@ -198,7 +198,13 @@ def challenge(
     automatic: Annotated[
         bool, Option("--automatic", help="Promote it or end it as soon as the verdict says so.")
     ] = False,
-    method: Annotated[Literal["exact", "asymptotic"], Option(help="Of the verdict.")] = "exact",
+    method: Annotated[
+        Literal["exact", "asymptotic"] | None,
+        Option(help="Of the verdict. By default exact for a range of 0 to 1, else asymptotic."),
+    ] = None,
+    min_duration_s: Annotated[
+        float | None, Option(min=0, help="No automatic promotion before it has run this long.")
+    ] = None,
 ) -> None:
     """Give a second policy a share of the traffic."""
     with connected(url, key) as client:
@@ -210,7 +216,8 @@ def challenge(
                 raise SetupError(f"{spec}: a challenger shares the experiment's {shared}")
             challenger = {"policy": policy, "share": share}
             challenger |= {"automatic": True} if automatic else {}
-            challenger |= {"method": method} if method != "exact" else {}
+            chosen = {"method": method, "min_duration_s": min_duration_s}
+            challenger |= {field: value for field, value in chosen.items() if value is not None}
         report = client.update_experiment(name, if_version=if_version, challenger=challenger)
         print_state(report, as_json)
 
@@ -228,7 +235,7 @@ def promote(
     as_json: AsJson = False,
     require: Annotated[
         Literal["better"] | None,
-        Option(help="Fail unless that is the live verdict, and no guardrail is worse."),
+        Option(help="Fail unless that is the live verdict, and every guardrail is safe."),
     ] = None,
 ) -> None:
     """Give the challenger all the traffic."""

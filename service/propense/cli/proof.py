@@ -22,12 +22,16 @@ def check_proof(path: Path, live: Json, client: "Client") -> None:
         specs = {role: str(trial[role]) for role in ("champion", "challenger")}
         result = next(one for one in evaluation["policies"] if one["policy"] == "challenger")
         verdict, reason = result["verdict"], result["reason"]
-    except (KeyError, TypeError, ValueError, OverflowError, StopIteration):
+        guardrails = {n: one["safe"] for n, one in result.get("guardrails", {}).items()}
+        metric = evaluation.get("metric")
+    except (KeyError, TypeError, ValueError, OverflowError, StopIteration, AttributeError):
         raise SetupError(
             f"{path}: expected the output of evaluate-logs --policy challenger --json"
         ) from None
     if experiment != name:
         raise SetupError(f"{path}: it is about the experiment {experiment!r}, not {name!r}")
+    if metric:
+        raise SetupError(f"{path}: it is about the metric {metric!r}; leave out --metric")
     config = live["config"]
     then = (
         client.versions(name, before=judged + 1, limit=1) if 0 < judged <= live["version"] else []
@@ -50,6 +54,9 @@ def check_proof(path: Path, live: Json, client: "Client") -> None:
             )
     if verdict != "better":
         raise SetupError(f"{path}: the challenger is not proven, but {verdict}. {reason}")
+    for guardrail, defined in config["metrics"].items():
+        if defined["guardrail"] and not guardrails.get(guardrail):
+            raise SetupError(f"{path}: the guardrail {guardrail!r} is not proved safe")
 
 
 def _goes_on(then: Json, now: Json) -> bool:

@@ -17,12 +17,12 @@ def with_interval(estimate: Estimate, sign: str = "") -> str:
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
-    out = console()
+    out, evaluation = console(), evaluation.as_told()
     of_experiment = f" of {printable(evaluation.experiment)}" if evaluation.experiment else ""
     had = printable(f"had a mean {evaluation.metric} of") if evaluation.metric else "earned"
     out.print(
         f"{evaluation.decisions or evaluation.rows:,} decisions{of_experiment}; "
-        f"{evaluation.rival} {had} {number(evaluation.logged_value)} per decision."
+        f"{evaluation.rival} {had} {number(evaluation.logged_value)} per {evaluation.per}."
     )
     for note in evaluation.notes:
         out.print(note)
@@ -34,6 +34,10 @@ def print_evaluation(evaluation: Evaluation) -> None:
     for result in evaluation.policies:
         name, lift = printable(result.policy), with_interval(result.lift, "+")
         verdicts.add_row(name, result.verdict, number(result.value.value), lift)
+        for metric, one in result.guardrails.items():
+            verdict = f"{one.verdict}, {'safe' if one.safe else 'not proved safe'}"
+            lift = with_interval(Estimate(**dict(one.lift), interval=result.lift.interval), "+")
+            verdicts.add_row(printable(f"  guardrail {metric}"), verdict, "", lift)
         for segment in result.segments:
             label = printable(f"  {evaluation.by}={segment.value} ({segment.rows:,} rows)")
             verdicts.add_row(label, segment.verdict, "", with_interval(segment.lift, "+"))
@@ -43,6 +47,8 @@ def print_evaluation(evaluation: Evaluation) -> None:
             f" No {' or '.join(result.omitted)}: {why}." for why in set(result.omitted.values())
         )
         out.print(printable(f"{result.policy}: {result.reason}{left_out}"))
+        for objection in result.objections:
+            out.print(printable(f"{result.policy}: {objection}"))
     out.print(_details(evaluation))
 
 

@@ -41,6 +41,7 @@ def teach(
     from propense.log.examples import FIELDS, examples_in
     from propense.log.reading import LogReader
     from propense.log.selection import LEFT_OUT, SKIPPED
+    from propense.log.stays import with_stays
 
     with connected(url, key) as client:
         config = client.experiment(name)["config"]
@@ -51,11 +52,13 @@ def teach(
         with progress("Checking") as show:
             survey = reader.settled(lambda: _Survey(reader.read(query, show), query))
         with progress("Teaching") as show:
-            examples = examples_in(reader.read(query, lambda _: None), query)
+            examples = examples_in(with_stays(reader, query), query)
             taught = client.teach(name, survey.tracked(examples, show))
         warn(survey.warnings(config))
 
-    learned = taught.pop("learned")
+    learned, clipped, clipped_by = map(taught.pop, ("learned", "clipped", "clipped_by"))
+    if clipped:
+        warn([f"{clipped:,} rewards were clipped to the reward_range, by {clipped_by:,.6g} in all"])
     skipped = +Counter({**taught, **reader.left_out, **reader.skipped})
     if as_json:
         print_json({"experiment": name, "learned": learned, "skipped": skipped})
@@ -74,21 +77,16 @@ class _Survey:
         from propense.log.examples import examples_in
 
         self._arms: Counter[str] = Counter()
-        self._sampled = 0
         self._has_context = False
         self._latest_s: float | None = None
         ids = array("q")
-        for example in examples_in(map(self._note_weights, batches), query):
+        for example in examples_in(batches, query):
             ids.append(hash((example["id"], example.get("slot"))))
             self._arms[example["arm"]] += 1
             self._has_context |= bool(example.get("context", {}).keys() - {"slot"})
             if "time_s" in example:
                 self._latest_s = max(self._latest_s or 0, example["time_s"])
         self._repeats = len(ids) - len(np.unique(ids))
-
-    def _note_weights(self, batch: "Batch") -> "Batch":
-        self._sampled += 0 if batch.weight is None else int((batch.weight > 1).sum())
-        return batch
 
     def tracked(self, examples: Iterable[Json], show: Callable[[float], None]) -> Iterator[Json]:
         rows = self._arms.total()
@@ -115,11 +113,6 @@ class _Survey:
             yield (
                 f"{self._repeats:,} rows repeat another's id. If they are different decisions, "
                 "their ids must differ, or be ignored from the start with --column decision_id="
-            )
-        if self._sampled:
-            yield (
-                f"{self._sampled:,} events have a pdrop, but each is taught as one. If dropping "
-                "went by the reward, the taught means are biased"
             )
         if self._has_context and not live.is_contextual:
             yield (

@@ -1,7 +1,7 @@
 // The four questions at the top of an experiment's page, each with a short answer.
 
 import { el, named } from "./dom.js";
-import { harmed, trafficNeeded } from "./trial.js";
+import { harmed, trafficNeeded, unsafe } from "./trial.js";
 import { TROUBLE, amount, challengerName, chance, count, counted, listed } from "./words.js";
 
 export function answers(report, verdict) {
@@ -33,7 +33,7 @@ function working({ decisions, rewards, recent_decisions: recent, holdout, troubl
   if (!recent) return ["", "It is idle", traffic];
   if (holdout?.verdict === "better" || holdout?.verdict === "worse") {
     const [rest, held] = [holdout.rest_mean, holdout.holdout_mean].map(amount);
-    const detail = `It earns ${rest} a decision, and the holdout ${held}. There have been ${traffic}`;
+    const detail = `It earns ${rest} a ${holdout.per}, and the holdout ${held}. There have been ${traffic}`;
     return holdout.verdict === "better"
       ? ["good", "It beats its holdout", detail]
       : ["bad", "Its holdout earns more", detail];
@@ -73,6 +73,9 @@ function challenged(config, verdict) {
   const contender = challengerName(config);
   if (harmed(verdict).length)
     return ["bad", "No, it does harm", `${contender} makes ${listed(harmed(verdict))} worse.`];
+  if (verdict.verdict === "better" && unsafe(verdict).length)
+    return ["", "Not known yet", `It earns more, but is not proved safe for ${listed(unsafe(verdict))}.`];
+  if (verdict.verdict === "not_estimable") return ["", "Not known yet", verdict.reason];
   if (verdict.verdict === "better") return ["good", "Yes", `${contender} is proved better.`];
   if (verdict.verdict === "worse") return ["bad", "No", `${contender} is proved worse.`];
   return ["", "Not known yet", trafficNeeded(verdict) ?? `${counted(verdict.rows, "row")} so far.`];
@@ -80,7 +83,8 @@ function challenged(config, verdict) {
 
 function wrong({ trouble }, verdict) {
   const problems = [...new Set(trouble.map(({ code }) => TROUBLE[code]))];
-  if (verdict && (verdict.verdict === "worse" || harmed(verdict).length))
+  // An automatic trial that is worse waits only while it is learning, and says so itself.
+  if (verdict && ((verdict.verdict === "worse" && !verdict.waiting_for) || harmed(verdict).length))
     problems.push("A worse challenger still has traffic");
   if (problems.length) return ["bad", "Yes", `${problems.join(". ")}.`];
   return ["good", "No", "Rewards, refusals, the archive and Redis's memory show no trouble."];

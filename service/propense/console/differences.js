@@ -57,8 +57,9 @@ function inWords(value, path) {
     const marks = [value.automatic && "automatic", value.method].filter(Boolean);
     return [`${inWords(value.policy, "policy")} at ${shareText(value.share)}`, ...marks].join(", ");
   }
-  // The service leaves these two out at their defaults.
-  return shortly(value ?? own({ "challenger.automatic": false, "challenger.method": "exact" }, path));
+  // The service leaves these out at their defaults.
+  if (value == null && /\.(method|min_duration_s|margin)$/.test(path)) return "the default";
+  return shortly(value ?? own({ "challenger.automatic": false }, path));
 }
 
 export function differencesTable(found) {

@@ -30,13 +30,19 @@ function holdoutCard({ holdout, config }) {
       ["Gain", [signed(holdout.gain.value), badge(...VERDICTS[holdout.verdict])]],
     ]),
     liftInterval(holdout.gain),
+    holdout.verdict === "not_estimable" && el("p", {}, holdout.reason),
+    holdout.total_gain != null && el("p", {}, inAll(holdout)),
     hint(
-      `${who} Figures are for each decision, from ${count(holdout.rows)} closed rows since `,
-      `version ${holdout.since_version}. The 95% interval goes by unit, and is approximate. `,
+      `${who} Figures are for each ${holdout.per}, from ${count(holdout.rows)} closed rows since `,
+      `version ${holdout.since_version}. The 95% interval is approximate. `,
       trafficNeeded(holdout),
     ),
   );
 }
+
+const inAll = ({ total_gain: total, units, rest_visits: rest, holdout_visits: held }) =>
+  `That is about ${signed(total)} in all, among ${count(units)} units. Each of the rest has made ` +
+  `${amount(rest)} visits, and each that is held out ${amount(held)}.`;
 
 function metricsCard({ metrics, arms, config }) {
   const busiest = [...arms].sort((a, b) => b.pulls - a.pulls).slice(0, MOST_ARMS);

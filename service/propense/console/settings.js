@@ -24,7 +24,11 @@ const AGGREGATIONS = {
   max: "count the highest",
 };
 const MODES = { live: "live: the policy chooses", shadow: "shadow: the app's baseline is served" };
-const METHODS = { exact: "exact: assumes least", asymptotic: "asymptotic: sooner, and for revenue" };
+const METHODS = {
+  "": "by the range",
+  exact: "exact: assumes least",
+  asymptotic: "asymptotic: sooner, and for revenue",
+};
 const PLAIN_POLICIES = ["uniform", "fixed", "scores"];
 
 /** `described` has each setting's schema, and `choices` the policies' schemas and the models. */
@@ -124,14 +128,21 @@ function withPolicy(policy, more, ...nodes) {
 
 function challengerField(challenger, choices) {
   const share = shareField("Share", challenger?.share ?? 0.1, "Of the traffic.", 0.1);
-  const method = choiceField("Method of the verdict", challenger?.method ?? "exact", METHODS);
+  const method = choiceField("Method of the verdict", challenger?.method ?? "", METHODS);
   const automatic = boxField(
     "Automatic",
     challenger?.automatic,
-    "Promote it once it is proved better. End it once it or a guardrail is proved worse.",
+    "Promote it once it is proved better and safe. End it once it is proved worse or harmful.",
+  );
+  const least = durationField(
+    "Run for at least",
+    challenger?.min_duration_s,
+    "Before an automatic promotion. If empty, a sticky unit's time, up to 7 days.",
+    null,
   );
   const policy = policyField("Challenger", challenger?.policy, choices, true);
-  return withPolicy(policy, { share, method, automatic }, row(share, method), automatic.node);
+  const more = { share, method, automatic, min_duration_s: least };
+  return withPolicy(policy, more, row(share, method, least), automatic.node);
 }
 
 function holdoutField(holdout, choices) {
@@ -188,13 +199,19 @@ function metricEntry(name, metric, entries, remove) {
       "": "as for rewards",
       ...AGGREGATIONS,
     }),
-    guardrail: boxField("Guardrail", metric.guardrail, "A challenger must not make it worse."),
+    guardrail: boxField("Guardrail", metric.guardrail, "A challenger must be proved safe for it."),
+    margin: numberField(
+      "Margin",
+      metric.margin,
+      "The harm that a guardrail tolerates. If empty, a tenth of the champion's mean.",
+      null,
+    ),
   };
   const node = el(
     "fieldset",
     {},
     row(naming, ...fields.range.ends, fields.better, fields.aggregation),
-    fields.guardrail.node,
+    row(fields.guardrail, fields.margin),
     el("button", { type: "button", class: "plain", onclick: remove }, "Remove this metric"),
   );
   return { node, naming, fields };

@@ -3,10 +3,17 @@
 import { badge, el, hint, named, renew } from "./dom.js";
 import { liftInterval } from "./intervals.js";
 import { table } from "./tables.js";
-import { VERDICTS, championName, count, moment, signed, trial } from "./words.js";
+import { VERDICTS, amount, championName, count, moment, signed, trial } from "./words.js";
 
-export const harmed = ({ guardrails }) =>
-  Object.keys(guardrails).filter((name) => guardrails[name].verdict === "worse");
+const guardrailsThat = (test) => (verdict) =>
+  Object.keys(verdict.guardrails).filter((name) => test(verdict.guardrails[name]));
+
+/** Those that are proved worse, and by the estimate more so than their margin allows. */
+export const harmed = guardrailsThat(
+  ({ verdict, gain, margin }) => verdict === "worse" && Math.abs(gain?.value ?? Infinity) > margin,
+);
+
+export const unsafe = guardrailsThat(({ safe }) => !safe);
 
 export const trafficNeeded = ({ more_rows_needed: rows }) =>
   rows ? `About ${count(rows)} more rows would settle it, if the estimate holds.` : null;
@@ -22,7 +29,7 @@ export function trialCard(actions) {
   function show(config, verdict) {
     node.hidden = !(config.challenger && verdict);
     if (node.hidden) return;
-    isProven = verdict.verdict === "better" && !harmed(verdict).length;
+    isProven = verdict.verdict === "better" && !unsafe(verdict).length;
     promote.classList.toggle("primary", isProven);
     const automatic = config.challenger.automatic && " It promotes or ends itself on proof.";
     renew(
@@ -30,7 +37,7 @@ export function trialCard(actions) {
       el("h2", {}, `Challenger: ${trial(config)}`),
       hint(`Against ${championName(config)}, since version ${verdict.since_version}.`, automatic),
     );
-    renew(body, outcomes(config, verdict), el("p", {}, verdict.reason), method(verdict));
+    renew(body, outcomes(config, verdict), reasons(verdict), lost(verdict), method(verdict));
   }
 
   return { node, show };
@@ -43,17 +50,41 @@ function outcomes(config, verdict) {
   ]);
   const rows = [["Reward", verdict], ...guardrails].map(([label, one]) => [
     label,
-    badge(...VERDICTS[one.verdict]),
+    [badge(...VERDICTS[one.verdict]), one !== verdict && safety(one)],
     count(one.rows),
-    signed(one.lift.value),
-    one.rows ? liftInterval(one.lift) : "no data",
+    [signed(one.gain.value), one.gain.relative != null && hint(relative(one.gain))],
+    one.rows ? liftInterval(one.gain) : "no data",
   ]);
-  return table(["Outcome", "Verdict", "Rows", "Lift", "95% interval"], rows);
+  return table(["Outcome", "Verdict", "Rows", "Gain", "95% interval"], rows);
 }
 
-const method = ({ method: name, closed_through: through }) =>
+const relative = (gain) => `${signed(100 * gain.relative)}%`;
+
+const safety = ({ safe, margin }) =>
+  hint(`${safe ? "Safe" : "Not proved safe"}, within ${amount(margin)}`);
+
+function reasons(verdict) {
+  const { reason, waiting_for: waiting, guardrails } = verdict;
+  const withheld = Object.entries(guardrails).filter(([, one]) => one.verdict === "not_estimable");
+  const told = [reason, ...withheld.map(([name, one]) => `${name}: ${one.reason}`)];
+  // What it waits for often quotes one of the reasons.
+  const others = told.filter((text) => !waiting?.includes(text.replace(/^[^ ]+: /, "")));
+  return [waiting && el("p", {}, el("strong", {}, waiting)), ...others.map((one) => el("p", {}, one))];
+}
+
+function lost(verdict) {
+  const ofSide = ([side, kinds]) => {
+    const some = Object.entries(kinds).filter(([, values]) => values);
+    const listed = some.map(([kind, values]) => `${count(values)} ${kind}`).join(", ");
+    return listed && `The ${side} lost values: ${listed}. `;
+  };
+  const sentences = Object.entries(verdict.lost).map(ofSide).filter(Boolean);
+  return sentences.length > 0 && el("p", {}, sentences);
+}
+
+const method = ({ method: name, per, closed_through: through }) =>
   hint(
-    "The lift is the change for each decision if the challenger had all the traffic. ",
+    `The gain is the challenger's mean less the champion's, for each ${per}. `,
     `The method is ${name}, which allows any number of looks. `,
     through && `It covers the decisions that had closed by ${moment(through)}.`,
   );

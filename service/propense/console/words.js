@@ -61,6 +61,11 @@ export const TROUBLE = {
   sticky_units_full: "Sticky units are full",
   requests_refused: "Requests are refused",
   redis_nearly_full: "Redis is nearly full",
+  metric_late: "A metric's values are late",
+  values_clipped: "Values are clipped",
+  holdout_without_units: "The holdout has no units",
+  activation_depends_on_arm: "Activation depends on the arm",
+  slots_interact: "The slots affect each other",
 };
 
 /** Each verdict's tone and its word. */

@@ -6,7 +6,7 @@ It is then stored, and it is a column of the log, as each property is, unless it
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import (
     Annotated,
@@ -32,11 +32,19 @@ Timestamp = Annotated[int, "microseconds since 1970"]
 Aggregation = Literal["first", "sum", "last", "max"]
 # Where an arm came from: the policy, a sticky unit's earlier draw, the holdout's policy, the app.
 Source = Literal["drawn", "repeat", "holdout", "baseline"]
+Contestant = Literal["champion", "challenger"]
+# The groups that verdicts compare. None is ordinary traffic, outside any trial.
+Side = Contestant | Literal["holdout"] | None
+SIDES: tuple[Side, ...] = (None, "champion", "challenger", "holdout")
 
-# A token is the closing time and 96 random bits. The time leads to the decision in Redis, and
-# still tells a late reward from an unknown one after the decision has been archived.
-RANDOM_BYTES = 12
-TOKEN_BYTES = 8 + RANDOM_BYTES
+# A token is the closing time, a mark and 80 random bits. The time leads to the decision in Redis.
+# Once that has been archived, the time still tells a late reward from an unknown one, and the mark
+# says which side lost the reward.
+MARK_BYTES, RANDOM_BYTES = 2, 10
+TOKEN_BYTES = 8 + MARK_BYTES + RANDOM_BYTES
+MARKED_VERSIONS = 1 << 13
+
+REWARD = ""  # stands for the reward where a metric's name could
 
 _DECISION_ID = re.compile(rf"({NAME_PATTERN})\.(00[0-9a-f]{{{2 * TOKEN_BYTES - 2}}})")
 
@@ -57,6 +65,9 @@ class Offer(NamedTuple):
     challenger_model: str | None = None
     challenger_share: float | None = None
     metric_definitions: JsonText | None = None
+    challenger_method: str | None = None  # if one was chosen
+    sticky_s: float | None = None
+    holdout_share: float | None = None
 
 
 class Decision(NamedTuple):
@@ -84,6 +95,8 @@ class Decision(NamedTuple):
     challenger_propensity: float | None = None
     unit: str | None = None
     slot_features: JsonText | None = None
+    drawn_by: Contestant | None = None
+    draw_id: str | None = None  # of a repeat's draw
 
     # The terms, and what binds a unit. Scripts read these, so they are stored apart.
     source: Source = "drawn"
@@ -91,7 +104,8 @@ class Decision(NamedTuple):
     clips: Unlogged[bool] = False  # a reward outside the range, rather than refusing it
     deferred: Unlogged[bool] = False
     slot: str | None = None
-    sticky: Unlogged[bytes] = b""  # the digest of the unit that is to keep this arm
+    # The digest of the unit that keeps this arm, and then its packed stays.Origin.
+    sticky: Unlogged[bytes] = b""
 
     @property
     def decision_id(self) -> str:
@@ -106,6 +120,14 @@ class Decision(NamedTuple):
         return closing_time_us(self.token)
 
 
+class StayChange(NamedTuple):
+    """How much one slot's rewards, or its values of a metric, changed the outcome of its stay."""
+
+    raw: float  # before that outcome was held to its range
+    held: float
+    square: float  # of the stay's total over all its slots
+
+
 class Outcome(NamedTuple):
     """What a decision earned."""
 
@@ -114,14 +136,28 @@ class Outcome(NamedTuple):
     shown: bool = True  # false for a deferred decision that was never activated
     metrics: JsonText = b"{}"
     unclipped: Unlogged[float | None] = None  # if that is not the reward
+    # What the row adds to its stay. These add up to the stay's outcomes, before any clipping.
+    stay_reward: float | None = None
+    stay_metrics: JsonText | None = None
+    stay_changes: Unlogged[Mapping[str, StayChange] | None] = None  # by metric, or by REWARD
 
     @property
     def raw_reward(self) -> float:
         return self.reward if self.unclipped is None else self.unclipped
 
 
-def make_token(closes_at_us: int, random_bytes: bytes) -> bytes:
-    return closes_at_us.to_bytes(8) + random_bytes
+def make_token(closes_at_us: int, rest: bytes) -> bytes:
+    return closes_at_us.to_bytes(8) + rest
+
+
+def make_mark(version: int, side: Side, has_unit: bool) -> bytes:
+    """The part of a token that says where its draw belongs. scripts/lost.lua reads it."""
+    group = 2 * SIDES.index(side) + has_unit
+    return (group * MARKED_VERSIONS + version % MARKED_VERSIONS).to_bytes(MARK_BYTES)
+
+
+def mark_of(token: bytes) -> bytes:
+    return token[8 : 8 + MARK_BYTES]
 
 
 def closing_time_us(token: bytes) -> int:

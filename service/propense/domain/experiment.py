@@ -3,16 +3,17 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, Tag, field_validator, model_validator
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from propense.domain import limits
-from propense.domain.decision import Aggregation
+from propense.domain.decision import REWARD, Aggregation
+from propense.domain.stays import checksum
 from propense.domain.validation import BRANCH, Id, JsonObject, Name, Strict, parse
-from propense.domain.verdict import LiveMethod
+from propense.domain.verdict import LiveMethod, default_method
 from propense_policies.rules.base import ContextualPolicy, LearningPolicy, Policy
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
@@ -96,6 +97,14 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 _Range = Annotated[tuple[_Bound, _Bound], AfterValidator(_ascending)]
+SUM_NEEDS_A_RANGE = (
+    "reward_range: a `sum` is clipped to this range, so state the lowest and the highest total "
+    "that can be earned, such as [0, 500]"
+)
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 class Challenger(Strict):
@@ -106,13 +115,26 @@ class Challenger(Strict):
     automatic: bool = Field(
         default=False,
         exclude_if=lambda automatic: not automatic,
-        description="Promote it once it is better, and end it once it or a guardrail is worse.",
+        description="Promote it once it is better and safe, and end it once it does harm.",
     )
-    method: LiveMethod = Field(
-        default="exact",
-        exclude_if=lambda method: method == "exact",
-        description="Of the live verdict.",
+    method: LiveMethod | None = Field(
+        default=None,
+        exclude_if=_is_none,
+        description="Of the live verdict. By default, `exact` for a range of [0, 1] and otherwise "
+        "`asymptotic`.",
     )
+    min_duration_s: float | None = Field(
+        default=None,
+        ge=0,
+        le=1e10,
+        exclude_if=_is_none,
+        description="It is not promoted automatically before then. By default 0, or with sticky "
+        "arms the lesser of `sticky_s` and 7 days.",
+    )
+
+    def method_for(self, bounds: tuple[float, float]) -> LiveMethod:
+        """The method for an outcome with this range."""
+        return self.method or default_method(bounds)
 
 
 class Metric(Strict):
@@ -120,8 +142,28 @@ class Metric(Strict):
 
     range: _Range = (0.0, 1.0)
     better: Literal["higher", "lower"] = "higher"
-    guardrail: bool = Field(default=False, description="A challenger must not make it worse.")
+    guardrail: bool = Field(default=False, description="A challenger must be proved safe for it.")
     aggregation: Aggregation | None = Field(default=None, description="By default, the reward's.")
+    margin: float | None = Field(
+        default=None,
+        ge=0,
+        le=limits.REWARD_MAGNITUDE,
+        exclude_if=_is_none,
+        description="The harm that a guardrail tolerates. By default a tenth of the champion's "
+        "mean, and at least 0.002 of the range.",
+    )
+
+
+@lru_cache(maxsize=64)
+def blank_values(definitions: bytes | None) -> dict[str, float]:
+    """What each of some logged metrics counts as while nothing is reported. It is read-only."""
+    ranges = {name: one["range"] for name, one in from_json(definitions or b"{}").items()}
+    return {name: blank_value(bounds) for name, bounds in ranges.items()}
+
+
+def blank_value(bounds: tuple[float, float]) -> float:
+    """0, or the end of a metric's range that is nearest to it."""
+    return min(max(0.0, bounds[0]), bounds[1])
 
 
 class Holdout(Strict):
@@ -162,6 +204,11 @@ class Counts(Strict):
     reward_sd: float | None = Field(
         default=None, ge=0, le=limits.REWARD_MAGNITUDE, description="By default, the widest."
     )
+
+
+def policy_checksum(policy: Policy) -> int:
+    """The number by which a sticky unit remembers the policy that drew its arms."""
+    return checksum(policy.model_dump_json())
 
 
 class ExperimentConfig(Strict):
@@ -226,6 +273,12 @@ class ExperimentConfig(Strict):
         return self
 
     @model_validator(mode="after")
+    def _sum_has_a_range(self) -> Self:
+        if self.reward_aggregation == "sum" and "reward_range" not in self.model_fields_set:
+            raise ValueError(SUM_NEEDS_A_RANGE)
+        return self
+
+    @model_validator(mode="after")
     def _counts_within_range(self) -> Self:
         low, high = self.reward_range
         for arm, counts in self.initial_counts.items():
@@ -273,11 +326,27 @@ class ExperimentConfig(Strict):
     @property
     def trial_terms(self) -> tuple[object, ...]:
         """What a trial compares, and by which reward. A change to any of it starts another."""
-        return *self.policies, self.floor, self.half_life_s, *self._reward_terms
+        policies = *self.policies, self.floor, self.half_life_s
+        return *policies, bool(self.sticky_s), *self._reward_terms
+
+    @property
+    def blank_values(self) -> dict[str, float]:
+        """What the reward and each metric count as while nothing is reported."""
+        return {REWARD: self.default_reward, **blank_values(self.metrics_json)}
+
+    @property
+    def guardrails(self) -> dict[str, Metric]:
+        return {name: metric for name, metric in self.metrics.items() if metric.guardrail}
 
     @property
     def metrics_json(self) -> bytes | None:
         return to_json(self.metrics, exclude_none=True) if self.metrics else None
+
+    @property
+    def challenger_learns(self) -> bool:
+        policy = self.challenger and self.challenger.policy
+        is_plain = isinstance(policy, Fixed | Uniform | Scores)
+        return isinstance(policy, LearningPolicy) and not is_plain
 
     @property
     def model_names(self) -> list[str]:
@@ -300,7 +369,7 @@ class ExperimentConfig(Strict):
     def is_contextual(self) -> bool:
         return any(isinstance(policy, ContextualPolicy) for policy in self.policies)
 
-    @property
+    @cached_property
     def treats_visitors_alike(self) -> bool:
         """Whether nothing that a request says of its visitor can sway the choice."""
         return self.mode == "live" and not (

@@ -22,6 +22,8 @@ REQUEST_TIMEOUT_S = 30.0
 # Longer than load balancers keep an idle connection, so that they never reuse a closed one.
 KEEP_ALIVE_S = 620
 TAUGHT_ROWS = 10_000_000  # that one experiment remembers, so as to count none twice
+EXAMPLE_WEIGHT = 1e6  # the rows that one taught row may stand for
+KEYS_SAMPLED = 100_000  # whose sides are kept, to tell who lost a reward that came late by key
 VERSIONS = 10_000  # of one experiment's configuration; the oldest go first
 VERSION_BYTES = 16 * 1024 * 1024  # in all, unless that leaves fewer than these:
 LEAST_VERSIONS = 10

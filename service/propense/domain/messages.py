@@ -182,6 +182,12 @@ class Example(Strict):
     slot: Id | None = None
     unit: Id | None = Field(default=None, description="So that erasing it reaches this example.")
     time_s: float | None = Field(default=None, ge=0, description="Since 1970, for a half-life.")
+    weight: float = Field(
+        default=1.0,
+        ge=1,
+        le=limits.EXAMPLE_WEIGHT,
+        description="How many it stands for, if others were dropped.",
+    )
 
 
 class ExampleBatch(Strict):
@@ -195,3 +201,5 @@ class Taught(BaseModel):
     known: int = Field(default=0, description="Taught before, or learned from when they were made.")
     out_of_range: int = Field(default=0, description="Skipped, as their reward would be refused.")
     unusable: int = Field(default=0, description="Skipped, as /choose would refuse their fields.")
+    clipped: int = Field(default=0, description="Had their reward clipped to the range.")
+    clipped_by: float = Field(default=0.0, description="How much that took off, in all.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from propense.domain.errors import SetupError
 
 PSEUDONYM = re.compile("hmac:[0-9a-f]{32}")
+DIGEST_BYTES = 12
 _LEAST_SECRET_LENGTH = 16
 
 
@@ -40,7 +41,7 @@ AS_THEY_ARE = Pseudonyms()
 
 def sticky_digest(unit: str) -> bytes:
     """The digest under which a unit's sticky arms are kept."""
-    return hashlib.blake2b(unit.encode(), digest_size=12).digest()
+    return hashlib.blake2b(unit.encode(), digest_size=DIGEST_BYTES).digest()
 
 
 def unit_number(unit: str | None) -> int:

@@ -1,12 +1,31 @@
-"""The live verdicts, on a trial and on a holdout, as the API gives them."""
+"""The live verdicts, on a trial and on a holdout, as the API gives them.
+
+Versions keep the verdicts that led to them, so a new field needs a default.
+"""
 
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from propense.domain.observation import Per
+
 Verdict = Literal["better", "worse", "undecided", "not_estimable"]
 LiveMethod = Literal["exact", "asymptotic"]
+
+_ROUNDING = 1e-13  # of the range, by which a policy can seem to differ from itself
+
+
+def default_method(bounds: tuple[float, float]) -> LiveMethod:
+    """The exact method pays for the whole range, which suits clicks and not amounts."""
+    return "exact" if bounds == (0, 1) else "asymptotic"
+
+
+def verdict_on(low: float, high: float, width: float, lower_is_better: bool = False) -> Verdict:
+    """The verdict on a difference with this interval, of an outcome whose range is this wide."""
+    if low <= _ROUNDING * width and high >= -_ROUNDING * width:
+        return "undecided"
+    return "better" if (low > 0) != lower_is_better else "worse"
 
 
 class Lift(BaseModel):
@@ -17,41 +36,95 @@ class Lift(BaseModel):
     high: float
 
 
+class Gain(Lift):
+    """The challenger's mean less the champion's."""
+
+    relative: float | None = Field(description="The value as a share of the champion's mean.")
+
+
+class LostCounts(BaseModel):
+    """The values that did not count in full."""
+
+    late: int = 0
+    refused: int = 0
+    clipped: int = 0
+
+
+class Lost(BaseModel):
+    champion: LostCounts = LostCounts()
+    challenger: LostCounts = LostCounts()
+
+
 class MetricVerdict(BaseModel):
     rows: int
     lift: Lift
     verdict: Verdict = Field(description="`better` and `worse` follow the metric's own direction.")
     reason: str
+    per: Per = Field(default="decision", description="What was counted, and each mean is for.")
+    gain: Gain | None = Field(default=None, description="Null only in old versions' evidence.")
+    lost: Lost = Lost()
+
+
+class GuardrailVerdict(MetricVerdict):
+    safe: bool = Field(default=False, description="Any harm is proved smaller than the margin.")
+    margin: float | None = Field(default=None, description="The harm that is tolerated.")
+
+    @property
+    def does_harm(self) -> bool:
+        """Whether it is proved worse, and by the estimate more so than is tolerated."""
+        harm = abs(self.gain.value or 0.0) if self.gain else 0.0
+        return self.verdict == "worse" and harm > (self.margin or 0.0)
+
+    def why_unsafe(self, name: str) -> str | None:
+        if self.safe:
+            return None
+        if self.does_harm or self.verdict == "not_estimable" or not (self.rows and self.gain):
+            state = "worse" if self.does_harm else "not proved safe"
+            return f"its guardrail {name!r} is {state}. {self.reason}"
+        return (
+            f"its guardrail {name!r} is not proved safe. Against the champion it could be anywhere "
+            f"from {self.gain.low:+.3g} to {self.gain.high:+.3g}, and a harm of {self.margin:.3g} "
+            "must be ruled out."
+        )
 
 
 class TrialVerdict(MetricVerdict):
-    """The verdict on the reward, and on each guardrail."""
+    """The verdict on the reward, and on each guardrail. `lost` counts the values of them all."""
 
     more_rows_needed: int | None = Field(description="If undecided, and more would settle it.")
-    guardrails: dict[str, MetricVerdict]
+    guardrails: dict[str, GuardrailVerdict]
     method: LiveMethod
     since_version: int = Field(description="The trial's first.")
     closed_through: datetime | None = Field(description="It covers what had closed by then.")
-
-    @property
-    def harmed(self) -> list[str]:
-        """The guardrails that are proved worse."""
-        return [name for name, one in self.guardrails.items() if one.verdict == "worse"]
+    slots_interact: bool = Field(
+        default=False, description="One slot's arm has been seen to change what another earns."
+    )
+    waiting_for: str | None = Field(
+        default=None, description="Why an automatic trial has not been promoted or ended yet."
+    )
 
     def why_unproven(self) -> str | None:
         """Why the challenger may not be promoted on this evidence, if it may not."""
-        for name in self.harmed:
-            return f"its guardrail {name!r} is worse. {self.guardrails[name].reason}"
-        return None if self.verdict == "better" else f"it is {self.verdict}. {self.reason}"
+        by_harm = sorted(self.guardrails.items(), key=lambda pair: not pair[1].does_harm)
+        if self.verdict != "better" and not (by_harm and by_harm[0][1].does_harm):
+            return f"it is {self.verdict}. {self.reason}"
+        return next(filter(None, (one.why_unsafe(name) for name, one in by_harm)), None)
 
 
 class HoldoutVerdict(BaseModel):
-    """How the rest of the traffic does against the holdout, for each decision."""
+    """How the rest of the traffic does against the holdout, with all of each unit's visits."""
 
     rows: int
+    per: Per = Field(default="decision", description="`unit`, but for figures from release 0.2.")
+    units: int | None = Field(default=None, description="Past 32,768, this is an estimate.")
+    visits_per_unit: float | None = None
+    rest_visits: float | None = Field(default=None, description="For each unit of the rest.")
+    holdout_visits: float | None = Field(default=None, description="For each that is held out.")
     rest_mean: float | None
     holdout_mean: float | None
     gain: Lift = Field(description="The first mean less the second.")
+    total_gain: float | None = Field(default=None, description="That of all the rest's units.")
     verdict: Verdict = Field(description="`better` if the rest beats the holdout.")
+    reason: str = ""
     more_rows_needed: int | None
     since_version: int = Field(description="The first with this holdout.")

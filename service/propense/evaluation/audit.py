@@ -1,11 +1,14 @@
 """What the checks of a log found, in sentences that say what it means and what to do."""
 
 import math
+from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 from propense.evaluation.checks import ARMS_SHOWN, LogChecks
+from propense.evaluation.holdout.tally import HoldoutTally
 from propense.evaluation.results import Audit, PolicyResult, Terms
 from propense.evaluation.stream import Log
+from propense.evaluation.tally import Tally
 from propense.evaluation.weights import MAX_UNSUPPORTED
 from propense.log.selection import describe_left_out, describe_skipped
 
@@ -111,29 +114,56 @@ def log_notes(log: Log, decisions: int, terms: Terms) -> list[str]:
         notes.append(f"The figures are of the metric {terms.metric!r}, where {way} is better.")
     if log.query.holdout:
         notes.append(
-            "The lift is the holdout's over the rest of the traffic, with all of each unit's "
-            'visits. So "worse" means that the system beats its holdout.'
+            "Each figure is for a unit, with all its visits. Its interval allows for no unit "
+            "busier than those seen."
         )
-    if terms.by_unit:
+        if not log.knows_holdout_share:
+            notes.append(
+                "The log lacks `holdout_share`, so it is taken from the units that came. Start "
+                "from the holdout's first rows, or units that were driven away are missed."
+            )
+    elif terms.by_unit:
         notes.append("The intervals are by unit, since a unit's rows may share one draw.")
         if terms.method == "exact":
             notes[-1] += (
                 " Each holds for one look, and allows for no unit busier than those seen. The "
                 "asymptotic method is often far narrower."
             )
-    if log.survey.slots:
+    if log.has_stays:
+        notes.append("Each figure is for a sticky unit's stay: its draw, with all its repeats.")
+    if log.repeats and log.repeats.inferred:
+        notes.append(
+            f"{log.repeats.inferred:,} repeats lack `draw_id`, so each counts with the latest draw "
+            "of its unit. A stay's rewards are then added up, and held to the range."
+        )
+    if log.survey.slots and not log.query.holdout:
         notes.append(
             f"The {log.rows:,} rows are the slots of {decisions:,} decisions, and each value is "
             "for a decision's slots together."
             if decisions < log.rows
-            else "Each row is one slot, and each value is for one slot."
+            else "Each row is one slot, and each value is for one slot. The estimates assume that "
+            "a slot's reward depends on its own arm alone."
         )
-        notes.append("The estimates assume that a slot's reward depends on its own arm alone.")
     if log.left_out:
         notes.append(
             f"Left out, as no candidate can be scored on them: {describe_left_out(log.left_out)}."
         )
     return notes
+
+
+def tally_warnings(tallies: Sequence[Tally | HoldoutTally]) -> Iterator[str]:
+    """The warnings about what the candidates' sums have found of the log."""
+    plain = [one for one in tallies if isinstance(one, Tally)]
+    if plain and (clipping := plain[0].clipping).rows:
+        yield (
+            f"{clipping.rows:,} rewards were clipped to the range, which took "
+            f"{clipping.total:,.10g} off them. If they are real, widen reward_range."
+        )
+    if any(one.interplay.is_proved for one in plain):
+        yield (
+            "The slots affect each other: one slot's arm changes what another earns. A trial's "
+            "verdict allows for that, but a policy learns each slot by itself and cannot see it."
+        )
 
 
 def candidate_warnings(result: PolicyResult, rows: int, by_unit: bool = False) -> list[str]:
@@ -160,7 +190,9 @@ def candidate_warnings(result: PolicyResult, rows: int, by_unit: bool = False) -
             "go by the lift's interval."
         )
     # Four standard errors of the mean weight, which the effective sample size implies.
-    noise = 4 * diagnostics.mean_weight * math.sqrt(max(1 / diagnostics.ess - 1 / rows, 0))
+    noise = (
+        4 * diagnostics.mean_weight * math.sqrt(max(1 / (diagnostics.ess or rows) - 1 / rows, 0))
+    )
     if abs(diagnostics.mean_weight - 1) > max(noise, 0.05) and not by_unit:
         warnings.append(
             f"{result.policy} has a mean weight of {diagnostics.mean_weight:.3g}, where 1 is "

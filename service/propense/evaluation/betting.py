@@ -109,6 +109,20 @@ def lower_bound(games: Sequence[Bets], alpha: float) -> float:
     return _solve([game.log_wealth() for game in games], games[0].rows, alpha)
 
 
+def log_wealth_by_moments(total: Floats | float, squares: Floats | float) -> Floats:
+    """A bound below the log wealth at each stake, from the sum of some scores and of their squares.
+
+    No score may be able to fall below −1. It is the inequality of Fan, Grama and Liu (2015).
+    """
+    curvature = -np.log1p(-_STAKES) - _STAKES
+    return np.asarray(np.multiply.outer(total, _STAKES) - np.multiply.outer(squares, curvature))
+
+
+def lower_bound_by_moments(total: float, squares: float, rows: float, alpha: float) -> float:
+    """As `lower_bound`, for scores of which only those two sums are known."""
+    return _solve([log_wealth_by_moments(total, squares)], rows, alpha)
+
+
 def is_above_zero(log_wealths: Sequence[Floats], alpha: float) -> NDArray[np.bool_]:
     """Whether `lower_bound` would be above 0, for each row of the games' log wealths."""
     wealth = sum(np.exp(np.minimum(one + _LOG_PRIOR, 50)).sum(axis=-1) for one in log_wealths)

@@ -26,7 +26,7 @@ _Arms = tuple[Ints, Ints, Floats | None]  # a block's `arms`, `position` and `lo
 
 _MAX_CELLS = 2_000_000
 _BY_ROW = ("position", "logged", "propensity", "raw_reward", "reward", "row_weight", "timestamp")
-_OPTIONAL_BY_ROW = ("slot", "decision", "rank", "unit", "learned_reward")
+_OPTIONAL_BY_ROW = ("slot", "decision", "rank", "unit", "learned_reward", "drawn_by", "excess")
 
 
 class Ranges(NamedTuple):
@@ -81,6 +81,8 @@ class Block:
     unit: Hashes | None = None
     # The scaled reward, where `reward` is a metric. Policies learn from this.
     learned_reward: Floats | None = None
+    drawn_by: NDArray[np.int8] | None = None
+    excess: Floats | None = None  # that clipping took off `raw_reward`
 
     def __len__(self) -> int:
         return len(self.position)
@@ -113,6 +115,13 @@ class Block:
     @property
     def decisions(self) -> int:
         return len(self if self.starts is None else self.starts)
+
+    def by_decision(self, values: Floats) -> Floats:
+        """The sum over each decision's rows."""
+        return values if self.starts is None else np.add.reduceat(values, self.starts)
+
+    def of_first_slots(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values if self.starts is None else values[self.starts]
 
     @property
     def has_pages(self) -> bool:
@@ -271,6 +280,8 @@ def _block(
         rank=batch.rank,
         unit=batch.unit,
         learned_reward=None if batch.metric is None else _scaled(batch.reward, ranges.reward),
+        drawn_by=batch.drawn_by,
+        excess=batch.excess if batch.metric is None else None,
     )
 
 

@@ -22,7 +22,7 @@ from propense.domain.errors import LogError, SetupError, SpecError
 from propense.evaluation.breakdown import Breakdown
 from propense.evaluation.judge import Question, Summary
 from propense.evaluation.results import Evaluation
-from propense.evaluation.stream import Log, Progress, no_progress, survey_of
+from propense.evaluation.stream import Log, Progress, no_progress, repeats_in, survey_of
 from propense.evaluation.survey import Survey
 from propense.log.batch import Hashes
 from propense.log.files import LogFile
@@ -76,7 +76,7 @@ def judge_on_cluster(
         logs = _survey(client, parts, query, reward_range, surveying)
         if not logs:  # One reader of all the files can say why.
             logs = [Log.surveyed(source, query, reward_range)]
-        return _judge(client, logs, question, scoring)
+        return _judge(client, logs, question.for_log(logs[0]), scoring, files)
 
 
 @contextmanager
@@ -177,8 +177,11 @@ def _survey(
     whole = reduce(operator.iadd, (deepcopy(survey) for _, survey in surveys))
     whole.left_out = sum((one.left_out for one in found), Counter())
     starts = accumulate((survey.rows for _, survey in surveys), initial=0)
+    # A stay's repeats may be in any part.
+    everything = FoundFiles([file for part in parts for file in part.files])
+    repeats = client.submit(repeats_in, everything, query, whole, pure=False).result()
     return [
-        Log(files, query, spellings, whole, survey, number, len(surveys), start)
+        Log(files, query, spellings, whole, survey, number, len(surveys), start, repeats)
         for number, ((files, survey), start) in enumerate(zip(surveys, starts, strict=False))
     ]
 
@@ -194,7 +197,9 @@ def _survey_part(
     return _Surveyed(files, survey, reader.spellings, Counter(reader.left_out))
 
 
-def _judge(client: Any, logs: list[Log], question: Question, progress: Progress) -> Evaluation:
+def _judge(
+    client: Any, logs: list[Log], question: Question, progress: Progress, files: FoundFiles
+) -> Evaluation:
     whole, terms = logs[0].survey, question.terms(logs[0])
     # The whole survey is sent once, as a task's result, which Dask can make again if it is lost.
     shared = client.submit(deepcopy, whole, pure=False)
@@ -227,7 +232,8 @@ def _judge(client: Any, logs: list[Log], question: Question, progress: Progress)
         for candidate in total.candidates:
             candidate.history.clear()
     counts = [count for count in client.gather(repeats) if count is not None]
-    return total.conclude(logs[0], question, breakdown, sum(counts) if counts else None)
+    whole_log = replace(logs[0], source=files)
+    return total.conclude(whole_log, question, breakdown, sum(counts) if counts else None)
 
 
 def _count(log: Log, whole: Survey, by: str) -> Counter[str]:

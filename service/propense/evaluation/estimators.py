@@ -17,8 +17,7 @@ class Sums(Summable):
     """The running sums, with w the importance weight, r the reward and q its prediction."""
 
     rows: float = 0.0
-    logged_rows: float = 0.0  # those that the target is compared with: all, but beside a holdout
-    reward: float = 0.0  # Σ r, over those
+    reward: float = 0.0  # Σ r
     weight: float = 0.0  # Σ w
     weighted: float = 0.0  # Σ w r
     clipped: float = 0.0  # Σ min(w, clip) r
@@ -30,9 +29,7 @@ class Sums(Summable):
     def add(self, weights: Floats, predicted: Predicted, terms: Terms) -> None:
         block, choice = predicted.block, predicted.choice
         self.rows += block.total(1.0)
-        baseline = 1.0 if choice.baseline is None else choice.baseline
-        self.logged_rows += block.total(baseline)
-        self.reward += block.total(baseline * block.raw_reward)
+        self.reward += block.total(block.raw_reward)
         self.weight += block.total(weights)
         self.weighted += block.total(weights * block.raw_reward)
         if terms.clip is not None:
@@ -48,7 +45,7 @@ class Sums(Summable):
 
     @property
     def logged_value(self) -> float:
-        return self.reward / (self.logged_rows or 1.0)
+        return self.reward / (self.rows or 1.0)
 
 
 def ips(sums: Sums) -> float:
@@ -77,7 +74,7 @@ MODELLING: list[Callable[[Sums], float | None]] = [dm, dr]
 
 def lift(sums: Sums, reward_range: Bounds) -> float | None:
     """The estimated lift: doubly robust for both policies if it can be, or else by SNIPS."""
-    if not (sums.weight and sums.logged_rows):
+    if not sums.weight:
         return None
     value = (
         dr(sums) + sums.logging_noise / sums.rows

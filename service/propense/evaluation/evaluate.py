@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import Any, get_args
 
 from propense.domain.errors import LogError, SpecError
+from propense.domain.findings import together
+from propense.domain.verdict import GuardrailVerdict, Lift, Lost
 from propense.evaluation.cluster import judge_on_cluster
 from propense.evaluation.judge import Question, judge, judge_by_replay
 from propense.evaluation.results import Evaluation, Method
@@ -19,6 +21,7 @@ from propense_policies.arrays import Bounds
 from propense_policies.features.fields import by_position
 
 _SURVEY_SHARE = 0.2
+_OF_A_GUARDRAIL = ("verdict", "reason", "per", "gain", "lost", "safe", "margin")
 
 
 def evaluate(
@@ -38,7 +41,7 @@ def evaluate(
     seed: int = 0,
     progress: Progress = no_progress,
     metric: str | None = None,
-    method: Method = "exact",
+    method: Method | None = None,
     scheduler: str | None = None,
 ) -> Evaluation:
     """Says whether these policies would beat the one that made the log.
@@ -48,7 +51,7 @@ def evaluate(
     """
     listed = [policies] if isinstance(policies, str) or callable(policies) else policies
     specs = [parse_target(policy) for policy in listed]
-    question = Question(specs, method, confidence, by, clip)
+    question = Question(specs, method or "exact", confidence, by, clip, method_is_open=not method)
     _check_options(question, reward_range)
     source = prepare(log)
     query = replace(
@@ -62,20 +65,50 @@ def evaluate(
     if by and _lacks_context_field(source, query, by):
         query = replace(query, context_columns=(*query.context_columns, by))
 
-    def surveying(done: float) -> None:
-        progress(_SURVEY_SHARE * done)
+    def run(question: Question, query: Query, bounds: Bounds | None) -> Evaluation:
+        def surveying(done: float) -> None:
+            progress(_SURVEY_SHARE * done)
 
-    def scoring(done: float) -> None:
-        progress(_SURVEY_SHARE + (1 - _SURVEY_SHARE) * done)
+        def scoring(done: float) -> None:
+            progress(_SURVEY_SHARE + (1 - _SURVEY_SHARE) * done)
 
-    if scheduler:
-        return judge_on_cluster(
-            scheduler, source, query, reward_range, question, surveying, scoring
+        if scheduler:
+            return judge_on_cluster(scheduler, source, query, bounds, question, surveying, scoring)
+        surveyed = Log.surveyed(source, query, bounds, surveying)
+        if replay:
+            return judge_by_replay(surveyed, question, seed, scoring)
+        return judge(surveyed, question, scoring)
+
+    evaluation = run(question, query, reward_range)
+    has_guardrails = evaluation.trial and not (metric or replay or query.by_unit)
+    if not (has_guardrails and (challenger := [one for one in specs if one.name == "challenger"])):
+        return evaluation
+    assert evaluation.trial is not None
+    alone = replace(question, specs=challenger[:1], by=None)
+    of_metrics = {
+        name: run(alone, replace(query, metric=name), None) for name in evaluation.trial.guardrails
+    }
+    return _with_guardrails(evaluation, of_metrics)
+
+
+def _with_guardrails(evaluation: Evaluation, of_metrics: Mapping[str, Evaluation]) -> Evaluation:
+    """The evaluation with its challenger's verdict on each guardrail, as the service gives it."""
+    guardrails = {}
+    for name, one in of_metrics.items():
+        [result] = one.policies
+        guardrails[name] = GuardrailVerdict(
+            rows=one.rows,
+            lift=Lift(value=result.lift.value, low=result.lift.low, high=result.lift.high),
+            **{field: getattr(result, field) for field in _OF_A_GUARDRAIL},
         )
-    surveyed = Log.surveyed(source, query, reward_range, surveying)
-    if replay:
-        return judge_by_replay(surveyed, question, seed, scoring)
-    return judge(surveyed, question, scoring)
+    of_guardrails = [one.lost for one in guardrails.values()]
+    results = [
+        replace(one, guardrails=guardrails, lost=together([one.lost or Lost(), *of_guardrails]))
+        if one.policy == "challenger"
+        else one
+        for one in evaluation.policies
+    ]
+    return replace(evaluation, policies=results)
 
 
 def _check_combination(

@@ -108,6 +108,5 @@ class ExactByUnit:
     def _lower(self, scores: list[tuple[Floats, float]]) -> float:
         games = [Bets() for _ in scores]
         for game, (values, loss) in zip(games, scores, strict=True):
-            # A bucket with units of both a holdout and the rest can lose on each side at once.
             game.add(values, min(-loss, float(values.min())), None)
         return lower_bound(games, self.alpha / 2) * games[0].rows / (self._totals[B] or 1.0)

@@ -1,12 +1,15 @@
 """The two halves of an evaluation: summarising a log or a part of one, and concluding from that."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Self, cast
 
+from propense.domain.verdict import default_method
 from propense.evaluation import audit
 from propense.evaluation.breakdown import Breakdown
 from propense.evaluation.checks import LogChecks
+from propense.evaluation.conclusions import guardrail_of, result_of
+from propense.evaluation.holdout.tally import HoldoutTally
 from propense.evaluation.replay import replay
 from propense.evaluation.results import (
     Evaluation,
@@ -14,13 +17,13 @@ from propense.evaluation.results import (
     Method,
     PolicyResult,
     Terms,
-    rival_of,
 )
 from propense.evaluation.reward_model import RewardModel
 from propense.evaluation.schedule import Schedule
 from propense.evaluation.stream import Log, Progress, no_progress
 from propense.evaluation.summable import Summable, by_place, merged
-from propense.evaluation.summary import Candidate, MeanReward, score
+from propense.evaluation.summary import Candidate, MeanReward, judgement_of, score
+from propense.evaluation.tally import Tally
 from propense.evaluation.targets.specs import CONTESTANTS, TargetSpec
 from propense.evaluation.unit_columns import column_that_keeps_its_arm
 from propense.log.batch import Hashes
@@ -37,11 +40,20 @@ class Question:
     confidence: float = 0.95
     by: str | None = None
     clip: float | None = None
+    method_is_open: bool = False  # If so, a trial and a holdout get the service's own method.
+
+    def for_log(self, log: Log) -> Self:
+        method, trial = self.method, log.survey.trial
+        if self.method_is_open and log.query.holdout:
+            method = "asymptotic"
+        elif self.method_is_open and trial and all(one.name in CONTESTANTS for one in self.specs):
+            method = cast(Method, trial.method or default_method(log.survey.evaluated.range()))
+        return replace(self, method=method)
 
     def terms(self, log: Log) -> Terms:
         survey, query = log.survey, log.query
         kind: IntervalKind = "anytime-valid" if self.method == "exact" else self.method
-        is_assumed = survey.evaluated.known_range() is None or query.by_unit
+        is_assumed = survey.evaluated.known_range() is None or query.by_unit or log.has_stays
         if survey.sorted_by() or (self.method == "exact" and is_assumed):
             kind = "approximate"
         candidate_count = max(1, len([spec for spec in self.specs if spec.name != "logged"]))
@@ -54,7 +66,9 @@ class Question:
             by_unit=query.by_unit,
             metric=query.metric,
             lower_is_better=survey.lower_is_better,
-            rival=rival_of(query.holdout),
+            sticky=log.has_stays,
+            knows_holdout_share=log.knows_holdout_share,
+            for_any_method=guardrail_of(log) is not None,
         )
 
 
@@ -75,7 +89,8 @@ class Summary(Summable):
         progress: Progress = no_progress,
     ) -> Self:
         specs, terms = question.specs, question.terms(log)
-        summary = cls(candidates=[Candidate() for _ in specs])
+        tally = HoldoutTally if log.query.holdout else Tally
+        summary = cls(candidates=[Candidate(tally()) for _ in specs])
         # A trial is scored as the service scores it live, where no model of the context is kept.
         is_plain = terms.by_unit or all(spec.name in CONTESTANTS for spec in specs)
         score(
@@ -97,19 +112,21 @@ class Summary(Summable):
         terms, segment_count = question.terms(log), breakdown.segment_count if breakdown else 0
 
         def results(obstacle: str | None) -> list[PolicyResult]:
-            pairs = zip(question.specs, self.candidates, strict=True)
-            return [one.result(spec.name, terms, obstacle, segment_count) for spec, one in pairs]
+            found = []
+            for spec, one in zip(question.specs, self.candidates, strict=True):
+                result = result_of(spec.name, one.whole, log, terms, obstacle)
+                found.append(one.in_detail(result, terms, obstacle, segment_count))
+            return found
 
-        logged_value = None
-        if log.query.holdout:
-            tally = self.candidates[0].whole
-            logged_value = tally.sums.logged_value * tally.rows / tally.decisions
-        return _evaluation(log, question, self.checks, duplicate_ids, results, logged_value)
+        tallies = [one.whole for one in self.candidates]
+        logged_value = judgement_of(tallies[0], terms).logged_value if log.query.holdout else None
+        found = _evaluation(log, question, self.checks, duplicate_ids, results, logged_value)
+        return replace(found, warnings=[*found.warnings, *audit.tally_warnings(tallies)])
 
 
 def judge(log: Log, question: Question, progress: Progress = no_progress) -> Evaluation:
     """Evaluates a whole log in this process."""
-    by = question.by
+    by, question = question.by, question.for_log(log)
     breakdown = Breakdown(by, Breakdown.count(by, log.blocks())) if by else None
     with DuplicateCounter() as duplicates:
         summary = Summary.of(log, question, breakdown, duplicates.add, progress)

@@ -1,11 +1,12 @@
 """The sums behind an interval that goes by the variance: by decision, and by unit.
 
 Each decision gives a vector of terms, with w the target's weight, b the logged policy's (which is 1
-except beside a holdout) and r the reward in [0, 1]. Any estimate here is a ratio of their totals,
+for each row) and r the reward in [0, 1]. Any estimate here is a ratio of their totals,
 so its variance is a quadratic form in their products.
 """
 
 import math
+import operator
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -31,13 +32,14 @@ class DecisionTerms:
     """A block's terms as (TERMS, decisions), and the two factors of its lift."""
 
     vectors: Floats
-    excess: Floats  # w − b
+    excess: Floats  # w − b, which a page that is weighed whole has only once
     residual: Floats  # r less its prediction, whatever the arm
+    weighs_pages: bool
 
     @classmethod
     def of(cls, weights: Floats, predicted: Predicted) -> Self:
         block, choice, reward = predicted.block, predicted.choice, predicted.block.reward
-        baseline = np.ones(len(block)) if choice.baseline is None else choice.baseline
+        baseline = np.ones(len(block))
         excess, level = weights - baseline, predicted.level
         if choice.distribution is not None and block.logged is not None:
             residual, direct = reward - predicted.at_logged_arm, predicted.under_target
@@ -50,7 +52,8 @@ class DecisionTerms:
             stacked[:TERMS] *= block.row_weight
         if block.starts is not None:
             stacked = np.add.reduceat(stacked, block.starts, axis=1)
-        return cls(stacked[:TERMS], stacked[W] - stacked[B], stacked[TERMS])
+        excess = block.of_first_slots(excess) if choice.weighs_pages else stacked[W] - stacked[B]
+        return cls(stacked[:TERMS], excess, stacked[TERMS], choice.weighs_pages)
 
 
 @dataclass
@@ -99,9 +102,11 @@ class Moments(Summable):
     periods: int = 0
     by_period: float = 0.0
     ended: Floats = zeros(2)  # their decisions, and their Σ excess²
+    weighs_pages: bool = merged(operator.or_, bool)
 
     def add(self, terms: DecisionTerms) -> None:
         self.decisions += len(terms.excess)
+        self.weighs_pages |= terms.weighs_pages
         self.totals += terms.vectors.sum(axis=1)
         self.products += terms.vectors @ terms.vectors.T
         self.excess += Powers.of(terms.excess)

@@ -20,7 +20,7 @@ from propense_policies.arrays import Bounds, Floats
 _SIZES, _PRIOR = np.array([0.01, 0.1]), np.array([0.9, 0.1])
 
 _LEAST_EFFECTIVE = 60  # for clicks in an even split, that is 15 of them
-_LEAST_EFFECTIVE_UNITS = 25
+LEAST_EFFECTIVE_UNITS = 25
 _LEAST_HEAVIEST = 15
 _MOST_SKEW = 0.35
 # An adapting logger plays a lucky arm more, so a log that only just suffices is a biased one.
@@ -43,6 +43,20 @@ def critical_value(method: Method, alpha: float, decisions: float) -> float:
         shares = np.exp(offsets + slopes * square)
         square -= float(math.log(shares.sum()) * shares.sum() / (shares @ slopes))
     return math.sqrt(square)
+
+
+def freedom_of(scores: Floats) -> float:
+    """The degrees of freedom of a variance from these scores, which a few large ones make few."""
+    scaled = scores / (np.abs(scores).max(initial=0.0) or 1.0)
+    fourths = float((scaled**4).sum())
+    return min(2 * float(scaled @ scaled) ** 2 / fourths, len(scores) - 1) if fourths else math.inf
+
+
+def students(reach: float, freedom: float) -> float:
+    """The reach of Student's distribution that leaves the tail that a normal one's `reach` does."""
+    if math.isinf(freedom):
+        return reach
+    return -float(scipy.special.stdtrit(freedom, max(float(scipy.special.ndtr(-reach)), 1e-100)))
 
 
 def sufficiency(
@@ -122,10 +136,8 @@ class NormalIntervals:
         within_units = by_bucket @ by_bucket - gradient @ self.units.products @ gradient
         variance = max(by_decision + max(float(within_units), 0.0), float(pooled))
         reach = critical_value(self.method, self.alpha, moments.decisions * growth)
-        if self.by_unit and (fourth := (by_bucket**4).sum()):  # Student's, for a few large units
-            freedom = min(2 * (by_bucket @ by_bucket) ** 2 / fourth, len(by_bucket) - 1) * growth
-            tail = max(float(scipy.special.ndtr(-reach)), 1e-100)
-            reach = -float(scipy.special.stdtrit(freedom, tail))
+        if self.by_unit:
+            reach = students(reach, freedom_of(by_bucket) * growth)
         return float(reach * math.sqrt(variance / growth)) + self.unsupported_mass
 
     @cached_property
@@ -145,12 +157,12 @@ class NormalIntervals:
             # A unit's weight is like a row's, so the weights' sums are those of fewer rows.
             units = len(self.units.residuals)
             of_units = Powers(*(total * units / count for total in astuple(excess)))
-            if sufficiency(of_units, self._unit_residuals, units, _LEAST_EFFECTIVE_UNITS) < 1:
+            if sufficiency(of_units, self._unit_residuals, units, LEAST_EFFECTIVE_UNITS) < 1:
                 return (
                     f"{named} needs more effective units: a few of them still decide the "
                     f"estimate. {_USE_EXACT}"
                 )
-        elif abs(moments.totals[W] - moments.totals[B]) > 4 * excess.squares**0.5 + count / 100:
+        elif self._total_excess() > 4 * excess.squares**0.5 + count / 100:
             return (
                 f"{named} needs weights that average 1, and these average "
                 f"{moments.totals[W] / moments.totals[B]:.3g}: the log has yet to show some of "
@@ -163,6 +175,11 @@ class NormalIntervals:
             if enough < _MARGIN_IF_UNSTEADY:
                 return f"{named} needs more effective rows: {cause}. {_USE_EXACT}"
         return None
+
+    def _total_excess(self) -> float:
+        moments, totals = self.moments, self.moments.totals
+        slots = totals[B] / moments.decisions if moments.weighs_pages else 1.0
+        return float(abs(totals[W] - totals[B]) / slots)
 
     @cached_property
     def _unit_residuals(self) -> Powers:

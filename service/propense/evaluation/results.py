@@ -1,26 +1,26 @@
 """What an evaluation found, and how an interval becomes a verdict."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from propense.domain.verdict import Verdict
+from pydantic import BaseModel
+
+from propense.domain.observation import Per
+from propense.domain.verdict import Gain, GuardrailVerdict, Lost, Verdict, verdict_on
 from propense.log.batch import Trial
 
 Method = Literal["exact", "asymptotic", "fixed"]
 IntervalKind = Literal["anytime-valid", "approximate", "asymptotic", "fixed"]
 
+_LOGGED, _REST, _HOLDOUT = "the logged policy", "the rest of the traffic", "the holdout"
+REVERSED: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
+
 CHECKPOINT_GROWTH = 1.1  # of the rows, from one checkpoint to the next
-_ROUNDING = 1e-13  # of the range, by which a policy can seem to differ from itself
 
 
 def rounded(count: float) -> int:
     """A count to two significant digits, and at least 1."""
     return int(float(f"{max(count, 1):.2g}"))
-
-
-def rival_of(is_holdout: bool) -> str:
-    """What the candidates are compared with, in words."""
-    return "the rest of the traffic" if is_holdout else "the logged policy"
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Estimate:
     low: float
     high: float
     interval: IntervalKind
+
+    def negated(self, origin: float = 0.0) -> "Estimate":
+        """The estimate of `origin` less this."""
+        value = None if self.value is None else origin - self.value
+        return Estimate(value, origin - self.high, origin - self.low, self.interval)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,23 @@ class PolicyResult:
     history: list[Checkpoint] = field(default_factory=list)
     weights: list[WeightBin] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
+    per: Per = "decision"  # what was counted, and the figures are for
+    # These are for the champion and the challenger, as in the live verdict.
+    gain: Gain | None = None  # over the other of the two
+    lost: Lost | None = None
+    guardrails: dict[str, GuardrailVerdict] = field(default_factory=dict)
+    safe: bool | None = None  # with the margin, where the metric that is evaluated is a guardrail
+    margin: float | None = None
+
+    @property
+    def is_safe(self) -> bool:
+        return all(one.safe for one in self.guardrails.values())
+
+    @property
+    def objections(self) -> list[str]:
+        """A sentence on each guardrail that stands in the way of a promotion."""
+        reasons = (one.why_unsafe(name) for name, one in self.guardrails.items())
+        return [f"It may not be promoted, as {reason}" for reason in reasons if reason]
 
 
 @dataclass(frozen=True)
@@ -155,11 +177,55 @@ class Evaluation:
     @property
     def rival(self) -> str:
         """What `logged_value` is of, and the lifts are over."""
-        return rival_of(any(result.policy == "holdout" for result in self.policies))
+        rivals = {"holdout": _REST, _REST: _HOLDOUT}
+        return rivals.get(self.policies[0].policy, _LOGGED) if self.policies else _LOGGED
+
+    def as_told(self) -> "Evaluation":
+        """For people, who ask whether the rest beats the holdout, and not the other way round."""
+        if self.rival != _REST:
+            return self
+        [held] = self.policies
+        mean = held.value.value or 0.0
+        value = held.lift.negated(mean)
+        segments = [
+            replace(
+                one,
+                logged_value=one.logged_value + (one.lift.value or 0.0),
+                lift=one.lift.negated(),
+                verdict=REVERSED.get(one.verdict, one.verdict),
+            )
+            for one in held.segments
+        ]
+        rest = replace(
+            held,
+            policy=_REST,
+            verdict=REVERSED.get(held.verdict, held.verdict),
+            value=value,
+            lift=held.lift.negated(),
+            estimates=dict.fromkeys(held.estimates, value),
+            history=[replace(one, lift=one.lift.negated()) for one in held.history],
+            segments=segments,
+        )
+        return replace(self, logged_value=mean, policies=[rest])
+
+    @property
+    def per(self) -> Per:
+        return self.policies[0].per if self.policies else "decision"
 
     def to_dict(self) -> dict[str, Any]:
         """What `evaluate-logs --json` prints."""
-        return asdict(self)
+        return asdict(self, dict_factory=_plain)
+
+
+def _plain(value: Any) -> dict[str, Any]:
+    """A dataclass's fields as a dict, with dicts for the models among them."""
+    fields: dict[str, Any] = dict(value)
+    for name, one in fields.items():
+        if isinstance(one, BaseModel):
+            fields[name] = one.model_dump()
+        elif isinstance(one, dict):
+            fields[name] = _plain(one)
+    return fields
 
 
 @dataclass(frozen=True)
@@ -174,7 +240,10 @@ class Terms:
     by_unit: bool = False  # whether a unit's rows may share one draw
     metric: str | None = None
     lower_is_better: bool = False
-    rival: str = rival_of(is_holdout=False)
+    rival: str = _LOGGED
+    sticky: bool = False  # whether each draw has the outcome of a whole stay
+    per: Per = "decision"
+    knows_holdout_share: bool = True
     for_any_method: bool = False  # whether to keep the sums of the other methods too
     slots: float = 1.0  # in a decision, on average, by which each row's figures are multiplied
 
@@ -209,20 +278,23 @@ class Terms:
     def verdict(self, lift: Estimate, obstacle: str | None = None) -> Verdict:
         if obstacle or lift.value is None:
             return "not_estimable"
-        if lift.low <= _ROUNDING * self._width and lift.high >= -_ROUNDING * self._width:
-            return "undecided"
-        return "better" if (lift.low > 0) != self.lower_is_better else "worse"
+        return verdict_on(lift.low, lift.high, self._width, self.lower_is_better)
 
-    def reason(self, lift: Estimate, more_decisions: int | None) -> str:
+    def reason(
+        self, lift: Estimate, more_decisions: int | None, who: str = "It", what: str = "lift"
+    ) -> str:
         """The verdict on a lift that can be estimated, in plain words."""
+        whose = "Its" if who == "It" else f"{who}'s"
         if self.verdict(lift) != "undecided":
             least, is_more = f"{max(lift.low, -lift.high):.3g}", lift.low > 0
             if self.metric:
-                gap = f"Its {self.metric} is at least {least} {'higher' if is_more else 'lower'}"
-                return f"{gap} per decision than that of {self.rival}."
-            gap = f"It earns at least {least} {'more' if is_more else 'less'}"
-            return f"{gap} per decision than {self.rival}."
-        span = f"Its lift could be anywhere from {lift.low:+.3g} to {lift.high:+.3g}."
+                gap = (
+                    f"{whose} {self.metric} is at least {least} {'higher' if is_more else 'lower'}"
+                )
+                return f"{gap} per {self.per} than that of {self.rival}."
+            gap = f"{who} earns at least {least} {'more' if is_more else 'less'}"
+            return f"{gap} per {self.per} than {self.rival}."
+        span = f"{whose} {what} could be anywhere from {lift.low:+.3g} to {lift.high:+.3g}."
         if more_decisions is None:
             return f"{span} The estimate is too near zero to say how much traffic would settle it."
         more = f"If the estimate holds, about {more_decisions:,} more decisions would settle it"

@@ -1,64 +1,95 @@
-"""An evaluation of a challenger or a holdout, stored between one stretch of log and the next."""
+"""The evaluations of a trial and of a holdout, stored between one stretch of log and the next.
 
+Redis keeps their fields, and those within them, by name: they are part of the state's format.
+"""
+
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from propense.domain.findings import Finding, Outcome
+from propense.domain.losses import Loss
+from propense.domain.verdict import HoldoutVerdict, LiveMethod
+from propense.evaluation.holdout.judgement import HoldoutJudgement
+from propense.evaluation.holdout.tally import Era, HoldoutTally
 from propense.evaluation.judge import Question
-from propense.evaluation.results import Method, PolicyResult, Terms
+from propense.evaluation.progress import Progress
+from propense.evaluation.results import Terms
 from propense.evaluation.schedule import Schedule
 from propense.evaluation.stream import Log
 from propense.evaluation.summary import Candidate, MeanReward, score
+from propense.evaluation.survey import Span
 from propense.evaluation.tally import Tally
-from propense.evaluation.targets.specs import HOLDOUT, TargetSpec, parse_target
-from propense.evaluation.verdicts import Judgement
+from propense.evaluation.targets.specs import parse_target
+from propense.evaluation.verdicts import finding_of
 from propense.log.query import Query
 from propense.log.reading import NoDecisionsError
 from propense_policies.arrays import Bounds
 
-_CHALLENGER, _HOLDOUT = parse_target("challenger"), parse_target(HOLDOUT)
+_CHALLENGER = parse_target("challenger")
 # Their scores need none of these, and they are the slowest to read.
 _UNREAD = dict.fromkeys(("arms", "probabilities", "context", "arm_features"), "")
+_ALPHA = 1 - Question.confidence
 
 
 @dataclass
-class RunningEvaluation:
-    """What `evaluate-logs --policy challenger` holds after the same rows, but for its audit.
-
-    Redis keeps its fields, and those within them, by name: they are part of the state's format.
-    """
+class RunningTrial:
+    """What `evaluate-logs --policy challenger` holds of one outcome after the same rows."""
 
     tally: Tally = field(default_factory=Tally)
     model: MeanReward = field(default_factory=MeanReward)
     schedule: Schedule = field(default_factory=Schedule)
+    times: Span = field(default_factory=Span)
+    progress: Progress = field(default_factory=Progress)
+    # It has counted the draws of this version and later ones, if they closed after this time.
+    first_version: int = 2**32
+    after_us: int = 0
 
-    def add(self, rows: pa.Table, metric: str | None, bounds: Bounds) -> None:
-        """Goes on with these rows of one trial, in the log's format."""
-        columns = _CHALLENGER.columns
-        query = Query(_UNREAD, probability_columns=columns, challenged=True, metric=metric)
+    def add(self, rows: pa.Table, outcome: Outcome) -> None:
+        """Goes on with the draws among these rows of one trial, in the log's format.
+
+        A stay's repeats may close in any later stretch, so the caller adds those to `tally.stays`.
+        """
+        query = Query(_UNREAD, probability_columns=_CHALLENGER.columns, challenged=True)
+        query = replace(query, metric=outcome.name or None, joins_repeats=False)
         with suppress(NoDecisionsError):
-            self._add(Log.surveyed(rows, query, bounds), _CHALLENGER)
+            log = Log.surveyed(rows, query, outcome.terms.range)
+            terms = replace(Question([_CHALLENGER]).terms(log), for_any_method=True)
+            targets, candidates = [_CHALLENGER.build(0.0)], [Candidate(self.tally)]
+            score(log.blocks(), targets, candidates, terms, self.model, self.schedule)
+            self.times += log.survey.times
 
-    def add_holdout(self, rows: pa.Table, share: float, bounds: Bounds) -> None:
-        """Goes on with rows of which this share was meant to be held out, as `--policy holdout`."""
-        query = Query(_UNREAD, holdout=True, held_out_share=share)
+    def finding(self, method: LiveMethod, outcome: Outcome) -> Finding:
+        terms = Terms(outcome.terms.range, _ALPHA, "anytime-valid", method)
+        lower_is_better = outcome.terms.better == "lower"
+        terms = replace(terms, metric=outcome.name or None, lower_is_better=lower_is_better)
+        found = finding_of(self.tally, terms, outcome.terms.guardrail)
+        found.span_s, found.first_version = self.times.in_seconds(), self.first_version
+        found.has_stalled = self.progress.has_stalled(self.tally)
+        return found
+
+
+@dataclass
+class RunningHoldout:
+    """What `evaluate-logs --policy holdout` holds after the same rows of one era."""
+
+    rows: int = 0
+    era: Era = field(default_factory=Era)
+    times: Span = field(default_factory=Span)
+
+    def add(self, rows: pa.Table, bounds: Bounds) -> None:
         with suppress(NoDecisionsError):
-            self._add(Log.surveyed(rows, query, bounds), _HOLDOUT)
+            log = Log.surveyed(rows, Query(_UNREAD, holdout=True), bounds)
+            for block in log.blocks():
+                self.era.add(block)
+            self.rows += log.rows
+            self.times += log.survey.times
 
-    def _add(self, log: Log, spec: TargetSpec) -> None:
-        terms = replace(Question([spec]).terms(log), for_any_method=True)
-        targets, candidates = [spec.build(0.0)], [Candidate(self.tally)]
-        score(log.blocks(), targets, candidates, terms, self.model, self.schedule)
-
-    def result(
-        self,
-        method: Method,
-        metric: str | None,
-        bounds: Bounds,
-        lower_is_better: bool = False,
-        by_unit: bool = False,
-    ) -> PolicyResult:
-        terms = Terms(bounds, 1 - Question.confidence, "anytime-valid", method)
-        terms = replace(terms, metric=metric, lower_is_better=lower_is_better, by_unit=by_unit)
-        return Judgement(self.tally, terms).result(HOLDOUT if by_unit else _CHALLENGER.name)
+    def verdict(
+        self, share: float, bounds: Bounds, since_version: int, losses: Iterable[Loss]
+    ) -> HoldoutVerdict:
+        terms = Terms(bounds, _ALPHA, "asymptotic", "asymptotic")
+        tally, span_s = HoldoutTally(self.rows, {share: self.era}), self.times.in_seconds()
+        return HoldoutJudgement(tally, terms, None, losses, span_s).live_verdict(since_version)

@@ -10,18 +10,22 @@ from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from propense.domain import limits
 from propense.domain.errors import LogError
-from propense.evaluation import holdout
+from propense.domain.losses import Loss
 from propense.evaluation.block import ArmCodes, Block, Ranges, to_blocks
+from propense.evaluation.holdout import groups as holdout
 from propense.evaluation.survey import Survey
+from propense.log import stays
 from propense.log.batch import Batch, Hashes
 from propense.log.hashes import hash_ids
 from propense.log.ids import LogSpellings, TwoSpellingsError
-from propense.log.importers.table import Source
+from propense.log.importers.table import Source, prepare
+from propense.log.losses import read_losses
 from propense.log.pages import decision_starts, in_pages
-from propense.log.query import Query
+from propense.log.query import OF_DRAWS, OF_STAYS, Query
 from propense.log.reading import FoundFiles, LogReader, read_ahead
 from propense.log.spill import in_time_order
 from propense.log.times import parse_time
@@ -68,11 +72,21 @@ def survey_of(
         # Whether the arm 2.0 is the arm 2 depends on the lists too, which are slow to read.
         with_lists = reader.spellings.arms.has_decimals
         fields = _SURVEYED | ({"arms"} if with_lists else set())
-        with closing(read_ahead(reader.read(replace(query, fields=fields), progress))) as batches:
+        light = replace(query, fields=fields, own_fields=frozenset({"sticky_s", "holdout_share"}))
+        with closing(read_ahead(reader.read(light, progress))) as batches:
             return reduce(operator.iadd, surveys(batches, with_lists))
 
     survey = reader.settled(read_all)
     return replace(survey, left_out=Counter(reader.left_out), skipped=Counter(reader.skipped))
+
+
+def repeats_in(source: Source | FoundFiles, query: Query, survey: Survey) -> stays.Repeats | None:
+    """The repeats that count with a surveyed log's draws, if it has any."""
+    if not (query.joins_repeats and survey.left_out["repeat"]):
+        return None
+    reader = LogReader(source)
+    found = reader.settled(lambda: stays.Repeats.of(reader, query))
+    return found if found.rows else None
 
 
 @dataclass
@@ -87,6 +101,7 @@ class Log:
     number: int = 0  # of the part, among so many
     part_count: int = 1
     rows_before: int = 0
+    repeats: stays.Repeats | None = None  # of the whole
     _rows_skipped: int = 0
     # Both are right once `blocks` has run to its end.
     lists_arms: bool = True
@@ -110,7 +125,30 @@ class Log:
     ) -> Self:
         reader = LogReader(source)
         survey = survey_of(reader, query, reward_range, progress)
-        return cls(source, query, reader.spellings, survey, survey)
+        repeats = repeats_in(source, query, survey)
+        return cls(source, query, reader.spellings, survey, survey, repeats=repeats)
+
+    @property
+    def has_stays(self) -> bool:
+        """Whether each draw stands for a sticky unit's whole stay."""
+        is_joined = self.query.joins_repeats and not self.query.holdout
+        return is_joined and (self.survey.is_sticky or self.repeats is not None)
+
+    @property
+    def knows_holdout_share(self) -> bool:
+        return all(self.survey.groups[version].is_logged for version in self._shares)
+
+    def losses(self) -> list[Loss]:
+        """What the service lost in the trial's or the holdout's versions, if the log has that."""
+        versions = list(self._shares)
+        if trial := self.survey.trial:
+            versions = [trial.first_version, trial.last_version]
+        source = self.source if isinstance(self.source, FoundFiles) else prepare(self.source)
+        if isinstance(source, pa.Table) or not versions:
+            return []
+        files = (source if isinstance(source, FoundFiles) else FoundFiles.at(source)).files
+        found = read_losses(one for one in files if one.experiment == self.experiment)
+        return [one for one in found if min(versions) <= one.version <= max(versions)]
 
     @cached_property
     def codes(self) -> ArmCodes:
@@ -122,14 +160,14 @@ class Log:
 
     @cached_property
     def _shares(self) -> dict[float, float]:
-        if share := self.query.held_out_share:
-            return dict.fromkeys(self.survey.groups, share)
         return holdout.held_out_shares(self.survey.groups)
 
     @property
     def left_out(self) -> Counter[str]:
         """The rows that no candidate is scored on, by their reason."""
-        one_sided = sum(rows.sum() for rows in self.survey.groups.values() if not rows.all())
+        one_sided = sum(
+            one.rows.sum() for one in self.survey.groups.values() if not one.is_compared
+        )
         return self.survey.left_out + Counter(no_holdout=int(one_sided))
 
     @property
@@ -147,8 +185,14 @@ class Log:
         """Reads the rows as blocks, in time order. `on_ids` gets the hashes of any decision ids."""
         survey, part = self.survey, self.part
         fields = _FIELDS | ({"decision_id"} if on_ids or survey.slots else set())
+        query = replace(self.query, fields=fields, own_fields=OF_DRAWS)
         reader = LogReader(self.source, self.spellings)
-        batches = self._as_surveyed(reader.read(replace(self.query, fields=fields), no_progress))
+        ranges = Ranges(survey.evaluated.range(), survey.rewards.range())
+        if repeats := self.repeats:
+            query = replace(query, fields=fields | stays.FIELDS, own_fields=OF_DRAWS | OF_STAYS)
+        batches = self._as_surveyed(reader.read(query, no_progress))
+        if repeats:
+            batches = (repeats.join(one, ranges.reward, ranges.evaluated) for one in batches)
         if self.query.holdout:
             batches = holdout.as_two_arms(batches, self._shares)
         if not survey.slots:  # The ids go before any sorting, as they take much room.
@@ -160,7 +204,6 @@ class Log:
         # Counts up to 0 through the rows that are skipped.
         done, total = -self._rows_skipped, part.rows - self._rows_skipped
         played_count = len(self._played)
-        ranges = Ranges(survey.evaluated.range(), survey.rewards.range())
         for batch in read_ahead(batches):
             if done + len(batch) <= 0:
                 done += len(batch)

@@ -70,11 +70,11 @@ def pack(summary: Any) -> bytes:
 
 
 def unpack(packed: bytes, empty: T) -> T:
-    """Fills `empty` from what `pack` made of its kind."""
+    """Fills `empty` from what `pack` made of its kind. A field that was added since stays empty."""
     with np.load(io.BytesIO(packed)) as arrays:
         for path, owner, name in _leaves(empty):
-            array = arrays[path]
-            setattr(owner, name, array if array.ndim else array.item())
+            if (array := arrays.get(path)) is not None:
+                setattr(owner, name, array if array.ndim else array.item())
     return empty
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from propense.evaluation.block import Block
 from propense.evaluation.breakdown import Breakdown
+from propense.evaluation.holdout.judgement import HoldoutJudgement
+from propense.evaluation.holdout.tally import HoldoutTally
 from propense.evaluation.results import CHECKPOINT_GROWTH, Checkpoint, PolicyResult, Terms
 from propense.evaluation.reward_model import RewardModel
 from propense.evaluation.schedule import Schedule
@@ -17,30 +19,38 @@ from propense.evaluation.verdicts import Judgement
 from propense_policies.arrays import Floats
 
 
+def judgement_of(
+    tally: Tally | HoldoutTally, terms: Terms, log_obstacle: str | None = None
+) -> Judgement | HoldoutJudgement:
+    if isinstance(tally, HoldoutTally):
+        return HoldoutJudgement(tally, terms, log_obstacle)
+    return Judgement(tally, terms, log_obstacle)
+
+
 @dataclass
 class Candidate(Summable):
     """A tally of all the rows, one for each segment of a breakdown, and the lift as they grew."""
 
-    whole: Tally = field(default_factory=Tally)
-    segments: dict[str, Tally] = merged(by_key, dict)
+    whole: Tally | HoldoutTally = field(default_factory=Tally)
+    segments: dict[str, Tally | HoldoutTally] = merged(by_key, dict)
     history: list[Checkpoint] = merged(lambda earlier, later: earlier, list)
 
     def checkpoint(self, terms: Terms) -> None:
         rows = self.whole.rows
         is_due = not self.history or rows >= self.history[-1].rows * CHECKPOINT_GROWTH
         if rows and is_due and terms.method != "fixed":
-            self.history.append(Checkpoint(rows, Judgement(self.whole, terms).lift))
+            self.history.append(Checkpoint(rows, judgement_of(self.whole, terms).lift))
 
-    def result(
-        self, policy: str, terms: Terms, log_obstacle: str | None, segment_count: int
+    def in_detail(
+        self, result: PolicyResult, terms: Terms, log_obstacle: str | None, segment_count: int
     ) -> PolicyResult:
+        """The result on all the rows, with its history and its segments."""
         each = replace(terms, alpha=terms.alpha / max(segment_count, 1))
         segments = [
-            Judgement(tally, each, log_obstacle).segment(value)
+            judgement_of(tally, each, log_obstacle).segment(value)
             for value, tally in self.segments.items()
         ]
         segments.sort(key=lambda segment: (-segment.rows, segment.value))
-        result = Judgement(self.whole, terms, log_obstacle).result(policy)
         earlier = [point for point in self.history if point.rows < self.whole.rows]
         history = [*earlier, Checkpoint(self.whole.rows, result.lift)]
         return replace(result, history=history, segments=segments)
@@ -60,7 +70,7 @@ class MeanReward:
         return np.full((1, block.arms.shape[1]), self.mean)
 
     def refit(self) -> None:
-        self.mean = self.total / self.rows
+        self.mean = self.total / (self.rows or 1.0)
 
 
 def score(
@@ -82,7 +92,7 @@ def score(
             candidate.whole.add(block, choice, predicted, terms, is_fitted)
             for value, rows in segments.items():
                 if value not in candidate.segments:
-                    candidate.segments[value] = Tally()
+                    candidate.segments[value] = type(candidate.whole)()
                 some = predicted if len(predicted) == 1 else predicted[rows]
                 candidate.segments[value].add(
                     block.take(rows), choice.take(rows), some, terms, is_fitted

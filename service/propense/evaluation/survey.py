@@ -11,9 +11,10 @@ import numpy as np
 
 from propense.domain import limits
 from propense.domain.errors import LogError
+from propense.evaluation.holdout.groups import VersionGroups, groups_by_version
 from propense.evaluation.summable import Summable, by_key, latest, merged
 from propense.log.batch import Batch, Trial
-from propense_policies.arrays import Bounds, Floats, Ints
+from propense_policies.arrays import Bounds, Ints
 
 _ROWS_PER_TIME_SAMPLE = 125
 _ROWS_PER_RANGE = 200_000  # that is sorted in memory
@@ -25,6 +26,10 @@ _MAX_REWARD = 1e30
 class Span(Summable):
     low: float = merged(min, lambda: math.inf)
     high: float = merged(max, lambda: -math.inf)
+
+    def in_seconds(self) -> tuple[float, float]:
+        """A span of times, which is 0 to 0 if there were none."""
+        return (self.low / 1e6, self.high / 1e6) if self.low <= self.high else (0.0, 0.0)
 
 
 @dataclass
@@ -82,7 +87,8 @@ def _one_trial(earlier: Trial | None, later: Trial | None) -> Trial | None:
             f"the log has two trials, whose rows cannot be pooled. {earlier.sentence()} Then: "
             f"{later.sentence()} Choose one trial with --since or --until"
         )
-    return max(earlier, later, key=lambda trial: trial.last_version)
+    newest = max(earlier, later, key=lambda trial: trial.last_version)
+    return replace(newest, first_version=min(earlier.first_version, later.first_version))
 
 
 @dataclass
@@ -101,8 +107,8 @@ class Survey(Summable):
     # The metric, or else the rewards again.
     evaluated: ValueSurvey = field(default_factory=ValueSurvey)
     lower_is_better: bool = merged(latest, bool)
-    # For the holdout: the rows of each version that were not held out, and those that were.
-    groups: dict[float, Floats] = merged(by_key, dict)
+    is_sticky: bool = merged(operator.or_, bool)
+    groups: dict[float, VersionGroups] = merged(by_key, dict)  # for the holdout, by version
     times: Span = field(default_factory=Span)
     all_timed: bool = merged(operator.and_, lambda: True)
     in_time_order: bool = merged(operator.and_, lambda: True)
@@ -133,7 +139,8 @@ class Survey(Summable):
             if batch.metric is None
             else ValueSurvey.of(batch, "metric", asked_range),
             lower_is_better=batch.lower_is_better,
-            groups=_groups(batch),
+            is_sticky=batch.is_sticky,
+            groups=groups_by_version(batch),
             times=Span() if times is None else Span(float(times.min()), float(times.max())),
             all_timed=times is not None,
             in_time_order=times is None or bool((times[1:] >= times[:-1]).all()),
@@ -177,14 +184,6 @@ class Survey(Summable):
             return "arm"
         surveys = {"reward": self.rewards, "metric": self.evaluated}
         return next((name for name, one in surveys.items() if one.rises != one.falls), None)
-
-
-def _groups(batch: Batch) -> dict[float, Floats]:
-    if batch.version is None or batch.held_out is None:
-        return {}
-    versions, version_of = np.unique(batch.version, return_inverse=True)
-    counts = np.bincount(2 * version_of + batch.held_out, minlength=2 * len(versions))
-    return dict(zip(versions.tolist(), counts.reshape(-1, 2).astype(float), strict=True))
 
 
 def _refuse(batch: Batch, index: int, column: str, problem: str) -> None:

@@ -9,6 +9,8 @@ from propense.evaluation.moments import DecisionTerms, Moments, UnitSums
 from propense.evaluation.predicted import Predicted
 from propense.evaluation.results import Terms
 from propense.evaluation.scores import RowBets
+from propense.evaluation.side_effects import Clipping, Interplay
+from propense.evaluation.stays import StaySums
 from propense.evaluation.summable import Summable, merged
 from propense.evaluation.targets.base import TargetChoice
 from propense.evaluation.weights import ImportanceWeights
@@ -26,6 +28,10 @@ class Tally(Summable):
     bets: RowBets = field(default_factory=RowBets)
     moments: Moments = field(default_factory=Moments)
     units: UnitSums = field(default_factory=UnitSums)
+    stays: StaySums = field(default_factory=StaySums)
+    clipping: Clipping = field(default_factory=Clipping)
+    interplay: Interplay = field(default_factory=Interplay)
+    shares: float = 0.0  # a contestant's, summed over the decisions
     settled_rows: int = merged(max, int)  # in the periods that have ended
 
     def add(
@@ -36,9 +42,15 @@ class Tally(Summable):
         self.rows += len(block)
         self.decisions += block.decisions
         self.weights.add(block, choice, weights)
+        self.clipping.add(block, weights)
         if terms.by_unit:
-            choice = TargetChoice(choice.chosen, baseline=choice.baseline)
+            choice = TargetChoice(choice.chosen)
         predicted = Predicted(block, choice, by_arm)
+        if choice.share is not None:
+            self.shares += float(block.of_first_slots(choice.share).sum())
+            self.interplay.add(block, choice, predicted.level)
+            if terms.sticky and (choice.weighs_pages or block.starts is None):
+                self.stays.add_block(block, choice)
         self.sums.add(weights, predicted, terms)
         if terms.needs_bets:
             # The best stake falls as 1/√rows, so the loss that a bet can afford rises as √rows.

@@ -30,7 +30,8 @@ def _unsupported_mass(block: Block, choice: TargetChoice) -> Floats:
         return np.asarray(np.round(1 - playable, 9).clip(0))
     eligible = 1.0 if target is None else choice.eligible_mass
     # A propensity of 1 says that no other arm had any chance.
-    return np.round(1 - np.where(block.propensity == 1, choice.chosen, eligible), 9).clip(0)
+    chosen = choice.chosen if choice.by_slot is None else choice.by_slot
+    return np.round(1 - np.where(block.propensity == 1, chosen, eligible), 9).clip(0)
 
 
 @dataclass
@@ -60,13 +61,13 @@ class ImportanceWeights(Summable):
 
     @property
     def unsupported_mass(self) -> float:
-        return self.unsupported / self.above_one.rows
+        return self.unsupported / (self.above_one.rows or 1.0)
 
     def diagnostics(self) -> Diagnostics:
         rows, is_known = self.above_one.rows, self.has_distribution or self.unsupported
         return Diagnostics(
             ess=self.total**2 / self.squares if self.squares else 0.0,
-            mean_weight=self.total / rows,
+            mean_weight=self.total / (rows or 1.0),
             max_weight=self.largest,
             unsupported_mass=self.unsupported_mass if is_known else None,
         )

@@ -87,11 +87,12 @@ class LinearView:
 
     def __init__(self, model: LinearModel) -> None:
         self.model, self.predictor = model, model.predictor()
+        self._sums = model.trusted_sums()
 
     def context_effects(self, arm: str) -> list[Effect]:
-        if arm not in self.model.arms:
+        if arm not in self._sums:
             return []
-        weights, sums = self.predictor.weights[self.predictor.places[arm]], self.model.arms[arm]
+        weights, sums = self.predictor.weights[self.predictor.places[arm]], self._sums[arm]
         if self.predictor.shared is not None:
             weights = weights + sums.features / sums.features[0] @ self.predictor.shared
         return self._strongest(self.model.context, weights)
@@ -107,7 +108,7 @@ class LinearView:
             len(self.model.arms) == MAX_ARMS
         )
         return ModelReport(
-            pulls=self.predictor.total_pulls,
+            pulls=sum(float(sums.features[0]) for sums in self.model.arms.values()),
             context_fields=fields,
             left_out=[*context.fields_left_out(), *(f"arm.{name}" for name in of_arms)],
             feature_effects=effects,

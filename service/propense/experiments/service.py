@@ -1,9 +1,9 @@
 """Every change to experiments and their trained models, whoever asks for it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
@@ -18,9 +18,10 @@ from propense.domain.errors import (
     UnknownModelError,
     UnknownVersionError,
 )
-from propense.domain.experiment import ExperimentConfig
+from propense.domain.experiment import SUM_NEEDS_A_RANGE, ExperimentConfig
 from propense.domain.units import AS_THEY_ARE, Pseudonyms
-from propense.experiments.verdicts import live_verdict, verdict_of
+from propense.experiments.transitions import carried_on, transition, undone_by_rollback
+from propense.experiments.verdicts import judge_trial, live_verdict
 from propense.store import models, versions
 from propense.store.audit import AuditEntry, add_to_audit
 from propense.store.erasure import erase_unit
@@ -28,10 +29,19 @@ from propense.store.experiments import ListedExperiment, list_experiments, read_
 from propense.store.link import Link
 from propense.store.trials import read_trial
 from propense.store.versions import Version
+from propense_policies.rules.base import Policy
 from propense_policies.trained.model import ModelFileError, digest_of, load_model
 
-# From the live version to the next configuration, and a word on where that came from.
-_Change = Callable[[Version], Awaitable[tuple[ExperimentConfig, str]]]
+
+class _Next(NamedTuple):
+    """The next configuration, a word on where it came from, and the policies that it undoes."""
+
+    config: ExperimentConfig
+    source: str
+    undoes: Sequence[Policy] = ()
+
+
+_Change = Callable[[Version], Awaitable[_Next]]
 
 _ATTEMPTS = 50
 _PROMOTED, _ENDED = "automatic promotion", "automatic end"
@@ -72,8 +82,12 @@ class ExperimentService:
         source: str = "put",
         *,
         models_may_follow: bool = False,
+        undoes: Sequence[Policy] = (),
     ) -> bool:
-        """Creates an experiment or replaces its configuration, and says whether it is new."""
+        """Creates an experiment or replaces its configuration, and says whether it is new.
+
+        The sticky units of the policies that it `undoes` draw again.
+        """
         await self._check_reach(name, config)
         await self._check_range(name, config.reward_range)
         for model in config.model_names:
@@ -82,7 +96,13 @@ class ExperimentService:
             except UnknownModelError:
                 if not models_may_follow:
                     raise
-        outcome, number = await versions.put_experiment(self.link, name, config, source, expected)
+        before = None
+        with suppress(UnknownExperimentError):
+            before = await self.config_of(name)
+        config, change = carried_on(before, config), transition(before, config, undoes)
+        outcome, number = await versions.put_experiment(
+            self.link, name, config, source, expected, change
+        )
         if outcome == "created":
             await self._note("create", experiment=name, version=number)
         elif outcome == "changed":
@@ -123,7 +143,15 @@ class ExperimentService:
         self, name: str, fields: Mapping[str, Any], expected: int | None = None
     ) -> None:
         """Replaces these fields, each as a whole."""
-        await self.edit(name, lambda live: live.with_fields(fields), "patch", expected)
+
+        def patched(live: ExperimentConfig) -> ExperimentConfig:
+            config = live.with_fields(fields)
+            starts_summing = config.reward_aggregation == "sum" != live.reward_aggregation
+            if starts_summing and "reward_range" not in fields and live.reward_range == (0, 1):
+                raise RequestError(SUM_NEEDS_A_RANGE)
+            return config
+
+        await self.edit(name, patched, "patch", expected)
 
     async def edit(
         self,
@@ -134,25 +162,25 @@ class ExperimentService:
     ) -> None:
         """Replaces the configuration with what `change` makes of it."""
 
-        async def edited(live: Version) -> tuple[ExperimentConfig, str]:
-            return change(live.config), source
+        async def edited(live: Version) -> _Next:
+            return _Next(change(live.config), source)
 
         await self._change(name, expected, edited)
 
     async def promote(self, name: str, expected: int | None = None, proven: bool = False) -> None:
         """Gives the challenger all the traffic; with `proven`, only if its verdict allows."""
 
-        async def promoted(live: Version) -> tuple[ExperimentConfig, str]:
+        async def promoted(live: Version) -> _Next:
             if live.config.challenger is None:
                 raise ConflictError(f"challenger: {name!r} has none to promote")
             if not proven:
-                return _promoted(live.config), "promote"
+                return _Next(_promoted(live.config), "promote")
             # If this is of a later version than `live`, storing fails and all is read again.
             verdict = await live_verdict(self.link, name)
             if verdict is None or (why := verdict.why_unproven()):
                 why = why if verdict else "its trial has just ended"
                 raise ConflictError(f"require: the challenger is not proven, as {why}")
-            return _promoted(live.config), versions.with_evidence("promote", verdict)
+            return _Next(_promoted(live.config), versions.with_evidence("promote", verdict))
 
         await self._change(name, expected, promoted)
 
@@ -164,10 +192,10 @@ class ExperimentService:
         trial = await read_trial(self.link, name)
         if not (trial and (challenger := trial.live.config.challenger) and challenger.automatic):
             return None
-        verdict, config = verdict_of(trial), trial.live.config
-        if verdict.verdict == "worse" or verdict.harmed:
+        (verdict, step), config = await judge_trial(self.link, name, trial), trial.live.config
+        if step.action == "end":
             config, source = config.with_fields({"challenger": None}), _ENDED
-        elif verdict.verdict == "better":
+        elif step.action == "promote":
             config, source = _promoted(config), _PROMOTED
         else:
             return None
@@ -179,7 +207,7 @@ class ExperimentService:
     ) -> None:
         """Makes an earlier configuration the newest version; by default, the one before."""
 
-        async def earlier(live: Version) -> tuple[ExperimentConfig, str]:
+        async def earlier(live: Version) -> _Next:
             if not to and live.number == 1:
                 raise UnknownVersionError(f"version: {name!r} has no earlier one to go back to")
             version = await versions.read_version(self.link, name, to or live.number - 1)
@@ -188,7 +216,11 @@ class ExperimentService:
             if config.challenger and live.source == _PROMOTED:  # Or it would soon be undone again.
                 by_hand = config.challenger.model_copy(update={"automatic": False})
                 config = config.with_fields({"challenger": by_hand})
-            return config, f"rollback to {version.number}"
+            since = range(version.number + 1, live.number + 1)
+            undone = [one.config for one in await versions.read_versions(self.link, name, since)]
+            return _Next(
+                config, f"rollback to {version.number}", undone_by_rollback(undone, config)
+            )
 
         await self._change(name, expected, earlier)
 
@@ -209,9 +241,9 @@ class ExperimentService:
             live = await versions.live_version(self.link, name)
             if expected not in (None, live.number):
                 raise versions.stale(name, live.number, expected)
-            config, source = await change(live)
+            config, source, undoes = await change(live)
             try:
-                await self.put(name, config, live.number, source)
+                await self.put(name, config, live.number, source, undoes=undoes)
             except StaleVersionError:
                 continue
             return

@@ -1,16 +1,18 @@
 """What each arm has been seen to earn, apart from what is assumed of it, and which one leads."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from propense.domain.experiment import ExperimentConfig
+from propense.domain.stays import checksum
 from propense.experiments.intervals import MISS_RATE, dispersions, mean_intervals
 from propense.experiments.model_view import Effect, LinearView
-from propense.store.experiments import Given, StoredExperiment, Totals
+from propense.store.arm_entries import Totals
+from propense.store.experiments import Given, StoredExperiment
 from propense_policies import ArmStats
 from propense_policies.arrays import Floats, Ints
 from propense_policies.rules.thompson import Thompson
@@ -66,7 +68,9 @@ class Leader(BaseModel):
         description="False if arms may have had different visitors: under a contextual policy, in "
         "shadow mode, or in a log that was taught."
     )
-    proven: bool = Field(description="Whether it is above all others, by intervals that all hold.")
+    proven: bool = Field(
+        description="Whether the closed decisions prove it better than each other arm."
+    )
 
 
 class _Evidence:
@@ -108,7 +112,8 @@ class Standing:
         is_scaled = (self._observed.dispersions < 1).any()
         self.method: IntervalMethod = "variance" if is_scaled else "range"
 
-    def leader(self) -> Leader | None:
+    def leader(self, beaten: Mapping[int, Collection[int]]) -> Leader | None:
+        """`beaten` has the arms that each is proved better than, by their checksums."""
         config, compared = self._stored.config, self._compared
         offered = (set(config.arm_ids) or set(self._arms)).difference(config.blocked)
         places = np.flatnonzero(
@@ -122,11 +127,12 @@ class Standing:
         chances = compared.chances_of_being_best(places[contenders])
         first, second = np.lexsort((-compared.means[places[contenders]], -chances.round(4)))[:2]
         best = contenders[first]
-        is_clear = len(places) == len(offered) and lows[best] > np.delete(highs, best).max()
+        arm = self._arms[places[best]]
+        is_clear = set(map(checksum, offered - {arm})).issubset(beaten.get(checksum(arm), ()))
         given = self._given
         comparable = config.treats_visitors_alike and not (given.was_personal or given.taught.any())
         return Leader(
-            arm=self._arms[places[best]],
+            arm=arm,
             chance=chances[first],
             runner_up=self._arms[places[contenders[second]]],
             comparable=comparable,

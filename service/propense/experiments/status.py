@@ -8,7 +8,14 @@ from propense.domain.experiment import ExperimentConfig
 from propense.domain.verdict import HoldoutVerdict
 from propense.experiments.model_view import LinearView, ModelReport, model_report
 from propense.experiments.standing import ArmReport, IntervalMethod, Leader, Standing
-from propense.experiments.trouble import Trouble, trouble_with_units, troubles
+from propense.experiments.trouble import (
+    Trouble,
+    trouble_with_activations,
+    trouble_with_slots,
+    trouble_with_units,
+    troubles,
+)
+from propense.experiments.verdicts import live_verdict
 from propense.serving.snapshots import Snapshots
 from propense.store.experiments import (
     StoredExperiment,
@@ -68,6 +75,7 @@ class ExperimentReport(ExperimentSummary):
     sticky_units: int = Field(description="That have an arm to keep.")
     metrics: list[MetricReport]
     holdout: HoldoutVerdict | None = Field(description="Null until a decision of one has closed.")
+    waiting_for: str | None = Field(description="Why an automatic trial has not finished yet.")
 
 
 class Reports:
@@ -85,7 +93,7 @@ class Reports:
                 **one._asdict(),
                 rewards=activity.rewards,
                 recent_decisions=activity.recent_decisions,
-                trouble=list(troubles(activity, one.config.reward_window_s)),
+                trouble=list(troubles(activity, one.config)),
             )
             for one, activity in zip(listed, activities, strict=True)
         ]
@@ -99,7 +107,8 @@ class Reports:
         probabilities = await policies.probabilities_without_context(states, others)
         units, arms = await count_units(self._link, name), [*stored.config.arm_ids, *others]
         standing = Standing(stored, arms, await read_given(self._link, name, arms))
-        totals = (await read_totals(self._link, name)).totals
+        live, _, totals = await read_totals(self._link, name)
+        trial = await live_verdict(self._link, name) if stored.config.challenger else None
         return ExperimentReport(
             name=name,
             version=stored.version,
@@ -108,11 +117,13 @@ class Reports:
             rewards=activity.rewards,
             recent_decisions=activity.recent_decisions,
             trouble=[
-                *troubles(activity, stored.config.reward_window_s),
+                *troubles(activity, stored.config),
                 *trouble_with_units(units, stored.config),
+                *trouble_with_activations(totals),
+                *trouble_with_slots(trial or live.evidence),
             ],
             arms=await standing.arm_reports(probabilities, view),
-            leader=standing.leader(),
+            leader=standing.leader(totals.beaten),
             intervals=standing.method,
             model=model_report(states),
             delays=_delay_report(stored, activity),
@@ -120,6 +131,7 @@ class Reports:
             sticky_units=units,
             metrics=_metric_reports(stored.config, totals),
             holdout=totals.holdout.verdict if totals.holdout else None,
+            waiting_for=trial and trial.waiting_for,
         )
 
 
@@ -147,8 +159,7 @@ def _slot_reports(counts: ArmCounts) -> list[SlotReport]:
 
 
 def _delay_report(stored: StoredExperiment, activity: Activity) -> DelayReport:
-    assert stored.counts.pending is not None
-    delays, sent = stored.counts.pending.delays, activity.rewards + activity.late
+    delays, sent = stored.delays, activity.rewards + activity.late
     return DelayReport(
         rewards=round(delays.counts.sum()),
         median_s=delays.quantile_s(0.5),

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
+from propense.domain import limits
 from propense.domain.decision import (
+    MARK_BYTES,
     RANDOM_BYTES,
     Decision,
     closing_time_us,
@@ -47,7 +49,8 @@ async def teach(link: Link, name: str, body: bytes, pseudonyms: Pseudonyms = AS_
     teacher = await _Teacher.of(link, name, examples)
     while some := examples[:_ROWS_AT_ONCE]:
         await _wait_for_learner(link, name)
-        rows = list(filter(None, map(teacher.row, some)))
+        made = list(map(teacher.row, some))
+        rows = list(filter(None, made))
         try:
             learned = await add_taught(link, rows) if rows else 0
         except StaleVersionError:
@@ -56,6 +59,10 @@ async def teach(link: Link, name: str, body: bytes, pseudonyms: Pseudonyms = AS_
         taught.learned += learned
         taught.known += len(rows) - learned
         taught.out_of_range += len(some) - len(rows)
+        for example, row in zip(some, made, strict=True):
+            if row and (excess := abs(example.reward - row[0].default_reward)):
+                taught.clipped += 1
+                taught.clipped_by += min(excess, limits.REWARD_MAGNITUDE)
         del examples[:_ROWS_AT_ONCE]
     return taught
 
@@ -103,18 +110,20 @@ class _Teacher:
         window_us = round(config.reward_window_s * 1e6)
         made_at_us = math.inf if example.time_s is None else example.time_s * 1e6
         closed_at_us = round(min(made_at_us + window_us, stored.read_at_us))
-        digest = hashlib.blake2b(to_json([example.id, example.slot]), digest_size=RANDOM_BYTES)
+        row = to_json([example.id, example.slot])
+        digest = hashlib.blake2b(row, digest_size=MARK_BYTES + RANDOM_BYTES)
         features = example.features or config.arm_features.get(example.arm, {})
         decision = Decision(
             experiment=stored.name,
             token=make_token(closed_at_us, digest.digest()),
             version=stored.version,
-            propensity=1.0,
+            propensity=1 / example.weight,
             reward_low=low,
             reward_high=high,
             default_reward=reward,
             window_us=window_us,
             arm=example.arm,
+            source="baseline",
             slot=example.slot,
         )
         learners = self._learners

@@ -1,20 +1,27 @@
 """Signs that something is wrong with an experiment."""
 
-from collections.abc import Iterator
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
 from propense.domain.errors import UnknownDecisionError, WindowClosedError
 from propense.domain.experiment import ExperimentConfig
+from propense.domain.losses import Loss
+from propense.domain.verdict import TrialVerdict
 from propense.store.history import Activity
+from propense.store.totals import ClosedTotals
 
 _PATIENCE_S = 300
 # At a steady rate, chance leaves out this many rewards once in 500 million times.
 _REWARDS_MISSED = 20
 _DECISIONS_BEFORE_FIRST_REWARD = 1000
 _LEAST_LATE, _LATE_SHARE = 5, 0.05
-_LEAST_REFUSED = 5
+_LEAST_REFUSED = _LEAST_LOST = 5
+_FEW, _MOST_BETWEEN_UNITS = 20, 10_000  # decisions without a unit: from the start, and later
+_FALSE_ALARM = 1e-4
 
 
 class Trouble(BaseModel):
@@ -25,12 +32,21 @@ class Trouble(BaseModel):
         "sticky_units_full",
         "requests_refused",
         "redis_nearly_full",
+        "metric_late",
+        "values_clipped",
+        "holdout_without_units",
+        "activation_depends_on_arm",
+        "slots_interact",
     ]
     message: str
 
 
-def troubles(activity: Activity, window_s: float) -> Iterator[Trouble]:
-    if activity.unrewarded_s > min(window_s, _PATIENCE_S) and _rewards_are_due(activity):
+def troubles(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
+    yield from _with_losses(activity.losses, config)
+    yield from _with_holdout(activity, config)
+    if activity.unrewarded_s > min(config.reward_window_s, _PATIENCE_S) and _rewards_are_due(
+        activity
+    ):
         yield Trouble(
             code="rewards_stopped",
             message=f"The last {activity.unrewarded_decisions:,} decisions have had no reward. "
@@ -71,6 +87,65 @@ def troubles(activity: Activity, window_s: float) -> Iterator[Trouble]:
                 message=f"{requests:,} requests were refused as {code} in the last few minutes. "
                 f"An app with a fallback may not notice. The latest: {message}",
             )
+
+
+def _with_losses(losses: Sequence[Loss], config: ExperimentConfig) -> Iterator[Trouble]:
+    sums: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for loss in losses:
+        sums[loss.kind, loss.metric][0] += loss.values
+        sums[loss.kind, loss.metric][1] += abs(loss.total)
+    for (kind, metric), (count, total) in sums.items():
+        if count < _LEAST_LOST or (metric and metric not in config.metrics):
+            continue
+        what = f"{count:,.0f} {f'values of the metric {metric!r}' if metric else 'rewards'}"
+        if kind == "late" and metric:
+            yield Trouble(
+                code="metric_late",
+                message=f"{what} came after their window had closed, and were not counted. Raise "
+                "reward_window_s.",
+            )
+        elif kind == "clipped":
+            low, high = config.metrics[metric].range if metric else config.reward_range
+            yield Trouble(
+                code="values_clipped",
+                message=f"{what} were clipped to [{low:g}, {high:g}], which took {total:,.10g} off "
+                f"them. If they are real, widen {'its range' if metric else 'reward_range'}.",
+            )
+
+
+def _with_holdout(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
+    without = activity.decisions - activity.decisions_at_unit
+    if config.holdout and without >= (_MOST_BETWEEN_UNITS if activity.decisions_at_unit else _FEW):
+        yield Trouble(
+            code="holdout_without_units",
+            message=f"The last {without:,} decisions have had no unit, so nobody is held out and "
+            "the holdout can get no verdict. Send `unit` with each request.",
+        )
+
+
+def trouble_with_activations(totals: ClosedTotals) -> Iterator[Trouble]:
+    """Bernstein's bound for martingales, on how often each arm was among the shown draws."""
+    log_term = math.log(2 * (len(totals.activated) + 1) / _FALSE_ALARM)
+    for arm, (shown, expected, variance) in totals.activated.items():
+        tolerance = math.sqrt(2 * max(variance, 0.0) * log_term) + 2 * log_term / 3
+        if expected - shown > tolerance:
+            yield Trouble(
+                code="activation_depends_on_arm",
+                message=f"{arm!r} was activated {shown:,.0f} times where its chances lead to "
+                f"{expected:,.0f}, so it is judged on other visitors than the rest. Activate at a "
+                "moment that does not depend on the arm, such as when its place comes into view.",
+            )
+            return
+
+
+def trouble_with_slots(verdict: TrialVerdict | None) -> Iterator[Trouble]:
+    if verdict and verdict.slots_interact:
+        yield Trouble(
+            code="slots_interact",
+            message="A trial has shown that the slots affect each other: one slot's arm changes "
+            "what another earns. Its verdict allows for that, but a policy learns each slot by "
+            "itself and cannot see it. Compare policies by trials, or make each page an arm.",
+        )
 
 
 def _rewards_are_due(activity: Activity) -> bool:

@@ -1,15 +1,22 @@
 """The verdict of the trial that is running."""
 
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from pydantic import BaseModel, Field
 
 from propense.domain.callers import Caller
+from propense.domain.decision import REWARD
 from propense.domain.errors import UnknownExperimentError
-from propense.domain.verdict import Lift, MetricVerdict, TrialVerdict
+from propense.domain.findings import Finding, Judged, Outcome, together
+from propense.domain.losses import Loss
+from propense.domain.observation import Observation
+from propense.domain.steps import Step, next_step
+from propense.domain.verdict import Lift, TrialVerdict
 from propense.store.link import Link
+from propense.store.losses import read_losses
 from propense.store.trials import LiveTrial, names_with_verdicts, read_trial
-from propense_policies.arrays import Bounds
 
 _NO_ROWS = (
     "None of its decisions has been counted yet. Each counts once its reward window has closed "
@@ -23,7 +30,11 @@ class VerdictReport(BaseModel):
 
 async def live_verdict(link: Link, name: str) -> TrialVerdict | None:
     trial = await read_trial(link, name)
-    return trial and verdict_of(trial)
+    return trial and (await judge_trial(link, name, trial))[0]
+
+
+async def judge_trial(link: Link, name: str, trial: LiveTrial) -> tuple[TrialVerdict, Step]:
+    return verdict_of(trial, await read_losses(link, name), time.time())
 
 
 async def live_verdicts(link: Link, caller: Caller) -> dict[str, TrialVerdict]:
@@ -36,28 +47,45 @@ async def live_verdicts(link: Link, caller: Caller) -> dict[str, TrialVerdict]:
     return found
 
 
-def verdict_of(trial: LiveTrial) -> TrialVerdict:
-    """The recorded verdict, by the method and with the guardrails that are configured now."""
-    config, record = trial.live.config, trial.record
+def verdict_of(trial: LiveTrial, losses: Sequence[Loss], now_s: float) -> tuple[TrialVerdict, Step]:
+    """The verdict that follows from the findings as things stand now, and any automatic step."""
+    config, challenger = trial.live.config, trial.live.config.challenger
+    assert challenger is not None
+    findings = {name: _finding(trial, outcome) for name, outcome in trial.outcomes.items()}
+    judged = {name: Judged(findings[name], one, losses) for name, one in trial.outcomes.items()}
+    reward, found = judged.pop(REWARD).verdict(), findings[REWARD]
+    guardrails = {name: one.as_guardrail() for name, one in judged.items()}
+    reward.lost = together([one.lost for one in (reward, *guardrails.values())])
+    verdict = TrialVerdict(
+        **dict(reward),
+        more_rows_needed=found.more_rows_needed if reward.verdict == "undecided" else None,
+        guardrails=guardrails,
+        method=challenger.method_for(config.reward_range),
+        since_version=trial.since_version,
+        closed_through=trial.record and trial.record.closed_through,
+        slots_interact=found.slots_interact,
+    )
+    step = next_step(verdict, found, config, now_s) if challenger.automatic else Step()
+    verdict.waiting_for = step.waiting_for
+    return verdict, step
+
+
+def _finding(trial: LiveTrial, outcome: Outcome) -> Finding:
+    """What has been recorded, by the method and the definition that are configured now."""
+    config, record, name = trial.live.config, trial.record, outcome.name
     assert config.challenger is not None
-    guardrails = {name: _unknown(config.metrics[name].range) for name in trial.guardrails}
-    if record is None:
-        return TrialVerdict(
-            **dict(_unknown(config.reward_range)),
-            more_rows_needed=None,
-            guardrails=guardrails,
-            method=config.challenger.method,
-            since_version=trial.since_version,
-            closed_through=None,
-        )
-    verdict = record.verdicts[config.challenger.method]
-    for name, definition in trial.guardrails.items():
-        if record.guardrails.get(name) == definition and name in verdict.guardrails:
-            guardrails[name] = verdict.guardrails[name]
-    return verdict.model_copy(update={"guardrails": guardrails})
-
-
-def _unknown(bounds: Bounds) -> MetricVerdict:
-    width = bounds[1] - bounds[0]
-    lift = Lift(value=None, low=-width, high=width)
-    return MetricVerdict(rows=0, lift=lift, verdict="undecided", reason=_NO_ROWS)
+    if (
+        record
+        and name in record.findings
+        and record.guardrails.get(name) == trial.guardrails.get(name)
+    ):
+        return record.findings[name][config.challenger.method_for(outcome.terms.range)]
+    return Finding(
+        rows=0,
+        per=Observation.of(slots=False, sticky=bool(config.sticky_s)).per,
+        observations=0,
+        lift=Lift(value=None, low=-outcome.width, high=outcome.width),
+        verdict="undecided",
+        reason=_NO_ROWS,
+        first_version=trial.since_version,
+    )

@@ -17,9 +17,11 @@ import pyarrow as pa
 
 from propense.domain.errors import LogError, StoreUnavailableError
 from propense.domain.units import AS_THEY_ARE, Pseudonyms
+from propense.jobs.closed_rows import ClosedRows
 from propense.jobs.totals import totals_after
 from propense.jobs.trials import trial_after
 from propense.log.format import SCHEMA, to_table
+from propense.log.losses import write_losses
 from propense.log.retention import delete_old_days
 from propense.log.staging import ReplacedError
 from propense.log.storage import Location
@@ -36,6 +38,7 @@ from propense.store.closed import (
 )
 from propense.store.experiments import all_names
 from propense.store.link import Link
+from propense.store.losses import unlogged_losses
 from propense.store.memory import nearly_full
 from propense.store.models import read_catalogues
 
@@ -58,16 +61,17 @@ async def archive_step(link: Link, archive: Archive, name: str) -> bool:
     claim = await Claim.take(link, name)
     if claim is None:
         return False
-    reached_us, states = claim.archived_us, (UNCHANGED, UNCHANGED)
+    reached_us, states, logged = claim.archived_us, (UNCHANGED, UNCHANGED), b""
     try:
         writer = LogWriter(archive.logs, name, claim.series)
         writer.discard_staged()
         closed = await claim.read()
         if closed.decisions:
             table = _table_of(closed, archive.pseudonyms)
+            rows = ClosedRows(table, closed.decisions, closed.outcomes, claim.archived_us)
             counted = (
-                await _or_anew(trial_after(link, name, table, closed.through_us), name),
-                await _or_anew(totals_after(link, name, table), name),
+                await _or_anew(trial_after(link, name, rows, closed.through_us), name),
+                await _or_anew(totals_after(link, name, rows), name),
             )
             digests = map(str, table["catalogue"].drop_null().unique())
             catalogues = await read_catalogues(link, name, digests)
@@ -82,11 +86,16 @@ async def archive_step(link: Link, archive: Archive, name: str) -> bool:
             await claim.free_keys(closed.decisions)
             states = counted
         reached_us = closed.through_us
+        if lost := await unlogged_losses(link, name):
+            write_losses(archive.logs, name, claim.series, lost.born, lost.losses)
+            logged = lost.revision
+            if not closed.decisions:  # The holdout's verdict allows for them too.
+                states = UNCHANGED, await _or_anew(totals_after(link, name, None), name)
         return closed.more
     except ReplacedError:
         return True
     finally:
-        await claim.release(reached_us, *states)
+        await claim.release(reached_us, *states, logged)
 
 
 def _table_of(closed: Closed, pseudonyms: Pseudonyms) -> pa.Table:

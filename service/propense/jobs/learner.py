@@ -128,7 +128,7 @@ class Learner:
         model.forgetting = backlog.forgetting
         model.advance(now_s)
         for arm in backlog.cleared_arms():
-            model.arms.pop(arm, None)
+            model.forget_arm(arm)
         if feedback := backlog.feedback(Learners.LINEAR, taught.states):
             before = set(model.context.keys)
             model.learn(feedback, now_s)

@@ -1,4 +1,6 @@
-"""The archiver's part in an experiment's status: it adds up the metrics and judges the holdout."""
+"""The archiver's part in an experiment's status: its metrics, its holdout and its best arms."""
+
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -6,53 +8,89 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from propense.domain.errors import UnknownExperimentError
-from propense.domain.experiment import ExperimentConfig
-from propense.domain.verdict import HoldoutVerdict, Lift, Verdict
-from propense.evaluation.running import RunningEvaluation
+from propense.domain.experiment import blank_value
+from propense.evaluation.arm_pairs import MOST_ARMS, ArmPairs
+from propense.evaluation.running import RunningHoldout
 from propense.evaluation.summable import pack, unpack
+from propense.jobs.closed_rows import ClosedRows
+from propense.jobs.plays import add_activations, plays_in
 from propense.log.metrics import reported_values, rows_measuring
-from propense.store.closed import NO_STATE, RunningState
+from propense.store.closed import NO_STATE, UNCHANGED, RunningState
 from propense.store.link import Link
-from propense.store.totals import HoldoutRecord, MetricTotals, read_holdout_sums, read_totals
+from propense.store.losses import read_losses
+from propense.store.totals import HoldoutRecord, LiveTotals, MetricTotals, read_sums, read_totals
 
 _MOST_ARMS = 200  # for which a metric is kept
-_REVERSED: dict[Verdict, Verdict] = {"better": "worse", "worse": "better"}
 
 
-async def totals_after(link: Link, name: str, closed: pa.Table) -> RunningState:
-    """What Redis is to hold of the totals once these rows are archived."""
+async def totals_after(link: Link, name: str, closed: ClosedRows | None) -> RunningState:
+    """What Redis is to hold of the totals once these rows are archived, if there are any."""
     try:
-        live, since, totals = await read_totals(link, name)
+        found = await read_totals(link, name)
     except UnknownExperimentError:
         return NO_STATE
-    if not (live.config.metrics or live.config.holdout):
-        return NO_STATE
-    shown = closed.filter(pc.field("shown") & (pc.field("version") >= totals.born))
-    for metric, defined in live.config.metrics.items():
-        if len(rows := rows_measuring(shown, metric, defined.range)):
-            _add(totals.metrics.setdefault(metric, MetricTotals(range=defined.range)), rows, metric)
+    config, totals = found.live.config, found.totals
+    if not (closed or config.holdout):
+        return UNCHANGED
+    stored = await read_sums(link, name)
+    sums: dict[str, Any] = msgspec.msgpack.decode(stored) if stored else {}
+    sums = sums if sums.get("born") == totals.born else {"born": totals.born}
+    if closed:
+        shown = (
+            closed.table.filter(pc.field("shown") & (pc.field("version") >= totals.born))
+            if config.metrics
+            else closed.table
+        )
+        for metric, defined in config.metrics.items():
+            if len(rows := rows_measuring(shown, metric, defined.range)):
+                _add(
+                    totals.metrics.setdefault(metric, MetricTotals(range=defined.range)),
+                    rows,
+                    metric,
+                )
+        add_activations(totals, closed)
+        if config.treats_visitors_alike and len(config.arms) <= MOST_ARMS:
+            _compare_arms(found, sums, closed)
+    if not totals.holdout:
+        sums.pop("holdout", None)
+    if config.holdout and 0 < config.holdout.share < 1:
+        await _judge_holdout(link, name, found, sums, closed)
+    return RunningState(totals.model_dump_json(), msgspec.msgpack.encode(sums))
 
-    evaluation, holdout = RunningEvaluation(), live.config.holdout
-    if totals.holdout and (sums := await read_holdout_sums(link, name)):
-        unpack(msgspec.msgpack.decode(sums), evaluation)
-    if (
-        holdout
-        and 0 < holdout.share < 1
-        and len(rows := shown.filter(pc.field("version") >= since))
-    ):
-        evaluation.add_holdout(rows, holdout.share, live.config.reward_range)
-    if not evaluation.tally.rows:
-        return RunningState(totals.model_dump_json(), b"")
-    verdict = _verdict(evaluation, live.config, since)
-    totals.holdout = HoldoutRecord(
-        since_version=since, through_version=live.number, verdict=verdict
-    )
-    return RunningState(totals.model_dump_json(), msgspec.msgpack.encode(pack(evaluation)))
+
+def _compare_arms(found: LiveTotals, sums: dict[str, Any], closed: ClosedRows) -> None:
+    config, pairs = found.live.config, ArmPairs(after_us=closed.after_us)
+    if "arms" in sums:
+        unpack(sums["arms"], pairs)
+    for plays in plays_in(closed, found.totals.born, pairs.after_us):
+        pairs.add(plays, config.half_life_s)
+    found.totals.beaten, sums["arms"] = pairs.beaten(config.reward_range), pack(pairs)
+
+
+async def _judge_holdout(
+    link: Link, name: str, found: LiveTotals, sums: dict[str, Any], closed: ClosedRows | None
+) -> None:
+    (live, since, totals), running = found, RunningHoldout()
+    assert live.config.holdout is not None
+    share, bounds = live.config.holdout.share, live.config.reward_range
+    if "holdout" in sums:
+        unpack(sums["holdout"], running)
+    if closed:  # A row from before an upgrade has no share.
+        is_wanted = (pc.field("version") >= since) & pc.field("holdout_share").is_valid()
+        if len(rows := closed.table.filter(is_wanted)):
+            running.add(rows, bounds)
+    if running.rows:
+        losses = [one for one in await read_losses(link, name) if one.version >= since]
+        verdict = running.verdict(share, bounds, since, losses)
+        totals.holdout = HoldoutRecord(
+            since_version=since, through_version=live.number, verdict=verdict
+        )
+        sums["holdout"] = pack(running)
 
 
 def _add(totals: MetricTotals, rows: pa.Table, metric: str) -> None:
     values = reported_values(rows["metrics"].combine_chunks(), metric)
-    unreported = float(np.clip(0.0, *totals.range))  # It counts once for a whole page.
+    unreported = blank_value(totals.range)  # It counts once for a whole page.
     decisions = pc.count_distinct(rows["decision_id"]).as_py()
     reporting = pc.count_distinct(rows["decision_id"].filter(pa.array(~np.isnan(values)))).as_py()
     totals.decisions += decisions
@@ -65,22 +103,3 @@ def _add(totals: MetricTotals, rows: pa.Table, metric: str) -> None:
         count, total = totals.by_arm.pop(one["arm"], (0, 0.0))
         totals.by_arm[one["arm"]] = count + one["value_count"], total + one["value_sum"]
     totals.by_arm = dict(list(totals.by_arm.items())[-_MOST_ARMS:])
-
-
-def _verdict(evaluation: RunningEvaluation, config: ExperimentConfig, since: int) -> HoldoutVerdict:
-    """The evaluator has the holdout as its candidate, where the status speaks of the rest."""
-    result = evaluation.result("asymptotic", None, config.reward_range, by_unit=True)
-    if result.verdict == "not_estimable":
-        result = evaluation.result("exact", None, config.reward_range, by_unit=True)
-    tally, lift = evaluation.tally, result.lift
-    is_known = lift.value is not None and result.verdict != "not_estimable"
-    rest = tally.sums.logged_value * tally.rows / tally.decisions
-    return HoldoutVerdict(
-        rows=tally.rows,
-        rest_mean=rest if is_known else None,
-        holdout_mean=rest + (lift.value or 0) if is_known else None,
-        gain=Lift(value=-(lift.value or 0) if is_known else None, low=-lift.high, high=-lift.low),
-        verdict=_REVERSED.get(result.verdict, result.verdict),
-        more_rows_needed=result.more_rows_needed,
-        since_version=since,
-    )

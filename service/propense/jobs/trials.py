@@ -1,98 +1,136 @@
-"""The archiver's part in a live trial: it adds each batch of closed decisions to the verdict."""
+"""The archiver's part in a live trial: it adds each batch of closed decisions to the findings."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from propense.domain.decision import REWARD
 from propense.domain.errors import UnknownExperimentError
-from propense.domain.verdict import Lift, LiveMethod, MetricVerdict, TrialVerdict
-from propense.evaluation.results import PolicyResult
-from propense.evaluation.running import RunningEvaluation
+from propense.domain.findings import Outcome
+from propense.domain.stays import challenger_weight, checksum
+from propense.domain.verdict import LiveMethod
+from propense.evaluation.progress import GROWTH
+from propense.evaluation.running import RunningTrial
 from propense.evaluation.summable import pack, unpack
+from propense.jobs.closed_rows import ClosedRows
 from propense.log.metrics import rows_measuring
 from propense.store.closed import NO_STATE, UNCHANGED, RunningState
 from propense.store.link import Link
 from propense.store.trials import LiveTrial, TrialRecord, read_sums, read_trial
 
-_REWARD = ""  # among the metrics' names
 
-
-async def trial_after(link: Link, name: str, closed: pa.Table, through_us: int) -> RunningState:
+async def trial_after(link: Link, name: str, closed: ClosedRows, through_us: int) -> RunningState:
     """What Redis is to hold of the trial once these rows are archived."""
     trial = None
     with suppress(UnknownExperimentError):
         trial = await read_trial(link, name)
     if trial is None:
         return NO_STATE
-    if not len(rows := _of_trial(closed, trial)):
+    if not len(_of_trial(closed, trial)):
         return UNCHANGED
-    evaluations = _resumed(trial, await read_sums(link, name))
+    running = resumed(trial, await read_sums(link, name), closed.after_us)
+    add_rows(running, trial, closed)
+    if not running[REWARD].tally.rows:
+        return UNCHANGED
+    record = record_of(trial, running, datetime.fromtimestamp(through_us / 1e6, UTC))
+    return RunningState(record.model_dump_json(), packed(running))
+
+
+def resumed(trial: LiveTrial, sums: bytes | None, after_us: int) -> dict[str, RunningTrial]:
+    """An evaluation of the reward and of each guardrail. One that was redefined starts anew."""
+    running = {name: RunningTrial(after_us=after_us) for name in trial.outcomes}
+    if trial.record and sums:
+        for name, stored in msgspec.msgpack.decode(sums).items():
+            if trial.record.guardrails.get(name) == trial.guardrails.get(name):
+                unpack(stored, running[name])
+    return running
+
+
+def packed(running: dict[str, RunningTrial]) -> bytes:
+    return msgspec.msgpack.encode({name: pack(one) for name, one in running.items()})
+
+
+def add_rows(running: dict[str, RunningTrial], trial: LiveTrial, closed: ClosedRows) -> None:
     config = trial.live.config
-    metrics = {name: config.metrics[name] for name in trial.guardrails}
-    evaluations[_REWARD].add(rows, None, config.reward_range)
-    for metric_name, metric in metrics.items():
-        evaluations[metric_name].add(
-            rows_measuring(rows, metric_name, metric.range), metric_name, metric.range
-        )
-    if not evaluations[_REWARD].tally.rows:
-        return UNCHANGED
-    record = TrialRecord(
-        since_version=trial.since_version,
-        through_version=trial.live.number,
-        models=trial.models,
-        guardrails=trial.guardrails,
-        verdicts={m: _verdict(trial, evaluations, m, through_us) for m in get_args(LiveMethod)},
-    )
-    sums = msgspec.msgpack.encode({name: pack(one) for name, one in evaluations.items()})
-    return RunningState(record.model_dump_json(), sums)
+    pieces = [closed]
+    if config.challenger_learns:  # Its progress is noted as often, however the rows come.
+        pieces = list(closed.in_pieces(running[REWARD].tally.rows, GROWTH))
+    for piece in pieces:
+        of_trial = _of_trial(piece, trial)
+        for name, outcome in trial.outcomes.items():
+            rows = rows_measuring(of_trial, name, outcome.terms.range) if name else of_trial
+            if len(rows):
+                one = running[name]
+                one.first_version = min(one.first_version, pc.min(rows["version"]).as_py())
+                one.add(rows, outcome)
+                if config.sticky_s:
+                    _add_stays(one, trial, outcome, piece, rows)
+        running[REWARD].progress.note(running[REWARD].tally)
 
 
-def _of_trial(closed: pa.Table, trial: LiveTrial) -> pa.Table:
+def _of_trial(closed: ClosedRows, trial: LiveTrial) -> pa.Table:
+    """The trial's rows, each with its place among all as `row`."""
     is_wanted = pc.field("version") >= trial.since_version
     for column, digest in zip(("model", "challenger_model"), trial.models, strict=True):
         if digest:
             is_wanted &= pc.field(column).cast(pa.string()) == digest
-    return closed.filter(is_wanted)
+    # A page or a stay from before an upgrade does not say who drew it.
+    is_single: Any = False if trial.live.config.sticky_s else pc.field("slot").is_null()
+    is_wanted &= pc.field("drawn_by").is_valid() | is_single
+    return closed.table.append_column("row", pa.array(np.arange(len(closed)))).filter(is_wanted)
 
 
-def _resumed(trial: LiveTrial, sums: bytes | None) -> dict[str, RunningEvaluation]:
-    """An evaluation of the reward and of each guardrail. One that was redefined starts anew."""
-    evaluations = {name: RunningEvaluation() for name in (_REWARD, *trial.guardrails)}
-    if trial.record and sums:
-        for name, packed in msgspec.msgpack.decode(sums).items():
-            if trial.record.guardrails.get(name) == trial.guardrails.get(name):
-                unpack(packed, evaluations[name])
-    return evaluations
+def _add_stays(
+    running: RunningTrial, trial: LiveTrial, outcome: Outcome, closed: ClosedRows, rows: pa.Table
+) -> None:
+    """Adds the draws among these rows as stays, and the repeats as revisions of those counted."""
+    shares = dict(zip(rows["row"].to_pylist(), rows["challenger_share"].to_pylist(), strict=True))
+    blank, models = trial.live.config.blank_values[outcome.name], checksum(*trial.models)
+    draws, changes = [], []
+    for visit in closed.visits:
+        share, origin = shares.get(visit.row), visit.origin
+        if share is None:
+            continue
+        if visit.is_draw:
+            weight = origin.weight if origin else challenger_weight(visit.page, share)
+            draws.append((weight, share, len(visit.page)))
+        elif (
+            origin
+            and origin.version >= running.first_version
+            and origin.models == models
+            and visit.draw_closed_at_us > running.after_us
+        ):
+            weight = origin.weight
+        else:
+            continue
+        changes.append((weight, *visit.change(outcome.name, blank)))
+    stays = running.tally.stays
+    if draws:
+        weights, of_draws, slots = np.array(draws).T
+        stays.add_draws(weights, float(of_draws.min()), int(slots.max()))
+    if changes:
+        stays.revise(*np.array(changes).T)
 
 
-def _verdict(
-    trial: LiveTrial, evaluations: dict[str, RunningEvaluation], method: LiveMethod, through_us: int
-) -> TrialVerdict:
-    config, guardrails = trial.live.config, {}
-    for name in trial.guardrails:
-        if (evaluation := evaluations[name]).tally.rows:
-            metric = config.metrics[name]
-            terms = name, metric.range, metric.better == "lower"
-            # Harm is often too rare for the asymptotic method, and must not pass unseen for that.
-            if (result := evaluation.result(method, *terms)).verdict == "not_estimable":
-                result = evaluation.result("exact", *terms)
-            guardrails[name] = _briefly(result, evaluation)
-    result = evaluations[_REWARD].result(method, None, config.reward_range)
-    return TrialVerdict(
-        **dict(_briefly(result, evaluations[_REWARD])),
-        more_rows_needed=result.more_rows_needed,
-        guardrails=guardrails,
-        method=method,
+def record_of(
+    trial: LiveTrial, running: dict[str, RunningTrial], closed_through: datetime
+) -> TrialRecord:
+    """The findings by each method, so that a change of method needs no further row."""
+    findings = {
+        name: {method: one.finding(method, trial.outcomes[name]) for method in get_args(LiveMethod)}
+        for name, one in running.items()
+        if one.tally.rows
+    }
+    return TrialRecord(
         since_version=trial.since_version,
-        closed_through=datetime.fromtimestamp(through_us / 1e6, UTC),
+        through_version=trial.live.number,
+        models=trial.models,
+        guardrails=trial.guardrails,
+        findings=findings,
+        closed_through=closed_through,
     )
-
-
-def _briefly(result: PolicyResult, evaluation: RunningEvaluation) -> MetricVerdict:
-    lift = Lift(value=result.lift.value, low=result.lift.low, high=result.lift.high)
-    rows = evaluation.tally.rows
-    return MetricVerdict(rows=rows, lift=lift, verdict=result.verdict, reason=result.reason)

@@ -28,6 +28,8 @@ _FILLERS: dict[str, Callable[[int], Any]] = {
     "catalogue": lambda count: Documents([{}], np.zeros(count, np.int64)),
     "other_probability": np.zeros,
     "unit": lambda count: np.zeros(count, np.uint64),
+    "drawn_by": lambda count: np.zeros(count, np.int8),
+    "excess": np.zeros,
     "slot": lambda count: Distinct([None], np.zeros(count, np.int64)),
 }
 
@@ -39,6 +41,10 @@ class Trial:
     champion: str
     challenger: str
     last_version: int  # of the experiment, in the newest row
+    first_version: int = field(default=0, compare=False)
+    # As of the newest row: the method if one was chosen, and each guardrail's definition.
+    method: str | None = field(default=None, compare=False)
+    guardrails: dict[str, Any] = field(default_factory=dict, compare=False)
 
     def sentence(self) -> str:
         return (
@@ -83,6 +89,14 @@ class Batch:
     # For a query of the holdout: whether the row is of it, and the experiment's version.
     held_out: NDArray[np.bool_] | None = None
     version: NDArray[np.float64] | None = None
+    holdout_share: NDArray[np.float64] | None = None  # NaN where there was no holdout
+    drawn_by: NDArray[np.int8] | None = None  # a place in SIDES
+    excess: NDArray[np.float64] | None = None  # that clipping took off the reward, if it took any
+    is_sticky: bool = False  # whether any row was made while units kept their arms
+    # For joining stays: a repeat's draw, and what each row adds to its stay, or NaN for nothing.
+    draw_id: pa.StringArray | None = None
+    adds_reward: NDArray[np.float64] | None = None
+    adds_metric: NDArray[np.float64] | None = None
     # Flat fields: text, finite numbers, booleans, tags and vectors.
     context: Documents | None = None
     # Objects from an arm's id to its flat features.
@@ -97,7 +111,8 @@ class Batch:
     slot: Distinct[str | None] | None = None
     decision: NDArray[np.int64] | None = None
     rank: NDArray[np.int64] | None = None
-    # How many decisions a row stands for. DSJSON always has it, and no other format does.
+    # How many decisions a row stands for. DSJSON always has it, and so has a holdout, in which
+    # a row that was never shown stands for none.
     weight: NDArray[np.float64] | None = None
     probability_columns: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     # Of these rows and all before them, if the query asked for those with a challenger.

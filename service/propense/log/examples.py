@@ -55,6 +55,8 @@ def examples_in(batches: Iterable[Batch], query: Query) -> Iterator[dict[str, An
 def _examples(batch: Batch) -> Iterator[dict[str, Any]]:
     arms, nothing = distinct(batch.arm).per_row(), [None] * len(batch)
     columns: dict[str, Any] = {"arm": arms, "reward": batch.reward.tolist()}
+    if batch.weight is not None:
+        columns["weight"] = batch.weight.clip(max=limits.EXAMPLE_WEIGHT).tolist()
     if batch.context:
         columns["context"] = batch.context.per_row()
     if batch.slot:

@@ -23,7 +23,7 @@ from propense.domain.decision import (
 from propense.domain.errors import LogError
 from propense.log.storage import Location
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Keys of each file's Parquet metadata.
 FORMAT_KEY = b"propense.format"

@@ -22,6 +22,7 @@ from propense.log.chunk import (
     distinct,
     is_text,
     plain,
+    relocating,
     require,
     require_present,
 )
@@ -228,3 +229,12 @@ def _cast_to_text(column: Column) -> Column:
         if pa.types.is_decimal(column.type)
         else text
     )
+
+
+def optional_ids(column: Column, *, untyped: bool) -> Column | None:
+    """The ids, with null for each row that has none. None if no row has one."""
+    if column.null_count == len(column) or not (has_one := has_id(column, untyped=untyped)).any():
+        return None
+    with relocating((rows := np.flatnonzero(has_one)).item):
+        ids = read_ids(column.take(rows), untyped=untyped)
+    return ids.take(pa.array(has_one.cumsum() - 1, mask=~has_one))

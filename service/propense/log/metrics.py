@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import TypeAdapter, ValidationError
 
+from propense.domain.experiment import Metric
 from propense.log.chunk import Chunk, Distinct, distinct, parse_json
 from propense_policies.arrays import Bounds, Floats
 
 _EXPECTED_VALUES = 'expected an object from metric to number, such as {"complaint": 1}'
 _EXPECTED_DEFINITIONS = "expected the metrics' definitions, as Propense logs them"
+_DEFINITIONS = TypeAdapter(dict[str, Metric])
 
 
 def definitions_in(cell: Any) -> dict[str, Any]:
@@ -24,6 +27,15 @@ def definitions_in(cell: Any) -> dict[str, Any]:
         }
     except (KeyError, IndexError, TypeError, ValueError):
         raise ValueError(_EXPECTED_DEFINITIONS) from None
+
+
+def guardrails_in(cell: Any) -> dict[str, Any]:
+    """The definitions of those metrics in a row's `metric_definitions` that are guardrails."""
+    try:
+        found = _DEFINITIONS.validate_python(_object_in(cell, _EXPECTED_DEFINITIONS), strict=False)
+    except ValidationError:
+        raise ValueError(_EXPECTED_DEFINITIONS) from None
+    return {name: one.model_dump() for name, one in found.items() if one.guardrail}
 
 
 def read_metric(chunk: Chunk, name: str) -> dict[str, Any]:

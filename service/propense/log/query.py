@@ -32,6 +32,10 @@ DOCUMENT_FIELDS = ("context", "arm_features", "slot_features")
 CONTEXT_PREFIX = "context:"
 PROBABILITY_PREFIX = "column:"
 
+# Columns of Propense's own log that say how its rows belong together. They have no other names.
+OF_DRAWS = frozenset({"drawn_by", "sticky_s", "holdout_share", "raw_reward"})
+OF_STAYS = frozenset({"draw_id", "stay_reward", "stay_metrics", "raw_reward", "rewarded"})
+
 _TRIAL_COLUMNS = (
     "challenger",
     "challenger_model",
@@ -61,7 +65,10 @@ class Query:
     challenged: bool = False
     # Instead, the rows of every unit, whether it was held out or not.
     holdout: bool = False
-    held_out_share: float | None = None  # by default, that of each version's rows
+    # Instead of the draws, the repeats of sticky units.
+    repeats: bool = False
+    joins_repeats: bool = True  # to their draws, so that each draw has its whole stay's outcome
+    own_fields: frozenset[str] = frozenset()  # to decode, of OF_DRAWS and OF_STAYS
     # A further metric to read, or in someone else's log a column.
     metric: str | None = None
     # Both have a time zone. `since` is inclusive and `until` exclusive.
@@ -162,6 +169,9 @@ def choose_columns(
         name = query.name_of(optional)
         if optional in wanted and name and (found := find_column(source, header, name, optional)):
             chosen[optional] = found
+    own_fields = query.own_fields if "source" in chosen else frozenset()
+    own_fields |= {"challenger_method", "metric_definitions"} if query.challenged else set()
+    chosen |= {name: found for name in own_fields if (found := find_column(source, header, name))}
     if "arms" not in chosen:
         chosen.pop("probabilities", None)
     return chosen

@@ -17,17 +17,18 @@ from pydantic_core import to_json
 
 from propense.domain.decision import Source
 from propense.domain.errors import LogError
+from propense.domain.verdict import LiveMethod
 from propense.log.batch import Trial, runs
 from propense.log.chunk import Chunk, Column, Distinct, distinct, parse_json, require
 from propense.log.ids import Spellings, has_id
-from propense.log.metrics import definitions_in
+from propense.log.metrics import definitions_in, guardrails_in
 from propense.log.numbers import NumberReader
 from propense.log.query import Query, listing
 from propense.log.times import TimeReader, format_time, to_microseconds
 
 _EXPERIMENTS_REMEMBERED = 1_000
 _EXPECTED_VERSION = "expected a version number"
-_SOURCES = get_args(Source)
+_SOURCES, _METHODS = get_args(Source), get_args(LiveMethod)
 _SHOWN = {
     "true": None,
     "1": None,
@@ -36,12 +37,14 @@ _SHOWN = {
     "0": "unshown",
     "0.0": "unshown",
 }
+_NO_REPEAT = "no_repeat"
 LEFT_OUT = {
     "unshown": "never activated",
-    "repeat": "repeated for a sticky unit",
+    "repeat": "repeated for a sticky unit (each counts with its draw)",
     "holdout": "of the holdout",
     "baseline": "of shadow or Apprentice mode",
     "unmeasured": "made while the metric was not defined",
+    _NO_REPEAT: "not repeated",
     "no_unit": "without a unit",
     "no_holdout": "of versions without both a holdout and others",
 }
@@ -99,30 +102,42 @@ class Selection:
                 if self.query.filters_by_time:
                     self.wants_span(int(read.min()), int(read.max()))
                     part = part.take(np.flatnonzero((read >= self._since) & (read < self._until)))
-            part = self._without(part, "shown", _unshown)
             if self.query.holdout:
                 part = self._with_units(self._without(part, "source", _not_served))
+            elif self.query.repeats:
+                part = self._only(
+                    part, np.full(len(part.rows), "source" in part.columns), _NO_REPEAT
+                )
+                part = self._without(self._without(part, "shown", _unshown), "source", _not_repeat)
             else:
                 unwanted = _not_learned if self.query.to_teach else _not_drawn
-                part = self._without(part, "source", unwanted)
+                part = self._without(self._without(part, "shown", _unshown), "source", unwanted)
             if self.query.metric:
                 part = self._measured(part)
             if self.query.challenged and len(part.rows):
                 self._sought_challenger = True
                 lengths = pc.binary_length(_text(part, "challenger"))
                 part = part.take(np.flatnonzero(np.asarray(lengths)))
-                if len(part.rows):
+                if len(part.rows) and not self.query.repeats:
                     self.trial = _trial_of(part, self.trial)
             if len(part.rows):
                 yield part
 
     def _with_units(self, chunk: Chunk) -> Chunk:
-        """The rows that could have been held out, with a column that says which were."""
+        """The rows that could have been held out, with a column that says which were.
+
+        A unit counts from its first request, so a row that was never shown stays, with no weight.
+        """
         if not len(chunk.rows) or not {"unit", "source"} <= chunk.columns.keys():
             return self._only(chunk, np.zeros(len(chunk.rows), bool), "no_unit")
         groups = distinct(chunk.columns["source"]).map(lambda cell: _not_drawn(cell) == "holdout")
         held_out = pa.array(np.array(groups.values)[groups.index])
         chunk = replace(chunk, columns={**chunk.columns, "held_out": held_out})
+        if "shown" in chunk.columns:
+            with chunk.checking("shown") as column:
+                reasons = distinct(column).map(_unshown)
+            is_shown = np.array([reason is None for reason in reasons.values])[reasons.index]
+            chunk = replace(chunk, columns={**chunk.columns, "is_shown": pa.array(is_shown)})
         with chunk.checking("unit") as column:
             return self._only(chunk, has_id(column, untyped=chunk.untyped), "no_unit")
 
@@ -234,6 +249,10 @@ def _not_learned(cell: Any) -> str | None:
     return None if (source := _not_drawn(cell)) == "baseline" else source
 
 
+def _not_repeat(cell: Any) -> str | None:
+    return None if _not_drawn(cell) == "repeat" else _NO_REPEAT
+
+
 def _not_served(cell: Any) -> str | None:
     return source if (source := _not_drawn(cell)) == "baseline" else None
 
@@ -255,7 +274,22 @@ def _trial_of(chunk: Chunk, earlier: Trial | None) -> Trial:
                 f"the log has two {role}s, whose rows cannot be pooled: {known[:200]}, and{start} "
                 f"{other[:200]}. Choose one trial with --since or --until"
             )
-    return replace(first, last_version=max(first.last_version, int(versions.max())))
+    since = min(earlier.first_version, versions.min()) if earlier else versions.min()
+    if versions.max() >= first.last_version:
+        first = _as_of(chunk.take(np.array([versions.argmax()])), first)
+    last = max(first.last_version, versions.max())
+    return replace(first, first_version=int(since), last_version=int(last))
+
+
+def _as_of(row: Chunk, trial: Trial) -> Trial:
+    """The trial with the method and the guardrails that this one row has."""
+    method, metrics = None, {}
+    if "challenger_method" in row.columns:
+        method = _word(row.columns["challenger_method"][0].as_py())
+    if "metric_definitions" in row.columns:
+        with row.checking("metric_definitions") as column:
+            [metrics] = distinct(column).map(guardrails_in).values
+    return replace(trial, method=method if method in _METHODS else None, guardrails=metrics)
 
 
 def _text(chunk: Chunk, field: str) -> Column:

@@ -30,9 +30,10 @@ from propense.log.chunk import (
 from propense.log.context import in_slots, parse_list, read_arm_features, read_context, read_slots
 from propense.log.format import CATALOGUE_PREFIX
 from propense.log.hashes import hash_ids
-from propense.log.ids import Spellings, has_id, read_ids, shortened
+from propense.log.ids import Spellings, has_id, optional_ids, read_ids, shortened
 from propense.log.metrics import read_metric
 from propense.log.numbers import NumberReader
+from propense.log.own_fields import read_own_fields
 from propense.log.query import PROBABILITY_PREFIX, Query
 from propense_policies.features.fields import fields_of
 
@@ -105,13 +106,17 @@ def validate(chunk: Chunk, query: Query, numbers: NumberReader, spellings: Spell
     if "unit" in chunk.columns:
         with chunk.checking("unit") as column:
             if query.to_teach:
-                fields["unit_id"] = _read_unit_ids(column, chunk.untyped)
+                fields["unit_id"] = optional_ids(column, untyped=chunk.untyped)
             else:
                 fields["unit"] = _read_units(column, chunk.untyped)
     if query.holdout:
         fields["held_out"] = np.asarray(chunk.columns["held_out"])
+        if "is_shown" in chunk.columns:
+            fields["weight"] = np.asarray(chunk.columns["is_shown"]).astype(np.float64)
         has_versions = "version" in chunk.columns
         fields["version"] = read("version", _VERSION) if has_versions else np.zeros(len(chunk.rows))
+    if query.own_fields:
+        fields |= read_own_fields(chunk, query, numbers, fields)
     if "timestamp" in query.fields:
         fields["timestamp"] = chunk.columns.get("timestamp")
     fields |= {"context": read_context(chunk, numbers), "arm_features": read_arm_features(chunk)}
@@ -132,14 +137,6 @@ def _read_units(column: Column, untyped: bool) -> Hashes | None:
     with relocating(rows.item):
         hashes[rows] = hash_ids(read_ids(column.take(rows), untyped=untyped))
     return hashes
-
-
-def _read_unit_ids(column: Column, untyped: bool) -> Column | None:
-    if column.null_count == len(column) or not (has_one := has_id(column, untyped=untyped)).any():
-        return None
-    with relocating((rows := np.flatnonzero(has_one)).item):
-        ids = read_ids(column.take(rows), untyped=untyped)
-    return ids.take(pa.array(has_one.cumsum() - 1, mask=~has_one))
 
 
 def _read_lists(

@@ -3,7 +3,8 @@
 from collections import Counter
 from datetime import datetime
 
-from propense.evaluation.results import Evaluation, PolicyResult
+from propense.domain.verdict import GuardrailVerdict, Lift
+from propense.evaluation.results import Estimate, Evaluation, PolicyResult
 from propense.report.estimates import audit_section, breakdown_section, estimates_section
 from propense.report.formats import counted, number, shorten
 from propense.report.html import Html, element, facts, join, note, page, section
@@ -21,6 +22,7 @@ _GUARANTEES = {
 
 def evaluation_page(evaluation: Evaluation) -> str:
     """An evaluation as one self-contained page, the same each time. Write it as UTF-8."""
+    evaluation = evaluation.as_told()
     experiment = f": {evaluation.experiment}" if evaluation.experiment else ""
     return page(
         f"Off-policy evaluation{experiment}",
@@ -35,9 +37,10 @@ def evaluation_page(evaluation: Evaluation) -> str:
 
 
 def verdicts_section(evaluation: Evaluation) -> Html:
+    is_holdout = evaluation.rival == "the holdout"
     return section(
         "verdicts",
-        f"Would a candidate beat {evaluation.rival}?",
+        f"{'Does the system' if is_holdout else 'Would a candidate'} beat {evaluation.rival}?",
         element("p", _tally(evaluation), class_="lead"),
         _log_line(evaluation),
         element("p", evaluation.trial.sentence()) if evaluation.trial else None,
@@ -45,7 +48,7 @@ def verdicts_section(evaluation: Evaluation) -> Html:
         _warning_notice(evaluation),
         (_card(position, result) for position, result in enumerate(evaluation.policies, 1)),
         note(
-            f"Value is the mean {evaluation.metric or 'reward'} per decision. Lift is a "
+            f"Value is the mean {evaluation.metric or 'reward'} per {evaluation.per}. Lift is a "
             f"candidate's value minus {evaluation.rival}'s. {_GUARANTEES[evaluation.method]}"
             ", unless it is marked approximate: those have no such guarantee."
         ),
@@ -55,7 +58,8 @@ def verdicts_section(evaluation: Evaluation) -> Html:
 def _tally(evaluation: Evaluation) -> str:
     counts = Counter(result.verdict for result in evaluation.policies)
     parts = [f"{counts[key]} {look.words}" for key, look in LOOKS.items() if counts[key]]
-    return f"{counted(len(evaluation.policies), 'candidate')}: {', '.join(parts)}."
+    doubts = " A guardrail is not proved safe." * (not all(r.is_safe for r in evaluation.policies))
+    return f"{counted(len(evaluation.policies), 'candidate')}: {', '.join(parts)}.{doubts}"
 
 
 def _log_line(evaluation: Evaluation) -> Html:
@@ -119,14 +123,36 @@ def _card(position: int, result: PolicyResult) -> Html:
         [
             ("Lift", with_interval(result.lift, signed=True)),
             ("Value", with_interval(result.value)),
+            ("Gain over the other policy", result.gain and _with_interval(result.gain, result)),
+            *(
+                (f"Guardrail {metric}", _guardrail(one, result))
+                for metric, one in result.guardrails.items()
+            ),
             ("More rows needed", None if needed is None else f"about {number(needed)}"),
             ("Rows kept by replay", None if kept is None else f"{kept:,}"),
         ]
     )
+    verdict, tone = badge(result.verdict), LOOKS[result.verdict].tone
+    if result.verdict == "better" and not result.is_safe:
+        does_harm = any(one.does_harm for one in result.guardrails.values())
+        tone, words = ("bad", "does harm") if does_harm else ("unsure", "not proved safe")
+        verdict = element("span", f"better, but {words}", class_=f"badge {tone}")
+    reasons = [element("p", text) for text in (result.reason, *result.objections)]
     return element(
         "article",
-        element("div", badge(result.verdict), name, whole, element("p", result.reason)),
+        element("div", verdict, name, whole, reasons),
         figures,
         id=f"candidate-{position}",
-        class_=f"card {LOOKS[result.verdict].tone}",
+        class_=f"card {tone}",
     )
+
+
+def _with_interval(lift: Lift, result: PolicyResult) -> Html:
+    estimate = Estimate(lift.value, lift.low, lift.high, result.lift.interval)
+    return with_interval(estimate, signed=True)
+
+
+def _guardrail(verdict: GuardrailVerdict, result: PolicyResult) -> Html:
+    safety = "safe" if verdict.safe else "not proved safe"
+    gain = _with_interval(verdict.gain or verdict.lift, result)
+    return join(badge(verdict.verdict), f" {safety}: ", gain)

@@ -72,7 +72,7 @@ def _plot(results: Sequence[PolicyResult], *, is_wide: bool) -> Html:
 
 def _draw(results: Sequence[PolicyResult], is_wide: bool, axes: Axes) -> None:
     axes.set(xlim=lift_limits(results), ylim=(max(len(results), 1) - 0.5, -0.5), yticks=[])
-    axes.set_xlabel("Lift per decision")
+    axes.set_xlabel(f"Lift per {results[0].per if results else 'decision'}")
     axes.xaxis.set_major_locator(MaxNLocator(6 if is_wide else 5, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda value, _: compact(value))
     axes.spines["left"].set_visible(False)

@@ -103,7 +103,8 @@ class LargeCatalogue:
         barred = [np.flatnonzero(~possible) for possible in layout.possible]
         priorities, among = await self._priorities(layout.contexts(), barred)
         filled = layout.fill(priorities, self._floor, self._share, among)
-        drawn = filled.arms[draw_each(filled.weights, self._random)].tolist()
+        ranking = int(draw_each(filled.weights, self._random))
+        drawn = filled.arms[ranking].tolist()
         marginals, places = {}, [0] * len(layout.slots)
         for at, pin in layout.pins.items():
             only = ArmSet((pin,), {}, self._make_offer((pin,), {}))
@@ -116,7 +117,9 @@ class LargeCatalogue:
             arm_set = self._arm_set(listed, barred[row], other)
             marginals[at] = Marginal(arm_set, parts, self._share, layout.slots[at])
             places[at] = int(listed.searchsorted(item))
-        return Distribution.decided([marginals[at] for at in sorted(marginals)], places)
+        of_champion = None if filled.of_champion is None else int(ranking < filled.of_champion)
+        in_order = [marginals[at] for at in sorted(marginals)]
+        return Distribution.decided(in_order, places, of_champion)
 
     async def _priorities(
         self, contexts: Sequence[Features], barred: Sequence[Ints]

@@ -117,7 +117,8 @@ class Chooser:
             parts = [part[row, possible] for part in filled.parts]
             marginals[at] = Marginal(own, parts, share, layout.slots[at])
             rankings[:, at] = possible.cumsum()[filled.arms[:, row]] - 1
-        return Distribution([marginals[at] for at in sorted(marginals)], filled.weights, rankings)
+        in_order = [marginals[at] for at in sorted(marginals)]
+        return Distribution(in_order, filled.weights, rankings, filled.of_champion)
 
     def _baselines(self, request: ChooseRequest, eligible: ArmSet) -> Distribution:
         marginals, blocked, taken = [], self._policies.blocked, set()

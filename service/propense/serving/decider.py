@@ -5,7 +5,15 @@ from random import Random
 
 from msgspec.json import encode as to_json
 
-from propense.domain.decision import RANDOM_BYTES, Decision, Source, make_token
+from propense.domain.decision import (
+    RANDOM_BYTES,
+    Contestant,
+    Decision,
+    Side,
+    Source,
+    make_mark,
+    make_token,
+)
 from propense.domain.errors import RequestError, StoreUnavailableError
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
@@ -13,15 +21,12 @@ from propense.domain.units import AS_THEY_ARE, Pseudonyms, sticky_digest
 from propense.serving.chooser import Chooser
 from propense.serving.distributions import Distribution
 from propense.serving.snapshots import Snapshot, Snapshots
+from propense.serving.sticky import Drawn, as_copy
 from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, Held, random_pieces
-from propense.store.records import PackedOffer, arms_of, unpack_offer
+from propense.store.records import PackedOffer, arms_of
 
 _MAX_DRAWS = 10
 _MOST_WORK = 15_000
-# What a copy takes from the draw that it shares.
-_OF_THE_DRAW = """arm propensity offer probabilities champion_propensity challenger_propensity"""
-
-_Drawn = tuple[list[Decision], Sequence[PackedOffer]]
 
 
 class Decider:
@@ -37,7 +42,7 @@ class Decider:
         random: Random,
         on_stored: Callable[[str], None],
         pseudonyms: Pseudonyms = AS_THEY_ARE,
-        delegate: Callable[[ChooseRequest], Awaitable[_Drawn]] | None = None,
+        delegate: Callable[[ChooseRequest], Awaitable[Drawn]] | None = None,
     ) -> None:
         self._delegate = delegate
         self._pseudonym_of = pseudonyms.of if pseudonyms.secret else None
@@ -47,7 +52,7 @@ class Decider:
         self._uniform = random.random
         self._random_bytes = random_pieces(RANDOM_BYTES)
 
-    async def choose(self, request: ChooseRequest) -> _Drawn:
+    async def choose(self, request: ChooseRequest) -> Drawn:
         """A decision for each slot, and their offers. There are none if the key had these."""
         name, replaces, kept, distribution = request.experiment, b"", None, None
         snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
@@ -66,16 +71,22 @@ class Decider:
                     if snapshot.stored.version == earlier.stored.version:
                         raise
                     continue
-            page = self._draw(request, snapshot, distribution, chooser.source)
-            offers: Sequence[PackedOffer] = distribution.offers
-            if kept and _still_fits(kept.page, distribution, chooser.source):
+            if (
+                kept
+                and snapshot.sticky
+                and snapshot.sticky.keeps(kept, distribution, chooser.source)
+            ):
                 page, offers = await self._again(request, snapshot, chooser, distribution, kept)
+            else:
+                page = self._draw(request, snapshot, distribution, chooser.source)
+                offers = distribution.offers
             reply = await self._store.add(page, offers, replaces)
             if reply == STORED:
                 self._on_stored(name)
                 return page, offers
             if reply == DRAW_AGAIN:
                 snapshot, distribution = await self._snapshots.refresh(name), None
+                kept, replaces = None, b""
                 continue
             held = Held.of(name, reply)
             if held.by != "key":
@@ -104,19 +115,29 @@ class Decider:
         return (self._snapshots.recent(name) or await self._snapshots.refresh(name)).stored.config
 
     def _draw(
-        self, request: ChooseRequest, snapshot: Snapshot, distribution: Distribution, source: Source
+        self,
+        request: ChooseRequest,
+        snapshot: Snapshot,
+        distribution: Distribution,
+        source: Source,
+        kept: Held | None = None,  # the sticky unit's arms, which the distribution always gives
     ) -> list[Decision]:
-        version, low, high, default, window_us, aggregation, clips, is_sticky = snapshot.terms
-        token = make_token(snapshot.closes_at_us(), next(self._random_bytes))
+        version, low, high, default, window_us, aggregation, clips = snapshot.terms
         teaches = snapshot.teaches and source in ("drawn", "baseline")
         context = to_json(request.context) if request.context else b"{}"
         name, key, unit, deferred = request.experiment, request.key, request.unit, request.deferred
         if unit and self._pseudonym_of:
             unit = self._pseudonym_of(unit)
-        sticky = sticky_digest(unit) if unit and is_sticky and source != "baseline" else b""
+        places, drawn_by = self._places(snapshot, distribution, source, kept)
+        side: Side = "holdout" if source == "holdout" else drawn_by
+        mark = snapshot.marks[side][unit is not None]
+        if kept:  # A verdict counts what a repeat loses with its draw.
+            mark = make_mark(kept.origin.version, side, has_unit=True)
+        token = make_token(snapshot.closes_at_us(), mark + next(self._random_bytes))
+        draw_id = kept.page[0].decision_id if kept and source == "repeat" else None
         page: list[Decision] = []
         marginals = distribution.marginals
-        for at, place in enumerate(distribution.draw(self._uniform())):
+        for at, place in enumerate(places):
             marginal = marginals[at]
             arm_set, contested = marginal.arm_set, marginal.contested
             arm = arm_set.arms[place]
@@ -140,16 +161,33 @@ class Decider:
                 contested and contested[1].item(place),
                 unit,
                 marginal.slot_features,
+                drawn_by,
+                draw_id,
                 source,
                 aggregation,
                 clips,
                 deferred or False,
                 marginal.slot,
-                sticky,
+                b"",
             )
             page.append(tuple.__new__(Decision, fields))
-            context, key, unit, sticky = b"{}", None, None, b""  # stored with the first slot alone
+            # These are stored with the first slot alone.
+            context, key, unit, drawn_by, draw_id = b"{}", None, None, None, None
+        if snapshot.sticky and page[0].unit and source != "baseline":
+            origin = kept.origin if kept else snapshot.sticky.origin_of(page, distribution)
+            sticky = sticky_digest(page[0].unit) + origin.pack()
+            page[0] = tuple.__new__(Decision, (*page[0][:-1], sticky))
         return page
+
+    def _places(
+        self, snapshot: Snapshot, distribution: Distribution, source: Source, kept: Held | None
+    ) -> tuple[Sequence[int], Contestant | None]:
+        """The place of each slot's arm, and in a trial the policy that drew them."""
+        if kept:
+            return [0] * len(kept.page), kept.origin.drawn_by
+        if snapshot.share is None or source != "drawn":
+            return distribution.draw(self._uniform()), None
+        return distribution.draw_in_trial(self._uniform, snapshot.share)
 
     async def _again(
         self,
@@ -158,49 +196,12 @@ class Decider:
         chooser: Chooser,
         fresh: Distribution,
         kept: Held,
-    ) -> _Drawn:
-        """New decisions with the arms that a sticky unit has.
-
-        If it has yet to see them they are a copy of the draw, as the policy learns from the first
-        that is shown. That needs every arm that it could have given to be eligible still, or the
-        copies would be a selection of the draws, and their propensities false.
-        """
+    ) -> Drawn:
+        """New decisions with a sticky unit's arms: a copy of an unseen draw, or a repeat."""
         certain = chooser.repeat(request, fresh, kept.page)
         if kept.by == "unseen" and (earlier := await self._store.read(kept.page[0])):
-            page = self._draw(request, snapshot, certain, chooser.source)
-            if _same_policies((page, certain.offers), earlier) and _all_fit(
-                earlier, request, fresh
-            ):
-                names, pairs = _OF_THE_DRAW.split(), zip(page, earlier[0], strict=True)
-                copies = [new._replace(**{n: getattr(old, n) for n in names}) for new, old in pairs]
-                return copies, earlier[1]
+            page = self._draw(request, snapshot, certain, chooser.source, kept)
+            if copy := as_copy((page, certain.offers), earlier, request, fresh):
+                return copy
         source: Source = "holdout" if chooser.source == "holdout" else "repeat"
-        page = self._draw(request, snapshot, certain, source)
-        if kept.by == "unit":  # Its time runs from the draw, so it is not bound again.
-            page[0] = page[0]._replace(sticky=b"")
-        return page, certain.offers
-
-
-def _still_fits(page: Sequence[Decision], fresh: Distribution, source: Source) -> bool:
-    """Whether a sticky unit keeps its arms: they are eligible, and it is in the same group."""
-    was_held_out, is_held_out = page[0].source == "holdout", source == "holdout"
-    if was_held_out != is_held_out or not fresh.allows(page):
-        return False
-    # A holdout's policy is a promise, so a change to it reaches those who had the earlier one.
-    marginal = fresh.marginals[0]
-    is_plain_holdout = is_held_out and marginal.slot is None
-    return not is_plain_holdout or marginal.probabilities[marginal.arm_set.places[page[0].arm]] > 0
-
-
-def _all_fit(earlier: _Drawn, request: ChooseRequest, fresh: Distribution) -> bool:
-    """Whether any outcome of an earlier draw would be allowed in this request."""
-    if any(unpack_offer(offer.record).catalogue for offer in earlier[1]):  # It lists only some.
-        narrowed = any(slot.pin or slot.exclude for slot in request.listed_slots)
-        return request.arms is None and not (request.exclude or narrowed)
-    pairs = zip(earlier[1], fresh.marginals, strict=True)
-    return all(marginal.arm_set.places.keys() >= set(arms_of(offer)) for offer, marginal in pairs)
-
-
-def _same_policies(*draws: _Drawn) -> bool:
-    offers = [(page[0].version, unpack_offer(offers[0].record)) for page, offers in draws]
-    return len({(version, one.model, one.challenger_model) for version, one in offers}) == 1
+        return self._draw(request, snapshot, certain, source, kept), certain.offers

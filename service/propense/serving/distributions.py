@@ -1,11 +1,11 @@
 """What a request's arms are drawn from, ready to draw from and to store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from pydantic_core import to_json
 
-from propense.domain.decision import Decision
+from propense.domain.decision import Contestant, Decision
 from propense.domain.messages import Slot
 from propense.serving.arm_sets import ArmSet
 from propense_policies.arrays import Floats, Ints
@@ -50,14 +50,20 @@ class Marginal:
 class Distribution:
     """Weighted ways to fill the slots: rows of `rankings`, which has places in each marginal.
 
-    Without rankings there is one marginal, and a weight for each of its arms.
+    Without rankings there is one marginal, and a weight for each of its arms. In a trial, the
+    first `of_champion` rankings are the champion's and the others are the challenger's.
     """
 
-    __slots__ = ("_rankings", "_sampler", "marginals", "offers")
+    __slots__ = ("_of_champion", "_rankings", "_sampler", "marginals", "offers")
 
     def __init__(
-        self, marginals: Sequence[Marginal], weights: Floats, rankings: Ints | None = None
+        self,
+        marginals: Sequence[Marginal],
+        weights: Floats,
+        rankings: Ints | None = None,
+        of_champion: int | None = None,
     ) -> None:
+        self._of_champion = of_champion
         self.marginals = marginals
         self.offers = [marginal.arm_set.offer for marginal in marginals]
         self._sampler, self._rankings = Sampler(weights), rankings
@@ -68,14 +74,31 @@ class Distribution:
         return cls([marginal], marginal.probabilities)
 
     @classmethod
-    def decided(cls, marginals: Sequence[Marginal], places: Sequence[int]) -> "Distribution":
+    def decided(
+        cls, marginals: Sequence[Marginal], places: Sequence[int], of_champion: int | None = None
+    ) -> "Distribution":
         """A distribution whose draw is already known: these places in the marginals."""
-        return cls(marginals, _CERTAIN, np.array([places]))
+        return cls(marginals, _CERTAIN, np.array([places]), of_champion)
 
     def draw(self, uniform: float) -> Sequence[int]:
         """A place in each marginal, as selected by a uniform number in [0, 1)."""
         row = self._sampler.draw(uniform)
         return (row,) if self._rankings is None else self._rankings[row].tolist()
+
+    def draw_in_trial(
+        self, uniform: Callable[[], float], share: float
+    ) -> tuple[Sequence[int], Contestant]:
+        """As `draw`, and the policy that drew, which is the challenger with chance `share`."""
+        row = self._sampler.draw(uniform())
+        places = (row,) if self._rankings is None else self._rankings[row].tolist()
+        if self._of_champion is not None:
+            return places, "champion" if row < self._of_champion else "challenger"
+        # Picking the policy after the arm, by Bayes' rule, is the same as picking it first.
+        marginal = self.marginals[0]
+        assert marginal.contested is not None
+        chance = share * marginal.contested[1].item(places[0])
+        is_challenger = uniform() * marginal.probabilities.item(places[0]) < chance
+        return places, "challenger" if is_challenger else "champion"
 
     def allows(self, page: Sequence[Decision]) -> bool:
         """Whether these decisions are for the same slots, and each arm is eligible in its own."""

@@ -20,6 +20,7 @@ class Filled(NamedTuple):
     arms: Ints  # (rankings, slots)
     weights: Floats
     parts: list[Floats]  # each policy's own probabilities, (slots, arms)
+    of_champion: int | None = None  # how many of the rankings are, if any slot is left to fill
 
 
 def pin_of(slot: Slot, blocked: Collection[str]) -> str | None:
@@ -77,4 +78,6 @@ class Layout:
         each = [self._page.rankings(some, floor, among) for some in priorities]
         weights = [one.weights * part for one, part in zip(each, (1 - share, share), strict=False)]
         arms = np.vstack([one.arms for one in each])
-        return Filled(arms, np.concatenate(weights), [one.probabilities for one in each])
+        return Filled(
+            arms, np.concatenate(weights), [one.probabilities for one in each], len(each[0].arms)
+        )

@@ -9,7 +9,8 @@ import numpy as np
 from pydantic_core import to_json
 
 from propense.domain.decision import Offer
-from propense.domain.experiment import ExperimentConfig
+from propense.domain.experiment import ExperimentConfig, Holdout, policy_checksum
+from propense.domain.stays import checksum
 from propense.domain.validation import JsonObject
 from propense.serving.arm_sets import ArmSet, ArmSets
 from propense.serving.catalogue import LargeCatalogue
@@ -41,6 +42,7 @@ class ServedPolicies:
         config: ExperimentConfig,
         files: Mapping[str, bytes],
         usual: dict[str, JsonObject] | None = None,
+        holdout_share: float | None = None,  # where these are a holdout's
     ) -> None:
         self._config = config
         self.floor, self.blocked = config.floor, frozenset(config.blocked)
@@ -73,16 +75,23 @@ class ServedPolicies:
             challenger_model=self._digest_of(challenger.policy) if challenger else None,
             challenger_share=self.share if challenger else None,
             metric_definitions=config.metrics_json,
+            challenger_method=challenger.method if challenger else None,
+            sticky_s=config.sticky_s,
+            holdout_share=config.holdout.share if config.holdout else holdout_share,
         )
-        self.holdout = self._for_holdout(config.holdout.policy) if config.holdout else None
+        # As a stay's origin has them.
+        self.checksums = list(map(policy_checksum, config.policies))
+        self.models_checksum = checksum(*map(self._digest_of, config.policies))
+        self.holdout = self._for_holdout(config.holdout) if config.holdout else None
 
-    def _for_holdout(self, policy: Policy) -> "ServedPolicies":
+    def _for_holdout(self, holdout: Holdout) -> "ServedPolicies":
+        policy = holdout.policy
         plain = {"policy": policy, "floor": 0.0, "challenger": None, "holdout": None}
         usual = self.usual
         # Listing a large catalogue in every decision would take far more than the arms that matter.
         if self.catalogue and isinstance(policy, Fixed) and policy.named_arms:
             usual = {arm: usual.get(arm, {}) for arm in policy.named_arms}
-        return ServedPolicies(self._config.model_copy(update=plain), {}, usual)
+        return ServedPolicies(self._config.model_copy(update=plain), {}, usual, holdout.share)
 
     def _digest_of(self, policy: Policy) -> str | None:
         return self.digests[policy.name] if isinstance(policy, ModelPolicy) else None

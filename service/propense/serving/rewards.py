@@ -49,6 +49,8 @@ class Rewarder:
         if request.experiment and request.key:
             held = await self._store.find(request.experiment, request.key)
             if held is None:
+                if isinstance(request, RewardRequest):
+                    await self._store.lose(request.experiment, request.key, request)
                 raise UnknownDecisionError(
                     f"key: it has no open decision in {request.experiment!r}; either none was "
                     "made, or its reward window has closed"

@@ -5,12 +5,15 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
+from propense.domain.decision import SIDES, Side, make_mark
 from propense.domain.errors import UnknownExperimentError
 from propense.domain.messages import ChooseRequest
 from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets
 from propense.serving.chooser import Chooser
 from propense.serving.policies import ServedPolicies
+from propense.serving.sticky import StickyDraws
 from propense.store.experiments import StoredExperiment, mark_offered, read_experiment
 from propense.store.learned import LearnedModels
 from propense.store.link import Link
@@ -26,6 +29,12 @@ _MAX_SPACED_AGE_S = 15.0
 _MAX_MODEL_AGE_S = 0.35
 _WORK_TO_EXCLUDE = 10
 _IDLE_S = 300.0  # an experiment is forgotten after one to two times this without a request
+
+
+@lru_cache(maxsize=1024)
+def _marks(version: int) -> dict[Side, list[bytes]]:
+    """The mark of each side's tokens, without a unit and with one."""
+    return {side: [make_mark(version, side, has) for has in (False, True)] for side in SIDES}
 
 
 class Snapshot:
@@ -52,8 +61,10 @@ class Snapshot:
             window_us,
             config.reward_aggregation,
             config.clip_rewards,
-            bool(config.sticky_s),
         )
+        self.marks = _marks(stored.version)
+        self.share = config.challenger.share if config.challenger else None
+        self.sticky = StickyDraws(stored, policies) if config.sticky_s else None
         self.expires_at = 0.0
         # A large catalogue's pages are filled in a thread.
         self._usual_count = 0 if policies.catalogue else len(policies.usual)

@@ -73,8 +73,8 @@ def unpack_fit(packed: bytes) -> Fit:
             objects.append(own.reshape(content))
         else:
             objects.append(_CLASSES[kind](**{name: whole(v) for name, v in content.items()}))
-    model, findings, (low, high) = whole(top)
-    return Fit(model, findings, (low, high))
+    model, findings, (low, high), *rest = whole(top)
+    return Fit(model, findings, (low, high), *rest)
 
 
 def mentioned_in(fit: Fit, values: Iterable[str | float]) -> set[str | float]:

@@ -93,7 +93,7 @@ class Backlog:
         """
         contexts: dict[tuple[bytes, str | None, bytes | None], int] = {}
         items: dict[tuple[str, bytes], int] = {}
-        places, rows = [], []
+        places, rows, given = [], [], []
         versions = {version for version, learners in by_version.items() if learner in learners}
         for decision, place, reward, earlier, known_to in self._events:
             if decision.version not in versions or (known_to and known_to & learner):
@@ -104,8 +104,10 @@ class Backlog:
             number = (int.from_bytes(decision.token[-8:]) >> 1) ^ place
             places.append((context, item, number, unit_number(decision.unit)))
             decided_at_s = decision.timestamp / 1e6
+            given.append(decision.source == "baseline")
             if earlier is None:
-                rows.append((1.0, reward, reward**2, decided_at_s))
+                pulls = 1 / decision.propensity if given[-1] else 1.0  # as a taught row may weigh
+                rows.append((pulls, pulls * reward, pulls * reward**2, decided_at_s))
             else:
                 rows.append((0.0, reward - earlier, reward**2 - earlier**2, decided_at_s))
         if not rows:
@@ -113,10 +115,10 @@ class Backlog:
         context_of, item_of, ids, units = np.array(places).T
         offered = [Item(arm, fields_of(from_json(features))) for arm, features in items]
         parsed = [_fields(*context) for context in contexts]
-        pulls, rewards, squares, times_s = np.array(rows).T
-        return Feedback(
-            parsed, context_of, offered, item_of, pulls, rewards, squares, times_s, ids, units=units
-        )
+        counts, rewards, squares, times_s = np.array(rows).T
+        seen_in = parsed, context_of, offered, item_of
+        more = {"ids": ids, "units": units, "is_head_start": np.array(given)}
+        return Feedback(*seen_in, counts, rewards, squares, times_s, **more)
 
     def erased_units(self) -> set[int] | None:
         """The units to forget, or None if no entry asks for that. One may ask and name none."""

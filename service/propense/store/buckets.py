@@ -9,6 +9,7 @@ from propense.domain.errors import LogError
 from propense.store import keys, records
 from propense.store.decisions import digests_of, read_shared
 from propense.store.link import Link
+from propense.store.outcomes import Outcomes, token_of
 
 MAX_BYTES = 16 * 1024 * 1024  # of a batch, as its rows will take them
 _BATCHES_HELD = 4  # Of a larger bucket, only the earliest decisions are kept while it is scanned.
@@ -59,7 +60,7 @@ class BucketReader:
         # A token begins with its closing time, so these are the bounds of those that are wanted.
         first, end = (self._after_us + 1).to_bytes(8), (self._closed.through_us + 1).to_bytes(8)
         tokens = sorted(name for name in bucket if len(name) == TOKEN_BYTES and first <= name < end)
-        outcomes, start = records.Outcomes(bucket), 0
+        outcomes, start = Outcomes(bucket), 0
         while start < len(tokens):
             stop, size_before = start + self._records_at_once, self._size
             while stop < len(tokens) and tokens[stop][:8] == tokens[stop - 1][:8]:
@@ -95,7 +96,7 @@ class BucketReader:
 
     def _earliest(self, bucket: _Bucket) -> _Bucket:
         """The fields of about a batch of decisions, after which the batch is to end."""
-        times = {name: closing_time_us(records.token_of(name)) for name in bucket}
+        times = {name: closing_time_us(token_of(name)) for name in bucket}
         sizes: Counter[int] = Counter()
         for name, time_us in times.items():
             if time_us > self._after_us:
@@ -108,23 +109,22 @@ class BucketReader:
         wanted = range(self._after_us + 1, self._closed.through_us + 1)
         return {n: value for n, value in bucket.items() if times[n] in wanted}
 
-    async def _add(
-        self, tokens: Sequence[bytes], bucket: _Bucket, outcomes: records.Outcomes
-    ) -> None:
+    async def _add(self, tokens: Sequence[bytes], bucket: _Bucket, outcomes: Outcomes) -> None:
         closed, vectors = self._closed, self._vectors
         pages = [records.unpack_decisions(self._name, token, bucket[token]) for token in tokens]
         await self._fetch_shared([decision for page in pages for decision in page])
-        for token, page in zip(tokens, pages, strict=True):
-            record = bucket[token]
+        for token, stored in zip(tokens, pages, strict=True):
+            page = outcomes.as_shown(stored) if stored[0].deferred else stored
             for place, decision in enumerate(page):
                 if vectors and (vector := vectors.get(decision.probabilities)):
                     decision = decision._replace(probabilities=vector)
                     self._size += 2 * len(vector)  # A row lists its arms too.
-                if decision.deferred and outcomes.was_shown_as_repeat(token):
-                    decision = decision._replace(source="repeat")
                 closed.decisions.append(decision)
-                closed.outcomes.append(outcomes.of(decision, place))
-            self._size += len(record) + (len(page) - 1) * len(page[0].context)
+                if not page[0].sticky:
+                    closed.outcomes.append(outcomes.of(decision, place))
+            if page[0].sticky:
+                closed.outcomes += outcomes.of_sticky(page, closed.offers[page[0].offer])
+            self._size += len(bucket[token]) + (len(page) - 1) * len(page[0].context)
 
     async def _fetch_shared(self, decisions: Sequence[Decision]) -> None:
         offers = self._closed.offers

@@ -106,13 +106,20 @@ class Claim:
         return bool(await self.link.one(_RENEW([keys.meta(self.name)], self.holder, LEASE_US)))
 
     async def release(
-        self, through_us: int, trial: RunningState = UNCHANGED, totals: RunningState = UNCHANGED
+        self,
+        through_us: int,
+        trial: RunningState = UNCHANGED,
+        totals: RunningState = UNCHANGED,
+        losses: bytes = b"",
     ) -> None:
-        """Declares that all that closed by `through_us` is in the log, and frees its memory."""
+        """Declares that all that closed by `through_us` is in the log, and frees its memory.
+
+        `losses` is the revision of those that have been logged, if any were.
+        """
         done = [second for second in self.seconds if (second + 1) * 1_000_000 - 1 <= through_us]
         used = [keys.meta(self.name), keys.closing(self.name)]
         used += [*keys.shared(self.name), keys.trial(self.name), keys.holdout(self.name)]
         used += [keys.bucket(self.name, second) for second in done]
-        await self.link.one(_RELEASE(used, self.holder, through_us, *trial, *totals, *done))
+        await self.link.one(_RELEASE(used, self.holder, through_us, *trial, *totals, losses, *done))
         while await self.link.one(_SWEEP([keys.meta(self.name), *keys.shared(self.name)])):
             pass

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
+from string import Template
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -12,18 +13,23 @@ from propense.domain import limits
 from propense.domain.decision import Decision, closing_time_us
 from propense.domain.errors import TooLargeError
 from propense.domain.messages import RewardRequest
+from propense.domain.stays import Origin
 from propense.store import keys, records
 from propense.store.group_commit import GroupCommit
 from propense.store.link import Argument, Command, Link, Script, in_pieces, lua
+from propense.store.outcomes import pack_reward
 from propense.store.records import RECORD_LUA, PackedOffer
 
 # What `DecisionStore.add` replies, unless the key or the unit already has arms.
 STORED = 1
 DRAW_AGAIN = 0
 
-_DECIDE = Script("decide", RECORD_LUA + lua("units"))
-_ACTIVATE = Script("activate", RECORD_LUA + lua("units"))
-_REWARD = Script("reward", RECORD_LUA)
+_KEY_SAMPLE = Template(lua("key_sample")).substitute(keys_sampled=limits.KEYS_SAMPLED)
+_OUTCOMES = RECORD_LUA, lua("units"), lua("lost"), lua("outcomes")
+_DECIDE = Script("decide", RECORD_LUA, lua("units"), _KEY_SAMPLE)
+_ACTIVATE = Script("activate", *_OUTCOMES)
+_REWARD = Script("reward", *_OUTCOMES)
+_LOSE_KEYED = Script("lose_keyed", RECORD_LUA, lua("lost"), _KEY_SAMPLE)
 
 _Write = tuple[bytes, bytes, str | None, bytes, Sequence[tuple[bytes, bytes]]]
 
@@ -40,15 +46,19 @@ class Held(NamedTuple):
 
     by: str  # key, unit, or unseen for a unit that has yet to see them
     page: list[Decision]
+    origin: Origin  # of a key's, only the token and the version are known
 
     @classmethod
     def of(cls, experiment: str, reply: list[bytes]) -> "Held":
-        return cls(reply[0].decode(), records.unpack_summary(experiment, reply[1]))
+        by, summary, *packed = reply
+        page = records.unpack_summary(experiment, summary)
+        origin = Origin.unpack(*packed) if packed else Origin(page[0].token, page[0].version)
+        return cls(by.decode(), page, origin)
 
     @property
     def release(self) -> bytes:
         """What to add to `replaces`, for a write that is not to be held up by these arms."""
-        return self.page[0].token + {"key": b"k", "unit": b"1", "unseen": b"0"}[self.by]
+        return self.origin.token + {"key": b"k", "unit": b"1", "unseen": b"0"}[self.by]
 
 
 class DecisionStore:
@@ -83,7 +93,7 @@ class DecisionStore:
         """Stores a reward. scripts/reward.lua lists the replies."""
         details = sent.slot, sent.arm, sent.metric, sent.reward_id
         packed = to_json([one or False for one in details]) if any(details) else b""
-        write = token, records.pack_reward(sent.reward, next(self._nonces)), packed
+        write = token, pack_reward(sent.reward, next(self._nonces)), packed
         return self._submit((_reward, experiment), write)
 
     def activate(self, experiment: str, token: bytes) -> "asyncio.Future[Any]":
@@ -108,6 +118,10 @@ class DecisionStore:
     def find(self, experiment: str, key: str) -> "asyncio.Future[Any]":
         """Replies the summary of the key's open decision, which starts with its token, or None."""
         return self._submit((_find, experiment), key)
+
+    def lose(self, experiment: str, key: str, sent: RewardRequest) -> "asyncio.Future[Any]":
+        """Counts a reward for a key that has no open decision as late, if the key once had one."""
+        return self._submit((_lose, experiment), (key, sent.reward, sent.metric or ""))
 
 
 def digests_of(decisions: Sequence[Decision]) -> set[bytes]:
@@ -144,14 +158,19 @@ def _buckets(name: str, batch: Sequence[tuple[bytes, ...]]) -> list[str]:
 
 
 def _reward(name: str, batch: Sequence[tuple[bytes, ...]]) -> Command:
-    used = [*keys.statistics(name), keys.shared(name)[0], *_buckets(name, batch)]
+    used = [*keys.for_deciding(name), *_buckets(name, batch)]
     return _REWARD(used, limits.REWARDS, *chain.from_iterable(batch))
 
 
 def _activate(name: str, batch: Sequence[tuple[bytes, ...]]) -> Command:
-    used = [*keys.statistics(name), *keys.units(name), *_buckets(name, batch)]
+    used = [*keys.for_deciding(name), *_buckets(name, batch)]
     return _ACTIVATE(used, limits.REMEMBERED_ARMS, *chain.from_iterable(batch))
 
 
 def _find(name: str, batch: Sequence[str]) -> Command:
     return ("MGET", *(keys.keyed(name, key) for key in batch))
+
+
+def _lose(name: str, batch: Sequence[tuple[str, float, str]]) -> Command:
+    used = [*keys.for_deciding(name), *(keys.keyed(name, key) for key, _, _ in batch)]
+    return _LOSE_KEYED(used, *(str(part) for write in batch for part in write[1:]))

@@ -2,23 +2,25 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 
 from pydantic_core import to_json
 
 from propense.domain.decision import closing_time_us
 from propense.domain.errors import UnavailableError
+from propense.domain.stays import Origin, without_unit
 from propense.domain.units import sticky_digest, unit_number
 from propense.store import keys, records
 from propense.store.backlog import erasure_entry
 from propense.store.buckets import next_count
-from propense.store.experiments import all_names
-from propense.store.link import Link, Script
+from propense.store.experiments import all_names, clear_units
+from propense.store.link import Link, Script, lua
 from propense.store.parts import sweep
 
 _FIND = Script("erase_find")
 _DECISION = Script("erase_decision")
 _LEARNED = Script("erase_learned")
+_STICKY = Script("erase_sticky", records.RECORD_LUA, lua("units"))
 _BUCKETS_AT_ONCE = 200
 _PATIENCE_S, _PAUSE_S = 30, 0.05
 
@@ -28,9 +30,11 @@ async def erase_unit(link: Link, spellings: Collection[str]) -> None:
     names = await all_names(link)
     for name in names:
         await _erase_open(link, name, spellings)
+        await _erase_sticky(link, name, map(sticky_digest, spellings))
+    await clear_units(link, names)  # A stay that is over may have no open decision to find it by.
     # Last, so that no reward can bring the learner a record that still has the unit.
-    entry, digests = erasure_entry(map(unit_number, spellings)), list(map(sticky_digest, spellings))
-    learning = await _tell_learners(link, names, entry, digests)
+    entry = erasure_entry(map(unit_number, spellings))
+    learning = await _tell_learners(link, names, entry)
     waiting, give_up = learning, time.monotonic() + _PATIENCE_S
     while waiting:
         if time.monotonic() > give_up:
@@ -47,14 +51,12 @@ async def erase_unit(link: Link, spellings: Collection[str]) -> None:
 
 async def ask_to_expire(link: Link) -> None:
     """Has the learners look for examples past the retention period, as they do at an erasure."""
-    await _tell_learners(link, await all_names(link, keys.CONTEXTUAL), erasure_entry(()), ())
+    await _tell_learners(link, await all_names(link, keys.CONTEXTUAL), erasure_entry(()))
 
 
-async def _tell_learners(
-    link: Link, names: Sequence[str], entry: bytes, digests: Sequence[bytes]
-) -> list[str]:
-    used = ([keys.meta(n), *keys.units(n), keys.backlog(n), keys.parts(n)] for n in names)
-    needed = await link.all([_LEARNED(some, entry, *digests) for some in used], durable=True)
+async def _tell_learners(link: Link, names: Sequence[str], entry: bytes) -> list[str]:
+    used = ([keys.meta(n), keys.backlog(n), keys.parts(n)] for n in names)
+    needed = await link.all([_LEARNED(some, entry) for some in used], durable=True)
     return [name for name, is_needed in zip(names, needed, strict=True) if is_needed]
 
 
@@ -62,10 +64,19 @@ async def _erase_open(link: Link, name: str, spellings: Collection[str]) -> None
     async for token, record in _records_with(link, name, [b"\n" + to_json(u) for u in spellings]):
         page = records.unpack_decisions(name, token, record)
         if page[0].unit in spellings:
-            blank = [one._replace(unit=None, key=None, context=b"{}", sticky=b"") for one in page]
+            if origin := Origin.of(page[0]):  # First, as only this record may lead to its stay.
+                await _erase_sticky(link, name, [origin.token])
+            blank = [
+                one._replace(unit=None, key=None, context=b"{}", sticky=without_unit(one.sticky))
+                for one in page
+            ]
             used = [keys.meta(name), keys.bucket(name, closing_time_us(token) // 1_000_000)]
             used += [keys.keyed(name, page[0].key)] if page[0].key else []
             await link.one(_DECISION(used, token, records.pack_decisions(blank)), durable=True)
+
+
+async def _erase_sticky(link: Link, name: str, units_or_stays: Iterable[bytes]) -> None:
+    await link.one(_STICKY(keys.for_deciding(name), *units_or_stays), durable=True)
 
 
 async def _records_with(

@@ -14,33 +14,22 @@ import numpy as np
 from propense.domain.errors import UnknownExperimentError
 from propense.domain.experiment import ExperimentConfig
 from propense.store import keys
-from propense.store.link import Command, Link, Script, in_pieces
+from propense.store.arm_entries import ArmEntries, Totals
+from propense.store.link import Command, Link, Script, in_pieces, lua
+from propense.store.records import RECORD_LUA
 from propense_policies.arrays import Floats
 from propense_policies.state.counts import ArmCounts
 from propense_policies.state.delays import BINS, Delays
 from propense_policies.state.forgetting import Forgetting
 from propense_policies.state.pending import Pending
 
-_TOTALS_BYTES = 48
-_IN_SLOT = struct.Struct("<ddH")  # an arm's pulls and rewards there, and the length of its id
 _SNAPSHOT = Script("snapshot")
 _ENDED_HALF_LIFE = struct.Struct("<dd")  # when it ended and how long it was, in microseconds
 _CLEAR = Script("clear_absent")
-_CLEAR_UNITS = Script("clear_units")
+_CLEAR_UNITS = Script("clear_units", RECORD_LUA, lua("units"))
+_WITHDRAWAL = struct.Struct("<II")
 _MAX_AT_ONCE = 10_000
 _PARSE_FOR_S, _PAUSE_S = 0.01, 0.005
-
-
-class Totals(NamedTuple):
-    """An arm's entry in Redis, which scripts/counts.lua keeps."""
-
-    pulls: float = 0.0
-    reward_sum: float = 0.0
-    # The sums that policies go by. With a half-life they are discounted, as of `as_of_us`.
-    recent_pulls: float = 0.0
-    recent_sum: float = 0.0
-    recent_squares: float = 0.0
-    as_of_us: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +43,9 @@ class StoredExperiment:
     decisions: int
     model_revision: int
     counts: ArmCounts
+    delays: Delays  # from a decision to its reward
+    # By a policy's checksum, the version up to which its draws no longer bind their units.
+    withdrawn: dict[int, int]
     read_at_us: int
     # Both by this process's monotonic clock.
     asked_at_us: int
@@ -117,22 +109,27 @@ async def read_experiment(
     if reply is None:
         raise UnknownExperimentError(name)
     received_at_us = time.monotonic_ns() // 1000
-    now_us, numbers, changed, arm_count, fetched, pieces, delays = reply
+    now_us, numbers, changed, arm_count, fetched, pieces, histograms = reply
     version, changed_at_us, decisions, revision, more_pulls = map(int, numbers)
     if earlier and changed is None:
-        config, counts = earlier.config, earlier.counts
+        config, counts, withdrawn = earlier.config, earlier.counts, earlier.withdrawn
     else:
         config = ExperimentConfig.model_validate_json(changed[0])
-        counts = _new_counts(config, unpack_forgetting(*changed[1:]))
-    arms = [arm.decode() for arm in fetched]
-    packed = list(chain.from_iterable(pieces))
-    totals = np.frombuffer(b"".join([one[:_TOTALS_BYTES] for one in packed]), "<f8")
-    totals = totals.reshape(-1, len(Totals._fields))
-    in_slots, cohorts = _after_totals(packed)
-    counts.restore(arms, totals.T[2:5], totals.T[5] / 1e6, now_us / 1e6, in_slots)
+        counts = _new_counts(config, unpack_forgetting(*changed[1:3]))
+        withdrawn = dict(_WITHDRAWAL.iter_unpack(changed[3] or b""))
+    arms, now_s = [arm.decode() for arm in fetched], now_us / 1e6
+    entries = ArmEntries(list(chain.from_iterable(pieces)))
+    totals = entries.totals.T
+    counts.restore(arms, totals[2:5], totals[5] / 1e6, now_s, entries.in_slots, entries.given)
+    delays, of_stays = (
+        Delays(np.frombuffer(one or bytes(8 * BINS), "<f8"), decisions + more_pulls)
+        for one in histograms
+    )
     assert counts.pending is not None
-    histogram = Delays(np.frombuffer(delays or bytes(8 * BINS), "<f8"), decisions + more_pulls)
-    counts.pending.restore(arms, cohorts, histogram, now_us / 1e6)
+    own_delays = list(zip(entries.delays, totals[0].tolist(), strict=True))
+    counts.pending.restore(
+        arms, entries.cohorts, of_stays if config.sticky_s else delays, now_s, own_delays
+    )
     # Forgotten arms are not reported; start afresh before they pile up in the copy.
     if len(counts.columns) > 1.25 * arm_count:
         return await read_experiment(link, name)
@@ -144,25 +141,13 @@ async def read_experiment(
         decisions=decisions,
         model_revision=revision,
         counts=counts,
+        delays=delays,
+        withdrawn=withdrawn,
         read_at_us=now_us,
         asked_at_us=asked_at_us,
         received_at_us=received_at_us,
-        _fetched=(arms, totals),
+        _fetched=(arms, entries.totals),
     )
-
-
-def _after_totals(entries: list[bytes]) -> tuple[list[tuple[int, str, float, float]], list[bytes]]:
-    """The arms' sums in each slot, as ArmCounts.restore takes them, and each arm's cohorts."""
-    in_slots, cohorts = [], []
-    for place, entry in enumerate(entries):
-        at = _TOTALS_BYTES + 2
-        end = at + int.from_bytes(entry[_TOTALS_BYTES:at], "little")
-        while at < end:
-            pulls, rewards, length = _IN_SLOT.unpack_from(entry, at)
-            at += _IN_SLOT.size + length
-            in_slots.append((place, entry[at - length : at].decode(), pulls, rewards))
-        cohorts.append(entry[end:])
-    return in_slots, cohorts
 
 
 def _new_counts(config: ExperimentConfig, forgetting: Forgetting) -> ArmCounts:
@@ -171,7 +156,7 @@ def _new_counts(config: ExperimentConfig, forgetting: Forgetting) -> ArmCounts:
     # The least share of pulls that must have had a reward, for the initial counts to come about.
     rewarded = sum(abs(one.reward_sum - default * one.pulls) for one in given)
     known_rate = rewarded / max(high - default, default - low) / (sum(o.pulls for o in given) + 1)
-    pending = Pending(config.reward_window_s, forgetting, known_rate)
+    pending = Pending(config.reward_window_s, forgetting, known_rate, stay_s=config.sticky_s or 0)
     return ArmCounts(
         forgetting=forgetting, reward_range=(low, high), default_reward=default, pending=pending
     )
@@ -198,9 +183,9 @@ async def mark_offered(link: Link, stored: StoredExperiment, arms: Iterable[str]
 
 
 async def clear_units(link: Link, names: list[str]) -> None:
-    """Frees these experiments' sticky units whose time is up, a few at a time."""
+    """Frees these experiments' sticky units and stays whose time is up, a few at a time."""
     while names:
-        calls = [_CLEAR_UNITS([keys.meta(name), *keys.units(name)]) for name in names]
+        calls = [_CLEAR_UNITS(keys.for_deciding(name)) for name in names]
         names = [
             name for name, more in zip(names, await link.each(calls), strict=True) if more == 1
         ]

@@ -40,7 +40,7 @@ async def _rewrite_bucket(link: Link, name: str, second: int) -> None:
     """A bucket used to hold its decisions' offers too. They move to where all are shared."""
     bucket, (shared, shared_ends) = keys.bucket(name, second), keys.shared(name)
     offers = {}
-    async for fields in _scan(link, bucket, "?" * records.DIGEST_BYTES):
+    async for fields in scan(link, bucket, "?" * records.DIGEST_BYTES):
         for digest, record in fields.items():
             if record.startswith(b"{"):
                 record = records.pack_offer(_unpack_offer(record)).record
@@ -49,7 +49,7 @@ async def _rewrite_bucket(link: Link, name: str, second: int) -> None:
             await link.all([keep, ("HSETNX", shared, digest, record)])
     if not offers:
         return
-    async for fields in _scan(link, bucket, "?" * TOKEN_BYTES):
+    async for fields in scan(link, bucket, "?" * TOKEN_BYTES):
         decisions = [
             _with_contested(_unpack_decision(name, token, record), offers)
             for token, record in fields.items()
@@ -62,7 +62,7 @@ async def _rewrite_bucket(link: Link, name: str, second: int) -> None:
     await link.all([("HDEL", bucket, digest) for digest in offers], durable=True)
 
 
-async def _scan(link: Link, key: str, pattern: str) -> AsyncIterator[dict[bytes, bytes]]:
+async def scan(link: Link, key: str, pattern: str) -> AsyncIterator[dict[bytes, bytes]]:
     cursor = None
     while cursor != b"0":
         cursor, flat = await link.one(

@@ -5,8 +5,10 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from propense.domain.losses import Loss
 from propense.store import keys
 from propense.store.link import Link, Script
+from propense.store.losses import unpack_losses
 from propense.store.memory import nearly_full
 from propense.store.refusals import Refused, recent_refusals
 
@@ -84,18 +86,23 @@ class Activity(NamedTuple):
     recent_decisions: int = 0
     late: int = 0  # rewards in all that came after their window
     refusals: Sequence[Refused] = ()
+    losses: Sequence[Loss] = ()  # that have grown in the last RECENT_S
+    decisions_at_unit: int = 0  # that there had been by the last one with a unit
     redis_share: float | None = None  # of its server's memory that is in use, if that is too much
 
 
 async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
     step_s = min(STEPS)
     used = (
-        [keys.meta(n), keys.closing(n), keys.history(n, step_s), keys.refusals(n)] for n in names
+        [keys.meta(n), keys.closing(n), keys.history(n, step_s), keys.refusals(n), keys.lost(n)]
+        for n in names
     )
     calls = [_ACTIVITY(some, RECENT_S * 1_000_000, STEPS[step_s]) for some in used]
     found, replies, shares = [], await link.all(calls), await nearly_full(link, names)
-    for name, (now_us, lag_us, totals, before, refusals) in zip(names, replies, strict=True):
-        decisions, rewards, late, decisions_then, rewarded_at = (int(n or 0) for n in totals)
+    for name, (now_us, lag_us, totals, before, refusals, lost) in zip(names, replies, strict=True):
+        decisions, rewards, late, decisions_then, rewarded_at, at_unit = (
+            int(n or 0) for n in totals
+        )
         then = Sample.unpack(before or bytes(_TOTALS.size))
         found.append(
             Activity(
@@ -109,6 +116,8 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
                 recent_decisions=decisions - int(then.decisions),
                 recent_late=late - int(then.late),
                 refusals=recent_refusals(refusals, now_us),
+                losses=[o for o in unpack_losses(lost) if o.last_at_s > now_us / 1e6 - RECENT_S],
+                decisions_at_unit=at_unit,
                 redis_share=shares.get(name),
             )
         )

@@ -47,12 +47,12 @@ def trial(name: str) -> str:
 
 
 def holdout(name: str) -> str:
-    """String: the sums behind the gain over the holdout, which is in the `totals` of `meta`."""
+    """String: the sums behind the `totals` of `meta`, of the holdout and of the arms."""
     return f"propense:{{{name}}}:holdout"
 
 
 def stats(name: str) -> str:
-    """Hash: arm id to its packed totals and, from state format 2, its slots and cohorts."""
+    """Hash: arm id to its entry, as arm_entries.py reads it."""
     return f"propense:{{{name}}}:stats"
 
 
@@ -80,6 +80,21 @@ def keyed(name: str, key: str) -> str:
 def units(name: str) -> tuple[str, str]:
     """Hash: the arms of each sticky unit, by its digest. Sorted set: when those were drawn."""
     return f"propense:{{{name}}}:units", f"propense:{{{name}}}:unit-times"
+
+
+def stays(name: str) -> tuple[str, str]:
+    """Hash: each stay's draw and outcomes. Sorted set: when those that are over can be freed."""
+    return f"propense:{{{name}}}:stays", f"propense:{{{name}}}:stay-ends"
+
+
+def lost(name: str) -> str:
+    """Hash: the sums of the values that were late, refused or clipped."""
+    return f"propense:{{{name}}}:lost"
+
+
+def key_sample(name: str) -> str:
+    """Sorted set: the latest decisions of some of the callers' keys, by the keys' hashes."""
+    return f"propense:{{{name}}}:key-sample"
 
 
 def backlog(name: str) -> str:
@@ -128,8 +143,10 @@ def model(model_name: str) -> str:
 
 @lru_cache(maxsize=16_384)
 def for_deciding(name: str) -> tuple[str, ...]:
-    """The keys with which the script that stores decisions begins."""
-    return *statistics(name), *units(name), *shared(name), closing(name)
+    """The keys with which the scripts that store decisions and their outcomes begin."""
+    (offers, offer_ends), sticky = shared(name), (*units(name), *stays(name))
+    of_losses = lost(name), key_sample(name)
+    return *statistics(name), *sticky, offers, *of_losses, offer_ends, closing(name)
 
 
 @lru_cache(maxsize=16_384)

@@ -14,8 +14,7 @@ probabilities.
 import hashlib
 import struct
 import zlib
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import compress
 from operator import itemgetter, ne
@@ -31,7 +30,6 @@ from propense.domain.decision import (
     Decision,
     JsonText,
     Offer,
-    Outcome,
     Source,
     field_types,
 )
@@ -44,11 +42,7 @@ _COMPRESSED = b"\x02zip"
 _COMPRESSED_FROM = 4096
 # A longer vector is shared. Its digest stands in its place, at a length that no vector can have.
 LONGEST_OWN_VECTOR, _VECTOR_PREFIX, DIGEST_BYTES = 512, b"v", 13
-# A bucket names a record by its token. A prefix and the token name the activation, and each
-# outcome: the first slot's reward as they are, any other with its slot's place and the name of any
-# metric. scripts/reward.lua also keeps its receipts there.
-OFFER_PREFIX, _OUTCOME_PREFIX, _ACTIVATION_PREFIX = b"s", b"r", b"a"
-_OUTCOME_NAME_BYTES = len(_OUTCOME_PREFIX) + TOKEN_BYTES
+OFFER_PREFIX = b"s"
 
 
 class _Lines:
@@ -93,16 +87,15 @@ _SOURCES, _AGGREGATIONS = get_args(Source), get_args(Aggregation)
 _HEAD = struct.Struct(f"<{''.join(_CODES)}H")  # ends in the length of the arm, which follows
 _TERMS = struct.Struct("<BB??H")  # ends in the length of the slot, which follows
 # The offer, whether it teaches, and whether a part follows. Then the lengths of the probabilities,
-# the optional fields and the unit's digest, which comes next.
+# the optional fields and `sticky`, which comes next.
 _BODY = struct.Struct("<13s??IIB")
-# What counts, and a nonce by which a resent write knows its own. If that was clipped, the raw
-# value follows.
-_OUTCOME = struct.Struct("<d8s")
+# A sticky unit's entry begins so; see scripts/units.lua.
+BINDING = struct.Struct("<cdB")
 _DECISION_LINES = _Lines(Decision, "context", "source")
 _optional_of = itemgetter(_DECISION_LINES.fields)
 _OFFER_LINES = _Lines(Offer, "arms")
 # Only the first slot's part has these.
-_SHARED = ("context", "key", "unit")
+_SHARED = ("context", "key", "unit", "drawn_by", "draw_id")
 
 RECORD_LUA = Template(lua("counts") + lua("record")).substitute(
     tag="".join(f"\\{byte}" for byte in TAG),
@@ -268,39 +261,3 @@ def _unpack_terms(record: bytes, start: int) -> tuple[tuple[Any, ...], int]:
     end = start + _TERMS.size + length
     slot = record[end - length : end].decode() or None
     return (_SOURCES[source], _AGGREGATIONS[aggregation], clips, deferred, slot), end
-
-
-def pack_reward(value: float, nonce: bytes) -> bytes:
-    return _OUTCOME.pack(value, nonce)
-
-
-def token_of(field: bytes) -> bytes:
-    """The token of the decision that a bucket's field is about."""
-    return field if len(field) == TOKEN_BYTES else field[1:_OUTCOME_NAME_BYTES]
-
-
-class Outcomes:
-    """What a bucket's fields say of its decisions' outcomes."""
-
-    def __init__(self, bucket: Mapping[bytes, bytes]) -> None:
-        self._bucket = bucket
-        self._metrics: defaultdict[bytes, dict[str, float]] = defaultdict(dict)
-        end = _OUTCOME_NAME_BYTES + 1
-        for name, record in bucket.items():
-            if len(name) > end and name.startswith(_OUTCOME_PREFIX):
-                self._metrics[name[:end]][name[end:].decode()] = _OUTCOME.unpack_from(record)[0]
-
-    def was_shown_as_repeat(self, token: bytes) -> bool:
-        """Whether a deferred decision's unit had seen its arms by the time it was activated."""
-        return self._bucket.get(_ACTIVATION_PREFIX + token, b"").endswith(b"\1")
-
-    def of(self, decision: Decision, place: int) -> Outcome:
-        name = _OUTCOME_PREFIX + decision.token
-        record = self._bucket.get(name + bytes([place]) if place else name)
-        found = self._metrics and self._metrics.get(name + bytes([place]))
-        metrics = to_json(dict(sorted(found.items()))) if found else b"{}"
-        shown = not decision.deferred or _ACTIVATION_PREFIX + decision.token in self._bucket
-        if record is None:
-            return Outcome(decision.default_reward, False, shown, metrics)
-        unclipped = struct.unpack("<d", record[-8:])[0] if len(record) > _OUTCOME.size else None
-        return Outcome(_OUTCOME.unpack_from(record)[0], True, shown, metrics, unclipped)

@@ -1,4 +1,4 @@
-"""What an experiment's closed decisions add up to: its metrics, and its gain over its holdout.
+"""What an experiment's closed decisions add up to: its metrics, its holdout and its best arms.
 
 The archiver writes these in the step that frees the decisions, so each row counts once.
 """
@@ -30,11 +30,14 @@ class HoldoutRecord(Stretch):
 
 
 class ClosedTotals(BaseModel):
-    born: int  # the first version since the experiment was last created
     """The document in the field `totals` of an experiment's `meta`."""
 
+    born: int  # the first version since the experiment was last created
     metrics: dict[str, MetricTotals] = {}
     holdout: HoldoutRecord | None = None
+    beaten: dict[int, list[int]] = {}  # by checksum: the arms that each is proved better than
+    # Among the deferred draws that were shown: each arm's plays, and their mean and variance.
+    activated: dict[str, tuple[float, float, float]] = {}
 
 
 class LiveTotals(NamedTuple):
@@ -63,6 +66,6 @@ async def read_totals(link: Link, name: str) -> LiveTotals:
     return LiveTotals(live, since, totals)
 
 
-async def read_holdout_sums(link: Link, name: str) -> bytes | None:
+async def read_sums(link: Link, name: str) -> bytes | None:
     sums: bytes | None = await link.one(("GET", keys.holdout(name)))
     return sums

@@ -1,13 +1,16 @@
-"""A live trial in Redis: which one is running, its verdict so far, and the sums behind that.
+"""A live trial in Redis: which one is running, its findings so far, and the sums behind those.
 
 The archiver writes the last two in the step that frees the decisions, so each row counts once.
 """
 
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
+from propense.domain.decision import REWARD
 from propense.domain.errors import UnknownModelError
-from propense.domain.verdict import LiveMethod, TrialVerdict
+from propense.domain.findings import Finding, Outcome
+from propense.domain.verdict import LiveMethod
 from propense.store import keys
 from propense.store.experiments import all_names
 from propense.store.link import Link
@@ -22,7 +25,8 @@ class TrialRecord(Stretch):
 
     models: list[str | None]
     guardrails: dict[str, str]  # the definition that each was judged by
-    verdicts: dict[LiveMethod, TrialVerdict]
+    findings: dict[str, dict[LiveMethod, Finding]]  # by guardrail, or by REWARD
+    closed_through: datetime
 
 
 class LiveTrial(NamedTuple):
@@ -35,18 +39,32 @@ class LiveTrial(NamedTuple):
 
     @property
     def guardrails(self) -> dict[str, str]:
-        metrics = self.live.config.metrics
-        return {name: one.model_dump_json() for name, one in metrics.items() if one.guardrail}
+        """Each one's definition, less the margin, on which no finding depends."""
+        metrics = self.live.config.guardrails
+        return {name: one.model_dump_json(exclude={"margin"}) for name, one in metrics.items()}
+
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        """The reward, and then each guardrail."""
+        config = self.live.config
+        guardrails = {name: Outcome(name, one) for name, one in config.guardrails.items()}
+        return {REWARD: Outcome.reward(config.reward_range), **guardrails}
 
 
 async def read_trial(link: Link, name: str) -> LiveTrial | None:
     """The trial that is running, if one is. Raises UnknownExperimentError."""
     # In this order, the record is never of a later version than `live`.
     document = await link.one(("HGET", keys.meta(name), "verdict"))
+    return await trial_with(
+        link, name, TrialRecord.model_validate_json(document) if document else None
+    )
+
+
+async def trial_with(link: Link, name: str, record: TrialRecord | None) -> LiveTrial | None:
+    """As `read_trial`, given a record that has just been read."""
     live = await live_version(link, name)
     if live.config.challenger is None:
         return None
-    record = TrialRecord.model_validate_json(document) if document else None
     since = await first_alike(link, name, live, record, lambda one: one.trial_terms)
     models = [await _digest(link, policy) for policy in live.config.policies]
     is_current = record and (record.since_version, record.models) == (since, models)

@@ -2,10 +2,11 @@
 
 import secrets
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from propense.domain import limits
 from propense.domain.errors import (
@@ -14,11 +15,12 @@ from propense.domain.errors import (
     UnknownExperimentError,
     UnknownVersionError,
 )
-from propense.domain.experiment import Counts, ExperimentConfig
+from propense.domain.experiment import Counts, ExperimentConfig, policy_checksum
 from propense.domain.verdict import TrialVerdict
 from propense.store import keys
 from propense.store.history import history_keys
 from propense.store.link import Argument, Link, Script, in_pieces, lua
+from propense_policies.rules.base import Policy
 
 ABSENT = 0  # the version of an experiment that does not exist
 
@@ -54,8 +56,20 @@ def without_evidence(source: str) -> str:
     return source.partition("\t")[0]
 
 
+class Transition(NamedTuple):
+    """What a new configuration does to the one before."""
+
+    starts_trial: bool = False
+    withdrawn: Sequence[Policy] = ()  # whose sticky units are to draw again
+
+
 async def put_experiment(
-    link: Link, name: str, config: ExperimentConfig, source: str, replaces: int | None = None
+    link: Link,
+    name: str,
+    config: ExperimentConfig,
+    source: str,
+    replaces: int | None = None,
+    transition: Transition | None = None,
 ) -> tuple[Literal["created", "changed", "same"], int]:
     """Stores a configuration. Returns what that did, and the live version.
 
@@ -67,21 +81,24 @@ async def put_experiment(
         if not await link.one(("SISMEMBER", listing, name)):
             await _check_version(link, name, replaces)
             await link.one(("SADD", listing, name), durable=True)
+    starts_trial, withdrawn = transition or Transition()
     arguments: list[Argument] = [
         config.model_dump_json(),
         config.half_life_s * 1e6 if config.half_life_s else "",
         "" if replaces is None else replaces,
         source,
         struct.pack("<ddd", limits.VERSIONS, limits.VERSION_BYTES, limits.LEAST_VERSIONS),
-        config.metrics_json or "{}",
+        to_json(config.blank_values),
         config.reward_window_s * 1e6,
         (config.sticky_s or 0) * 1e6,
         config.max_sticky_units,
         secrets.token_hex(8),
+        "trial" if starts_trial else "1" if config.challenger or config.holdout else "",
+        b"".join(policy_checksum(policy).to_bytes(4, "little") for policy in withdrawn),
     ]
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
-    used = [*keys.statistics(name), keys.versions(name)]
+    used = [*keys.statistics(name), keys.versions(name), keys.key_sample(name)]
     outcome, live = await link.one(_PUT(used, *arguments), durable=True)
     if outcome == b"stale":
         raise stale(name, int(live), replaces)
@@ -188,7 +205,10 @@ async def delete_experiment(link: Link, name: str, expected: int | None = None) 
         keys.trial(name),
         keys.holdout(name),
         keys.refusals(name),
+        keys.lost(name),
+        keys.key_sample(name),
         *keys.units(name),
+        *keys.stays(name),
     ]
     used = [*keys.statistics(name), *learned, keys.versions(name), *history_keys(name)]
     live = await link.one(_DELETE(used, "" if expected is None else expected), durable=True)

@@ -68,6 +68,11 @@ class ExampleSample:
     def is_rewarded(self, default: float) -> np.ndarray:
         return _is_rewarded(self.rows, default)
 
+    @property
+    def is_head_start(self) -> np.ndarray:
+        """Which examples were not drawn at random. Their ids are stored negative."""
+        return self.ids < 0
+
     def weights(self, default: float) -> Floats:
         """What each example counts for, so that favouring rewarded ones misleads no estimate."""
         serials, chances = self.rows["serial"], self.thinning.chances
@@ -83,6 +88,9 @@ class ExampleSample:
         rows["serial"] = self.thinning.seen + is_pull.cumsum()
         self.thinning.seen += int(is_pull.sum())
         ids = rows["serial"].astype(np.int64) if feedback.ids is None else feedback.ids
+        if feedback.is_head_start is not None:
+            is_held = [one in self.place_of for one in ids.tolist()]
+            ids = np.where(feedback.is_head_start & ~np.array(is_held), ~ids, ids)
         self._append(feedback, np.flatnonzero(is_pull), ids, rows)
         late = np.flatnonzero(~is_pull & (feedback.rewards != 0))
         if feedback.ids is not None and len(late):

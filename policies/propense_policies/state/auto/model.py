@@ -26,7 +26,7 @@ _CHANGE_PER_SEARCH = 0.15
 _CHANGE_PER_UPDATE = 0.01
 _MOST_ROWS_PER_UPDATE = 200
 _SURPRISE = 4  # standard errors
-_LEAST_DISCOUNT = 1e-4
+_LEAST_DISCOUNT = _LEAST_TRUST = 1e-4
 
 
 class Fit(NamedTuple):
@@ -35,6 +35,7 @@ class Fit(NamedTuple):
     model: FittedModel
     findings: Findings
     rewards: Bounds = (0.0, 1.0)  # that the model's 0 and 1 stand for
+    trust: float = 1.0  # in the examples of a head start, for the next fit
 
 
 class _Progress(NamedTuple):
@@ -104,7 +105,9 @@ class AutoModel(PolicyState):
         """
         examples, self._has_learned = self.examples, False
         discounts = self._discounts()
-        now = _Progress(examples.thinning.seen, self._rewards, float(discounts.sum()))
+        trust = np.where(examples.is_head_start, max(self.fit.trust, _LEAST_TRUST), np.nan)
+        weight = float(discounts @ np.nan_to_num(trust, nan=1.0))
+        now = _Progress(examples.thinning.seen, self._rewards, weight)
         rewarded = int(examples.is_rewarded(self.default_reward).sum())
 
         def change(then: _Progress | None) -> float:
@@ -120,7 +123,7 @@ class AutoModel(PolicyState):
         if change(self._updated) <= least and not (for_any_news and self.has_news):
             return None
         fresh, self._updated = int(now.pulls - (self._updated or now).pulls), now
-        data, rewards = self._dataset(examples.weights(self.default_reward), discounts)
+        data, rewards = self._dataset(examples.weights(self.default_reward), discounts, trust)
         # The model's 0 and 1 may be left a little behind, but not far.
         width = rewards[1] - rewards[0]
         is_in_range = np.allclose(rewards, self.fit.rewards, rtol=0, atol=0.1 * width)
@@ -133,13 +136,15 @@ class AutoModel(PolicyState):
         times_s = self.examples.rows["time_s"]
         discounts = np.ones(len(times_s))
         if self.pending:
-            has_come = self.pending.arrivals().by(self.pending.now_s - times_s)
+            has_come = self.pending.have_come(self.examples.items, times_s)
             discounts = np.where(self.examples.is_rewarded(self.default_reward), 1.0, has_come)
         if self.forgetting:
             discounts *= self.forgetting.weight(np.minimum(times_s, self.now_s), self.now_s)
         return discounts
 
-    def _dataset(self, sampling: Floats, discounts: Floats) -> tuple[FittingData, Bounds]:
+    def _dataset(
+        self, sampling: Floats, discounts: Floats, trust: Floats
+    ) -> tuple[FittingData, Bounds]:
         """The examples that still count, oldest first, scaled from their own range of rewards."""
         examples = self.examples
         kept = np.flatnonzero(discounts > _LEAST_DISCOUNT)
@@ -161,7 +166,8 @@ class AutoModel(PolicyState):
             (sums - low * pulls) / width,
             (squares - 2 * low * sums + low**2 * pulls) / width**2,
             sampling[kept],
-            discounts[kept],
+            discounts[kept] * np.nan_to_num(trust[kept], nan=1.0),
+            None if np.isnan(trust[kept]).all() else trust[kept],
         )
         return data, (low, high)
 
@@ -175,7 +181,8 @@ def _searched(data: FittingData, rewards: Bounds, earlier: Fit, seed: int) -> Fi
     search = Search(regression, candidates, [block.spec for block in earlier.model.blocks], random)
     search.run()
     model = FittedModel.of(regression)
-    return Fit(model, Findings.of(regression, search.sure, candidates, model, rewards), rewards)
+    findings = Findings.of(regression, search.sure, candidates, model, rewards)
+    return Fit(model, findings, rewards, regression.trust())
 
 
 def _updated(data: FittingData, rewards: Bounds, earlier: Fit, fresh: int) -> Fit:
@@ -199,4 +206,4 @@ def _updated(data: FittingData, rewards: Bounds, earlier: Fit, fresh: int) -> Fi
     if fresh and gradient.sum() ** 2 > _SURPRISE**2 * (curvature.sum() + 1):
         return _searched(data, rewards, earlier, len(data.pulls))
     regression.solve(2)
-    return Fit(FittedModel.of(regression), earlier.findings, earlier.rewards)
+    return Fit(FittedModel.of(regression), earlier.findings, earlier.rewards, regression.trust())

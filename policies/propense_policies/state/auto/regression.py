@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from propense_policies.arrays import Floats
+from propense_policies.arrays import Floats, sums_by
 from propense_policies.features.table import Table
+from propense_policies.state import head_start
 from propense_policies.state.auto.blocks import BlockSpec, Design, FittedBlock
 
 _INTERCEPT_VARIANCE = 100.0
@@ -29,6 +30,8 @@ class FittingData:
     squares: Floats
     sampling: Floats  # the weights that undo uneven sampling
     discounts: Floats  # for forgetting, and for rewards that may still come
+    # What each example of a head start was further discounted by, and NaN for the drawn ones.
+    trust: Floats | None = None
 
 
 class Residuals(NamedTuple):
@@ -90,6 +93,24 @@ class Regression:
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
         each = self.data.pulls * softplus - self.data.rewards * logits
         return float(self._weights @ each) / self.dispersion
+
+    def trust(self) -> float:
+        """What the examples of a head start should count for, by how the others bear them out."""
+        data = self.data
+        if data.trust is None:
+            return 1.0
+        weights, means = (
+            self._weights / np.nan_to_num(data.trust, nan=1.0),
+            scipy.special.expit(self.logits),
+        )
+        arm_of = np.unique(np.array(data.arms.ids, object), return_inverse=True)[1]
+        terms = data.pulls, data.rewards - data.pulls * means, data.pulls * means * (1 - means)
+        sides = []
+        for is_theirs in (~np.isnan(data.trust), np.isnan(data.trust)):
+            pulls, residuals, slopes = (sums_by(arm_of, weights * is_theirs * t) for t in terms)
+            sides.append(np.array([pulls, head_start.less_common_shift(residuals, slopes)]))
+        variance = weights @ self._squared_errors(means) / (weights @ data.pulls)
+        return head_start.trust(sides[0], sides[1], float(variance))
 
     @property
     def entries(self) -> int:

@@ -8,18 +8,21 @@ import numpy as np
 from propense_policies.arrays import Floats, in_use, sums_by
 from propense_policies.features.encoder import Encoder
 from propense_policies.lazy import pick
+from propense_policies.state import head_start
 from propense_policies.state.base import PolicyState
 from propense_policies.state.linear.predictor import Predictor
 from propense_policies.state.linear.shared import FEATURE_SLOTS, SharedRegression
 from propense_policies.state.pending import unrewarded
 from propense_policies.state.predictions import Predictions
-from propense_policies.visits import Feedback, VisitBatch, features_of, ids_of
+from propense_policies.visits import Feedback, Item, VisitBatch, features_of, ids_of
 
 CONTEXT_SLOTS = 128
 MAX_ARMS = 1024
 RIDGE = 3.0
 _NOISE_PRIOR = 10
 _LEAST_NOISE = 1e-7
+# An arm's head start is summed apart, under its id after this. No id in a request is so long.
+_HEAD_START = "head start".ljust(257)
 
 
 @dataclass
@@ -35,6 +38,10 @@ class ArmSums:
 
     def mark_changed(self) -> None:
         self.covariance, self.saved = None, False
+
+    def plus(self, other: "ArmSums", weight: float) -> "ArmSums":
+        names = "gram", "moment", "features", "squares"
+        return ArmSums(*(getattr(self, name) + weight * getattr(other, name) for name in names))
 
     def grow(self, context_count: int, feature_count: int) -> None:
         if added := context_count - len(self.moment):
@@ -62,6 +69,10 @@ class LinearModel(PolicyState):
 
     def add(self, feedback: Feedback) -> None:
         self._predictor = None
+        if feedback.is_head_start is not None and feedback.is_head_start.any():
+            given = [Item(_HEAD_START + arm, features) for arm, features in feedback.items]
+            item_of = feedback.item_of + len(given) * feedback.is_head_start
+            feedback = replace(feedback, items=[*feedback.items, *given], item_of=item_of)
         used_contexts, context_of = in_use(feedback.context_of, len(feedback.contexts))
         used_items, item_of = in_use(feedback.item_of, len(feedback.items))
         items = pick(feedback.items, used_items)
@@ -98,7 +109,13 @@ class LinearModel(PolicyState):
                 sums.squares += float(squares[rows].sum())
                 sums.mark_changed()
 
+    def forget_arm(self, arm: str) -> None:
+        for name in (arm, _HEAD_START + arm):
+            self.arms.pop(name, None)
+
     def _sums_of(self, arm: str, create: bool) -> ArmSums | None:
+        if not (create or arm in self.arms):
+            arm = arm.removeprefix(_HEAD_START)
         sums = self.arms.pop(arm, None)
         if sums is None and create:
             sums = self._unplayed()
@@ -184,8 +201,45 @@ class LinearModel(PolicyState):
         self._predictor = self._predictor or self._solve()
         return self._predictor
 
+    def trusted_sums(self) -> dict[str, ArmSums]:
+        """Each arm's sums, with as much of its head start as is trusted."""
+        drawn = {arm: sums for arm, sums in self.arms.items() if not arm.startswith(_HEAD_START)}
+        if len(drawn) == len(self.arms):
+            return drawn
+        unplayed = self._unplayed()
+        pairs = {
+            arm: (self.arms.get(_HEAD_START + arm, unplayed), drawn.get(arm, unplayed))
+            for arm in (name.removeprefix(_HEAD_START) for name in self.arms)
+        }
+        trust = self._trust(list(pairs.values()))
+        return {
+            arm: own if given is unplayed else own.plus(given, trust)
+            for arm, (given, own) in pairs.items()
+        }
+
+    def _trust(self, pairs: list[tuple[ArmSums, ArmSums]]) -> float:
+        """By how well a regression on each arm's head start predicts its drawn decisions."""
+        penalty, default = RIDGE * np.eye(len(self.context.keys)), self.default_reward
+        columns = []
+        for given, drawn in pairs:
+            pulls, mean = drawn.features[0], given.moment[0] / max(given.features[0], 1e-300)
+            if given.covariance is None:
+                given.covariance = np.linalg.inv(given.gram + penalty).astype(np.float64)
+            fitted = given.covariance @ (given.moment + mean * penalty[0])
+            expected = drawn.gram[0] @ fitted if given.features[0] else drawn.moment[0]
+            spread = given.squares - given.features[0] * mean**2
+            excess = drawn.moment[0] - expected, expected - default * pulls
+            columns.append((given.features[0], pulls, *excess, spread))
+        given_pulls, pulls, residuals, earned, spreads = np.array(columns).T
+        return head_start.trust(
+            np.array([given_pulls, np.zeros(len(pairs))]),
+            np.array([pulls, head_start.less_common_shift(residuals, earned * (given_pulls > 0))]),
+            float(spreads.sum() / max(given_pulls.sum(), 1e-300)),
+        )
+
     def _solve(self) -> Predictor:
-        arms = [*self.arms.values(), self._unplayed()]
+        trusted = self.trusted_sums()
+        arms = [*trusted.values(), self._unplayed()]
         penalty = RIDGE * np.eye(len(self.context.keys))
         for sums in arms:
             if sums.covariance is None:
@@ -219,7 +273,7 @@ class LinearModel(PolicyState):
         return Predictor(
             context=self.context.frozen(),
             features=self.features.frozen(),
-            places={arm: place for place, arm in enumerate(self.arms)},
+            places={arm: place for place, arm in enumerate(trusted)},
             weights=(fitted - from_shared) / width,
             covariance=covariance,
             shared=None if shared is None else shared / width,

@@ -1,7 +1,7 @@
 """What the evaluator asks of a target policy."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,8 +19,11 @@ class TargetChoice:
     distribution: Floats | None = None
     # Failing that, a bound on its weights, if it is known to play only what the log could.
     max_weight: float | None = None
-    # The weights of what it is compared with, where that is not the whole log.
-    baseline: Floats | None = None
+    # For a policy that ran in a trial: its share in each row, and its probability of each slot's
+    # arm by itself. Then `chosen` over the propensity is the weight of the row's whole page.
+    share: Floats | None = None
+    by_slot: Floats | None = None
+    weighs_pages: bool = False  # It is false where a log of format 2 does not say who drew them.
 
     @classmethod
     def of(cls, block: Block, distribution: Floats) -> "TargetChoice":
@@ -33,10 +36,11 @@ class TargetChoice:
         return self.distribution @ np.ones(self.distribution.shape[1])
 
     def take(self, rows: slice | Ints) -> "TargetChoice":
+        share, by_slot = (None if one is None else one[rows] for one in (self.share, self.by_slot))
+        taken = replace(self, chosen=self.chosen[rows], share=share, by_slot=by_slot)
         if self.distribution is None or len(self.distribution) == 1:
-            baseline = None if self.baseline is None else self.baseline[rows]
-            return TargetChoice(self.chosen[rows], self.distribution, self.max_weight, baseline)
-        return TargetChoice(self.chosen[rows], self.distribution[rows])
+            return taken
+        return replace(taken, distribution=self.distribution[rows])
 
 
 class Target(ABC):

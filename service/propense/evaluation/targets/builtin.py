@@ -47,22 +47,6 @@ class ColumnTarget(Target):
 
 
 @dataclass(frozen=True)
-class ContestantTarget(Target):
-    """The champion or the challenger, with its probabilities as each row was served."""
-
-    role: str
-
-    @property
-    def columns(self) -> tuple[str, str]:
-        return f"{self.role}_propensity", "challenger_share"
-
-    def choose(self, block: Block) -> TargetChoice:
-        chosen, share = (block.probability_columns[name] for name in self.columns)
-        least_share = float((share if self.role == "challenger" else 1 - share).min())
-        return TargetChoice(chosen, max_weight=1 / least_share if least_share > 1e-9 else None)
-
-
-@dataclass(frozen=True)
 class WeightsTarget(Target):
     """A fixed probability for each named arm."""
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from propense.domain.errors import SpecError
 from propense.domain.specs import parse_policy
-from propense.evaluation.holdout import HoldoutTarget
+from propense.evaluation.holdout.groups import HoldoutTarget
 from propense.evaluation.targets import builtin
 from propense.evaluation.targets.base import Target
 from propense.evaluation.targets.builtin import AgentTarget
+from propense.evaluation.targets.contestant import ContestantTarget
 from propense.evaluation.targets.function import FunctionTarget, PolicyFunction
 from propense_policies import POLICIES
 from propense_policies.agent import LearningAgent
@@ -50,7 +51,7 @@ def parse_target(spec: str | PolicyFunction) -> TargetSpec:
     elif spec == HOLDOUT:
         target = HoldoutTarget()
     elif spec in CONTESTANTS:
-        contestant = builtin.ContestantTarget(spec)
+        contestant = ContestantTarget(spec)
         return TargetSpec(spec, lambda floor: contestant, contestant.columns)
     elif kind == "always" and argument:
         target = builtin.WeightsTarget(spec, {argument: 1.0})

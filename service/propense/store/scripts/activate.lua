@@ -1,24 +1,52 @@
 #!lua
 -- Counts deferred decisions as shown, with any rewards that came before.
--- KEYS: meta, stats, touched, backlog, seeds, units, unit times, then a bucket for each decision.
+-- KEYS: those of keys.for_deciding, then a bucket for each decision.
 -- ARGV: arm limit, then (token, nonce) for each decision.
--- An activation is kept as its nonce, its time, and whether it turned out to be a repeat.
+-- An activation is kept as its nonce, its time, whether it turned out to be a repeat, and the token
+-- of the draw of any stay that it joined.
 
--- Binds the unit to these arms, and says whether it had already seen any. Whether a draw counts
--- must not depend on the arm that it gave.
-local function is_repeat(page)
-  local held, seen = arms_of(page[1].sticky)
-  local at, same = 21, seen
+local function has_same_arms(page, held)
+  local at, same = TOKEN_BYTES + 1, true
   for i = 1, page.slots do
     if same and at <= #held then
       local head = { struct.unpack(HEAD, held, at) }
       same, at = head[#head - 1] == page[i].arm, select(2, struct.unpack('<xxxxHc0', held, head[#head]))
     end
   end
-  if not same then
-    bind(page, true)
+  return same
+end
+
+-- Joins a page to its stay, or else binds its unit. Says whether the unit had already seen any
+-- arms, since whether a draw counts must not depend on the arm that it gave, and the stay's draw.
+local function show_to_unit(page)
+  local stay = read_stay(page.root)
+  if stay or not page.unit then
+    return stay ~= nil, stay and stay.token
   end
-  return seen and page.source == 'drawn'
+  local held = stored_binding(page.unit)
+  local has_seen = is_binding(page.unit, held) and held.seen
+  if page.source == 'drawn' and not has_seen then
+    open_stay(page, now)
+  end
+  if not (has_seen and has_same_arms(page, held.summary)) then
+    bind(page, true, held)
+  end
+  return has_seen
+end
+
+local function credit_earlier_values(bucket, page)
+  local all_terms = { terms_of(page) }
+  for metric, definition in pairs(cjson.decode(metric_definitions(page))) do
+    all_terms[#all_terms + 1] = terms_of(page, metric, definition)
+  end
+  for _, terms in ipairs(all_terms) do
+    for place = 1, page.slots do
+      local raw = raw_of(redis.call('HGET', bucket, outcome_field(page.token, place, terms.metric)))
+      if raw then
+        credit(bucket, page, place, terms, raw, raw)
+      end
+    end
+  end
 end
 
 local function activate(bucket, token, nonce)
@@ -36,25 +64,23 @@ local function activate(bucket, token, nonce)
   end
 
   -- The log of a deleted experiment still gets its decisions; a successor's arms do not.
-  local counts = born and page[1].version >= born
-  local repeats = counts and page[1].sticky ~= '' and is_repeat(page)
-  redis.call('HSET', bucket, 'a' .. token, nonce .. struct.pack('<dB', now, repeats and 1 or 0))
+  local counts, repeats, draw_token = born and page[1].version >= born, false, nil
+  if counts and page.root then
+    repeats, draw_token = show_to_unit(page)
+    repeats = repeats and page.source == 'drawn'
+  end
+  redis.call('HSET', bucket, 'a' .. token, nonce .. struct.pack('<dB', now, repeats and 1 or 0) .. (draw_token or ''))
   if counts then
     page.is_learned = page.is_learned and not repeats
     count_pulls(page)
-    for place = 1, page.slots do
-      local outcome = redis.call('HGET', bucket, outcome_field(token, place))
-      if outcome then
-        count_reward(page, place, (struct.unpack('<d', outcome)))
-      end
-    end
+    credit_earlier_values(bucket, page)
   end
   return 'recorded'
 end
 
-local replies = {}
-for i = 1, (#ARGV - 1) / 2 do
-  replies[i] = activate(KEYS[7 + i], ARGV[2 * i], ARGV[2 * i + 1])
+local replies, count = {}, (#ARGV - 1) / 2
+for i = 1, count do
+  replies[i] = activate(KEYS[#KEYS - count + i], ARGV[2 * i], ARGV[2 * i + 1])
 end
-save_counts(ARGV[1])
+save_outcomes(ARGV[1])
 return replies

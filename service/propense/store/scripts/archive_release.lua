@@ -2,14 +2,14 @@
 -- Frees the buckets that are wholly in the log, and gives up the lease. A trial's verdict and the
 -- totals move on in the same step, so that they have counted exactly the decisions that are archived.
 -- KEYS: meta, closing, shared, shared ends, trial, holdout, then the buckets.
--- ARGV: holder, archived through, the verdict and its sums, the totals and theirs, then the buckets'
---       seconds. A verdict or totals may be "" for none, or "=" for no change.
+-- ARGV: holder, archived through, the verdict and its sums, the totals and theirs, the revision of
+--       the losses that was logged or "", then the buckets' seconds. A verdict or totals may be "" for none, or "=" for no change.
 if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then
   return 0
 end
 for i = 7, #KEYS do
   redis.call('UNLINK', KEYS[i])
-  redis.call('ZREM', KEYS[2], ARGV[i])
+  redis.call('ZREM', KEYS[2], ARGV[i + 1])
 end
 local function keep(field, record, key, sums)
   if record == '' or redis.call('HEXISTS', KEYS[1], 'config') == 0 then
@@ -23,6 +23,9 @@ end
 keep('verdict', ARGV[3], KEYS[5], ARGV[4])
 keep('totals', ARGV[5], KEYS[6], ARGV[6])
 redis.call('HSET', KEYS[1], 'archived', ARGV[2])
+if ARGV[7] ~= '' and redis.call('HEXISTS', KEYS[1], 'losses') == 1 then
+  redis.call('HSET', KEYS[1], 'losses_logged', ARGV[7])
+end
 redis.call('HDEL', KEYS[1], 'holder', 'held_until')
 if redis.call('HEXISTS', KEYS[1], 'config') == 0 and redis.call('EXISTS', KEYS[2]) == 0 then
   redis.call('UNLINK', KEYS[3], KEYS[4])

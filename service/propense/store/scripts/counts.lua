@@ -1,13 +1,17 @@
 -- Counts pulls and rewards. It is the twin of ArmCounts, Forgetting and Pending in the policies'
 -- state/, and test_forgetting.py and test_delays.py in tests/service hold it to them.
 
-local TOTALS, TOTALS_BYTES = '<dddddd', 48 -- experiments.Totals; an arm's slots and cohorts follow
-local settings = redis.call('HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'sealed', 'version', 'born')
+-- An arm's entry is its totals, any extras, its slots and its cohorts; see store/arm_entries.py.
+local TOTALS, TOTALS_BYTES, HAS_EXTRAS = '<dddddd', 48, '\255\255'
+local settings = redis.call(
+  'HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'sealed', 'version', 'born', 'sticky_for'
+)
 local now = now_us(settings[3] or 0)
 -- Both are nil once the experiment has been deleted. `born` is its first version.
 local born = tonumber(settings[5])
 local live_version = born and tonumber(settings[4])
 local half_life, ended = tonumber(settings[1]) or math.huge, settings[2] or ''
+local sticky_for = tonumber(settings[6]) or 0
 
 -- The half-lives that have passed since a time. Each one counts for the period in which it held.
 local function halvings(since)
@@ -24,8 +28,11 @@ end
 
 -- Notes a change to an arm's pulls, reward sum and sum of squares, which counts as of `since`.
 -- A pull that may still get a reward comes with its `window`, and one in a slot with that.
+-- What was not drawn at random is `given` as one of these, and also summed apart. A head start is
+-- shadow mode's decisions and taught rows.
+local HEAD_START, INITIAL = 0, 3
 local changes = {}
-local function tally(arm, pulls, reward, square, since, window, slot)
+local function tally(arm, pulls, reward, square, since, window, slot, given)
   local weight = (half_life < math.huge or ended ~= '') and 2 ^ -halvings(since) or 1
   local change = changes[arm] or { 0, 0, 0, 0, 0 }
   changes[arm] = change
@@ -40,6 +47,44 @@ local function tally(arm, pulls, reward, square, since, window, slot)
     local sums = change.slots[slot] or { 0, 0 }
     change.slots[slot], sums[1], sums[2] = sums, sums[1] + weight * pulls, sums[2] + weight * reward
   end
+  if given then
+    change.given = change.given or { 0, 0, 0, 0, 0, 0 }
+    for at, more in ipairs({ pulls, reward, square }) do
+      change.given[given + at] = change.given[given + at] + weight * more
+    end
+  end
+end
+
+-- A histogram of the policies' state/delays.py, with one more reward. `kind` packs each count.
+local BINS = 64
+local function with_delay(histogram, kind, delay_us)
+  local size = struct.size(kind)
+  histogram = histogram ~= '' and histogram or string.rep('\0', size * BINS)
+  local bin = math.floor(2 * math.log(math.max(delay_us, 1000) / 1000) / math.log(2))
+  local at = size * math.min(bin, BINS - 1)
+  local count = struct.pack(kind, struct.unpack(kind, histogram, at + 1) + 1)
+  return histogram:sub(1, at) .. count .. histogram:sub(at + size + 1)
+end
+
+-- Notes the delay of a reward that has just been tallied.
+local function tally_delay(arm, delay_us)
+  changes[arm].delays = changes[arm].delays or {}
+  table.insert(changes[arm].delays, delay_us)
+end
+
+-- An arm's extras, faded and changed: the sums that it was given, and its rewards' delays.
+local function with_extras(head, delays, kept, change)
+  if change.given or (head ~= '' and kept ~= 1) then
+    local sums = { struct.unpack('<dddddd', head ~= '' and head or string.rep('\0', 48)) }
+    for at = 1, 6 do
+      sums[at] = kept * sums[at] + (change.given and change.given[at] or 0)
+    end
+    head = struct.pack('<dddddd', unpack(sums, 1, 6))
+  end
+  for _, delay_us in ipairs(change.delays or {}) do
+    delays = with_delay(delays, '<I4', delay_us)
+  end
+  return #head + #delays > 0 and HAS_EXTRAS .. struct.pack('<BH', #head, #delays) .. head .. delays or ''
 end
 
 -- An arm's pulls and rewards in each slot, faded and changed. The first slots make room for new.
@@ -90,7 +135,7 @@ local function with_pulls(cohorts, pulls, window)
       time = time + (now / 1e6 - time) * pulls / (earlier + pulls)
       return cohorts:sub(1, -17) .. struct.pack('<dd', time, earlier + pulls)
     elseif #cohorts >= 16 * MAX_COHORTS then
-      cohorts = merged_by_age(cohorts, window)
+      cohorts = merged_by_age(cohorts, window + sticky_for / 1e6) -- A stay earns for that long.
     end
   end
   return cohorts .. struct.pack('<dd', now / 1e6, pulls)
@@ -103,24 +148,29 @@ local function apply_changes()
     local packed = redis.call('HGET', KEYS[2], arm)
     -- A reward for an arm that was forgotten has no pull to correct.
     if packed or c[1] > 0 then
-      local kept, slots, cohorts = 1, '', ''
+      local kept, head, delays, slots, cohorts = 1, '', '', '', ''
       if packed then
         local pulls, sum, recent_pulls, recent_sum, squares, as_of = struct.unpack(TOTALS, packed)
         -- Negative pulls, which rounding or release 0.1 can have left, count as none.
         kept = recent_pulls > 0 and 2 ^ -halvings(as_of) or 0
         c[1], c[2], c[3] = pulls + c[1], sum + c[2], kept * recent_pulls + c[3]
         c[4], c[5] = kept * recent_sum + c[4], kept * squares + c[5]
+        local at = TOTALS_BYTES + 1
+        if packed:sub(at, at + 1) == HAS_EXTRAS then
+          local of_head, of_delays, start = struct.unpack('<BH', packed, at + 2)
+          at = start + of_head + of_delays
+          head, delays = packed:sub(start, start + of_head - 1), packed:sub(start + of_head, at - 1)
+        end
         if #packed > TOTALS_BYTES then
-          local at
-          slots, at = struct.unpack('<Hc0', packed, TOTALS_BYTES + 1)
+          slots, at = struct.unpack('<Hc0', packed, at)
           cohorts = packed:sub(at)
         end
       end
       any_new = any_new or not packed
       slots = (c.slots or (kept ~= 1 and slots ~= '')) and with_slots(slots, kept, c.slots or {}) or slots
       cohorts = c.pending and with_pulls(cohorts, c.pending, c.window) or cohorts
-      local entry = struct.pack(TOTALS .. 'H', c[1], c[2], c[3], c[4], c[5], now, #slots) .. slots .. cohorts
-      redis.call('HSET', KEYS[2], arm, entry)
+      local totals, extras = struct.pack(TOTALS, c[1], c[2], c[3], c[4], c[5], now), with_extras(head, delays, kept, c)
+      redis.call('HSET', KEYS[2], arm, totals .. extras .. struct.pack('<H', #slots) .. slots .. cohorts)
       redis.call('ZADD', KEYS[3], stamp, arm)
     end
   end

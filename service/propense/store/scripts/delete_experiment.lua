@@ -10,5 +10,6 @@ end
 redis.call('UNLINK', unpack(KEYS, 2))
 redis.call('HDEL', KEYS[1], 'decisions', 'revision', 'rewards', 'late', 'earned', 'decisions_then')
 redis.call('HDEL', KEYS[1], 'delays', 'more_pulls', 'taught', 'verdict', 'totals', 'charted')
-redis.call('HDEL', KEYS[1], 'config', 'born', 'personal')
+redis.call('HDEL', KEYS[1], 'config', 'born', 'personal', 'stay_delays', 'withdrawn', 'compares')
+redis.call('HDEL', KEYS[1], 'losses', 'losses_logged', 'decisions_at_unit', 'blanks')
 return live

@@ -2,11 +2,13 @@
 -- Creates or changes an experiment, and keeps the version. Versions keep rising across a deletion,
 -- so that a version in the log means one configuration; `born` is the first of the present life.
 -- A full Redis allows it, since a change may be the way out.
--- KEYS: meta, stats, touched, backlog, seeds, versions.
+-- KEYS: meta, stats, touched, backlog, seeds, versions, the sample of keys.
 -- ARGV: config, half-life in microseconds or "", the version that it must replace (0 for none) or
---       "" for any, source, the packed limits on versions, the metrics' definitions, the reward
---       window in microseconds, a sticky unit's time in those, the most such units, a nonce, then
---       (arm, packed counts) for each initial count.
+--       "" for any, source, the packed limits on versions, each outcome's blank value, the reward
+--       window in microseconds, a sticky unit's time in those, the most such units, a nonce,
+--       "trial" if this starts one, or "1" if sides go on being compared, or "", the checksums of
+--       the policies whose sticky units are to draw again, then (arm, packed counts) for each
+--       initial count.
 -- Replies created, changed, same, stale or draining, and the live version.
 local meta, seeds, versions = KEYS[1], KEYS[5], KEYS[6]
 local state = redis.call('HMGET', meta, 'config', 'version', 'changed_at', 'nonce', 'born')
@@ -25,8 +27,19 @@ local version = redis.call('HINCRBY', meta, 'version', 1)
 -- Workers tell one configuration from the next by this, so it rises even if the clock does not.
 local changed_at = digits(math.max(now, (tonumber(state[3]) or 0) + 1))
 redis.call('HSET', meta, 'config', ARGV[1], 'half_life', ARGV[2], 'changed_at', changed_at)
-redis.call('HSET', meta, 'metrics', ARGV[6], 'window', ARGV[7])
+redis.call('HSET', meta, 'blanks', ARGV[6], 'window', ARGV[7])
 redis.call('HSET', meta, 'sticky_for', ARGV[8], 'most_units', ARGV[9], 'nonce', ARGV[10])
+redis.call('HSET', meta, 'compares', ARGV[11] ~= '' and 1 or 0)
+if ARGV[11] ~= '1' then
+  redis.call('UNLINK', KEYS[7])
+end
+if ARGV[12] ~= '' then
+  local withdrawn = redis.call('HGET', meta, 'withdrawn') or ''
+  for at = 1, #ARGV[12], 4 do
+    withdrawn = withdrawn .. ARGV[12]:sub(at, at + 3) .. struct.pack('<I4', version - 1)
+  end
+  redis.call('HSET', meta, 'withdrawn', withdrawn:sub(-8 * 256))
+end
 redis.call('HSETNX', meta, 'series', digits(now))
 redis.call('HSET', versions, version, digits(now) .. '\n' .. ARGV[4] .. '\n' .. ARGV[1])
 
@@ -54,7 +67,7 @@ elseif (tonumber(ARGV[2]) or math.huge) ~= half_life then
 end
 
 -- Only the difference from an arm's earlier counts is added, as of when those were given.
-for i = 11, #ARGV, 2 do
+for i = 13, #ARGV, 2 do
   local arm, earlier = ARGV[i], redis.call('HGET', seeds, ARGV[i])
   local pulls, sum, squares = struct.unpack('<ddd', ARGV[i + 1])
   local given_at, taught = now, ''
@@ -63,7 +76,7 @@ for i = 11, #ARGV, 2 do
     pulls, sum, squares = pulls - old_pulls, sum - old_sum, squares - old_squares
     given_at, taught = at > 0 and at or now, earlier:sub(33)
   end
-  tally(arm, pulls, sum, squares, given_at)
+  tally(arm, pulls, sum, squares, given_at, nil, nil, INITIAL)
   redis.call('HSET', seeds, arm, ARGV[i + 1] .. struct.pack('<d', given_at) .. taught)
 end
 apply_changes()

@@ -8,10 +8,13 @@ local function closes_at_us(token)
   return (struct.unpack('>I8', token))
 end
 
--- A record as a page, with a part for each of its `slots`. Each call refills the same tables.
--- `taught` is how much of the record a contextual model needs, if there is one.
-local page = {}
-local function read_page(token, record)
+-- A record as a page, with a part for each of its `slots`. It refills `page`, or else the same table
+-- each time. `taught` is how much of the record a contextual model needs, if there is one. A sticky
+-- page has an `origin`, whose token is its `root`, and a `unit` unless that was erased.
+local UNIT_BYTES, TOKEN_BYTES, reused = 12, 20, {}
+local NO_UNIT = string.rep('\0', UNIT_BYTES)
+local function read_page(token, record, page)
+  page = page or reused
   page.token, page.record, page.closes_at_us, page.slots = token, record, closes_at_us(token), 0
   local at, more = #TAG + 1, 1
   while more == 1 do
@@ -28,6 +31,12 @@ local function read_page(token, record)
   end
   page.decided_at = page.closes_at_us - page[1].window_us
   page.is_learned = page.source == 'drawn' or page.source == 'baseline'
+  page.unit, page.origin, page.root = nil, nil, nil
+  local sticky = page[1].sticky
+  if #sticky > UNIT_BYTES then
+    page.unit, page.origin = sticky:sub(1, UNIT_BYTES), sticky:sub(UNIT_BYTES + 1)
+    page.unit, page.root = page.unit ~= NO_UNIT and page.unit or nil, page.origin:sub(1, TOKEN_BYTES)
+  end
   return page
 end
 
@@ -36,6 +45,16 @@ local function summary(page)
   local pieces = { page.token }
   for i = 1, page.slots do
     pieces[i + 1] = page.record:sub(page[i].start, page[i].body - 1)
+  end
+  return table.concat(pieces)
+end
+
+-- A page's record with no more than its summary tells, so with nothing about its visitor.
+local function bare_record(page)
+  local pieces = { TAG }
+  for i = 1, page.slots do
+    local body = struct.pack('<c13BBIIB', page[i].offer, 0, i < page.slots and 1 or 0, 0, 0, 0)
+    pieces[i + 1] = page.record:sub(page[i].start, page[i].body - 1) .. body
   end
   return table.concat(pieces)
 end
@@ -53,7 +72,7 @@ local function refusal(token, record)
   return not record and 'unknown'
 end
 
-local events, earned, shown, pulls, credited = {}, 0, 0, 0, 0
+local events, earned, shown, pulls, credited, has_units = {}, 0, 0, 0, 0, false
 
 local function teach(page, kind, reward, more) -- see store/backlog.py
   local prefix = struct.pack('<BdI', kind, reward, page.taught)
@@ -63,12 +82,13 @@ end
 -- Counts a page as shown. If it is learned from, each slot is a pull at the default reward.
 local function count_pulls(page)
   local default, window = page[1].default_reward, page[1].window_us
+  has_units = has_units or page.token:byte(9) % 64 >= 32 -- by its mark
   shown, earned = shown + 1, earned + page.slots * default
   if page.is_learned then
     pulls = pulls + page.slots
     for i = 1, page.slots do
       local slot = page[i].slot ~= '' and page[i].slot
-      tally(page[i].arm, 1, default, default ^ 2, page.decided_at, window, slot)
+      tally(page[i].arm, 1, default, default ^ 2, page.decided_at, window, slot, page.source == 'baseline' and HEAD_START)
     end
     if page.taught then
       teach(page, 1, 0, '')
@@ -76,19 +96,16 @@ local function count_pulls(page)
   end
 end
 
--- Corrects what a slot was counted at: its `earlier` reward, or else the default.
-local function count_reward(page, place, reward, earlier)
+-- Corrects what the policies have learned of a slot: its `earlier` reward, or else the default.
+local function learn_reward(page, place, reward, earlier)
   local part = page[place]
-  local before = earlier or part.default_reward
-  credited, earned = credited + 1, earned + reward - before
-  if page.is_learned then
-    local slot = part.slot ~= '' and part.slot
-    tally(part.arm, 0, reward - before, reward ^ 2 - before ^ 2, page.decided_at, nil, slot)
-    if page.taught and (earlier or place > 1) then
-      teach(page, 2, reward, struct.pack('<Bd', place - 1, before))
-    elseif page.taught then
-      teach(page, 0, reward, '')
-    end
+  local before, slot = earlier or part.default_reward, part.slot ~= '' and part.slot
+  local change, of_square = reward - before, reward ^ 2 - before ^ 2
+  tally(part.arm, 0, change, of_square, page.decided_at, nil, slot, page.source == 'baseline' and HEAD_START)
+  if page.taught and (earlier or place > 1) then
+    teach(page, 2, reward, struct.pack('<Bd', place - 1, before))
+  elseif page.taught then
+    teach(page, 0, reward, '')
   end
 end
 
@@ -101,7 +118,10 @@ local function save_counts(most_arms)
     redis.call('HINCRBYFLOAT', KEYS[1], 'earned', earned)
   end
   if shown > 0 then
-    redis.call('HINCRBY', KEYS[1], 'decisions', shown)
+    local decisions = redis.call('HINCRBY', KEYS[1], 'decisions', shown)
+    if has_units then
+      redis.call('HSET', KEYS[1], 'decisions_at_unit', digits(decisions))
+    end
   end
   if pulls ~= shown then
     redis.call('HINCRBY', KEYS[1], 'more_pulls', pulls - shown)

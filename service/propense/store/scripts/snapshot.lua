@@ -9,7 +9,7 @@ if not state[1] then
 end
 
 local changed = state[3] ~= ARGV[1]
-  and redis.call('HMGET', KEYS[1], 'config', 'half_life', 'ended_half_lives')
+  and redis.call('HMGET', KEYS[1], 'config', 'half_life', 'ended_half_lives', 'withdrawn')
 -- If the clock has been set back, later changes bear earlier times than the last read.
 local now = now_us()
 local since = changed and 0 or digits(math.min(ARGV[2], now - ARGV[3]))
@@ -19,6 +19,6 @@ for first = 1, #arms, 1000 do
   packed[#packed + 1] =
     redis.call('HMGET', KEYS[2], unpack(arms, first, math.min(first + 999, #arms)))
 end
-local delays, more_pulls = unpack(redis.call('HMGET', KEYS[1], 'delays', 'more_pulls'))
+local more_pulls, delays, stay_delays = unpack(redis.call('HMGET', KEYS[1], 'more_pulls', 'delays', 'stay_delays'))
 local numbers = { state[2], state[3], state[4] or 0, state[5] or 0, more_pulls or 0 }
-return { now, numbers, changed, redis.call('ZCARD', KEYS[3]), arms, packed, delays }
+return { now, numbers, changed, redis.call('ZCARD', KEYS[3]), arms, packed, { delays, stay_delays } }

@@ -1,5 +1,6 @@
 #!lua
--- Learns rows of a log, each at most once. A row comes as a record whose default is its reward.
+-- Learns rows of a log, each at most once. A row comes as a record whose default is its reward,
+-- and it stands for one over its propensity.
 -- KEYS: meta, stats, touched, backlog, seeds, taught.
 -- ARGV: the version that the records are of, arm limit, most rows to remember, a nonce, then for
 --       each row its token, whose last 8 bytes are its digest, its record, and what is to learn it.
@@ -38,8 +39,9 @@ for i = 5, #ARGV, 3 do
   local page = read_page(ARGV[i], ARGV[i + 1])
   local arm, reward, slot = page[1].arm, page[1].default_reward, page[1].slot
   if bit.band(fresh, COUNTS) > 0 then
-    tally(arm, 1, reward, reward ^ 2, page.decided_at, nil, slot ~= '' and slot)
-    taught_pulls[arm] = (taught_pulls[arm] or 0) + 1
+    local rows = 1 / page[1].propensity
+    tally(arm, rows, rows * reward, rows * reward ^ 2, page.decided_at, nil, slot ~= '' and slot, HEAD_START)
+    taught_pulls[arm] = (taught_pulls[arm] or 0) + rows
   end
   if bit.band(fresh, MODELS) > 0 then
     teach(page, 1, bit.band(bit.bnot(fresh), MODELS), '')

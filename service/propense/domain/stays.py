@@ -1,0 +1,86 @@
+"""What the visits of a sticky unit's stay know of its draw."""
+
+import struct
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import NamedTuple
+
+from propense.domain.decision import SIDES, TOKEN_BYTES, Contestant, Decision
+from propense.domain.observation import CERTAIN
+from propense.domain.units import DIGEST_BYTES
+
+MOST_CHANCES = 16  # arms whose probabilities a stay keeps, so that their leader can be proved
+UNKNOWN_POLICY = 0
+
+_ORIGIN = struct.Struct(f"<{TOKEN_BYTES}sIIIBd")
+_CHANCE = struct.Struct("<If")
+_ERASED = bytes(DIGEST_BYTES)
+
+
+class Origin(NamedTuple):
+    """The terms of a draw, which each visit of its stay carries after the draw has been archived.
+
+    `token` names the stay. It is that of the first decision to have these arms, which is the draw
+    unless it was deferred and another was shown before it.
+    """
+
+    token: bytes
+    version: int
+    policy: int = UNKNOWN_POLICY  # the checksum of the one that drew
+    models: int = 0  # the checksum of the files of any trained models
+    side: int = 0  # its place in SIDES
+    weight: float = 1.0  # the challenger's importance weight
+    chances: bytes = b""  # from `pack_chances`, if the arms are few and all visitors get the same
+
+    def pack(self) -> bytes:
+        return _ORIGIN.pack(*self[:-1]) + self.chances
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Origin":
+        return cls._make((*_ORIGIN.unpack_from(packed), packed[_ORIGIN.size :]))
+
+    @classmethod
+    def of(cls, first_slot: Decision) -> "Origin | None":
+        packed = first_slot.sticky[DIGEST_BYTES:]
+        return cls.unpack(packed) if packed else None
+
+    @property
+    def drawn_by(self) -> Contestant | None:
+        side = SIDES[self.side]
+        return None if side == "holdout" else side
+
+    @property
+    def probabilities(self) -> dict[int, float]:
+        """Each arm's probability in the draw, by the arm's checksum."""
+        return dict(_CHANCE.iter_unpack(self.chances))
+
+
+def without_unit(sticky: bytes) -> bytes:
+    """A decision's `sticky` with its unit erased. Its rewards still reach its stay."""
+    return sticky[DIGEST_BYTES:] and _ERASED + sticky[DIGEST_BYTES:]
+
+
+def checksum(*texts: str | None) -> int:
+    return zlib.crc32("\n".join(text or "" for text in texts).encode())
+
+
+@lru_cache(maxsize=256)
+def pack_chances(arms: tuple[str, ...], probabilities: bytes) -> bytes:
+    if len(arms) > MOST_CHANCES:
+        return b""
+    pairs = zip(map(checksum, arms), memoryview(probabilities).cast("d"), strict=True)
+    return b"".join(_CHANCE.pack(*pair) for pair in pairs)
+
+
+def challenger_weight(page: Sequence[Decision], share: float) -> float:
+    """The importance weight of a whole page that was drawn in a trial.
+
+    Where one slot at most was left to chance, its arm tells the page, and so has its probability.
+    Otherwise all that is known is who drew it. evaluation/targets/contestant.py does the same for
+    the rows of a log.
+    """
+    if sum(one.propensity < CERTAIN for one in page) > 1:
+        return 1 / share if page[0].drawn_by == "challenger" else 0.0
+    return prod((one.challenger_propensity or 0.0) / one.propensity for one in page)
