@@ -39,8 +39,8 @@ WORLDS = [World(*switches) for switches in product((False, True), repeat=len(Wor
 _Z = float(scipy.special.ndtri(0.975))
 # In units, as time is: how soon they come back, and how late a late value is.
 _GAP, _LATENESS = 2_000, 100
-_LONGEST, _FIRST_LOOK = 3.0, 0.02  # as multiples of the traffic that the z-test needs
-_PILOTS, _PILOT_UNITS = 400, 60_000
+_LONGEST, _FIRST_LOOK = 3.0, 0.03  # as multiples of the traffic that the z-test needs
+_PILOTS, _PILOT_UNITS = 30, 60_000
 
 
 def _each(run: Callable[[int], T], count: int, pool: ProcessPoolExecutor, label: str) -> list[T]:
@@ -80,9 +80,8 @@ class _Counting:
         draws = rows[visits.draw[rows] == rows]
         if len(draws):
             block = visits.block(draws, self._values, self._world, self._share, bounds[1])
-            terms = Terms(
-                bounds, 0.05, "anytime-valid", "exact" if bounds[1] == 1 else "asymptotic"
-            )
+            needs_bets = bounds == (0, 1) and not self._world.sticky
+            terms = Terms(bounds, 0.05, "anytime-valid", "exact" if needs_bets else "asymptotic")
             scored = [ContestantTarget("challenger")], [Candidate(running.tally)]
             score([block], *scored, terms, running.model, running.schedule)
             running.times += Span(*(1e6 * visits.time[draws[[0, -1]]]))
@@ -124,7 +123,7 @@ def trial(
     for now, ends in zip(looks, pairwise([0, *visits.time.searchsorted(looks)]), strict=True):
         for name, one in counting.items():
             one.add(np.arange(*ends))
-            found = one.running.finding(methods[name], outcomes[name])
+            found = one.running.finding(methods[name], outcomes[name], projects=False)
             record.findings[name] = {methods[name]: found}
         losses = [loss for one in counting.values() for loss in one.losses(now)]
         verdict, step = verdict_of(live._replace(record=record), losses, now)
@@ -136,28 +135,29 @@ def trial(
     return had_verdict, action, when
 
 
-def z_tests(world: World, share: float, looks: Floats, seed: int) -> Floats:
-    """For each look by itself, whether z-tests find the reward better and the guardrail safe."""
+def z_scores(world: World, share: float, looks: Floats, seed: int) -> Floats:
+    """At each look, the true z-scores of the reward's lift and of the guardrail's margin."""
     visits = Visits.of(world, round(looks[-1]), share, LIFT, _GAP, seed)
     ends, is_draw = visits.time.searchsorted(looks) - 1, visits.draw == np.arange(len(visits.draw))
 
-    def passes(values: Values, adds_up: bool, margin: float) -> Floats:
+    def z_score(values: Values, adds_up: bool, gap: float) -> Floats:
         terms = np.array([is_draw, *visits.changes(values, adds_up)])
         sides = (np.cumsum(terms * (visits.side == side), axis=1)[:, ends] for side in (0, 1))
-        (old, of_old), (new, of_new) = (
+        (old, of_old), (_, of_new) = (
             (total / n, (squares / n - (total / n) ** 2) / n) for n, total, squares in sides
         )
-        return new - old * (1 - margin) > _Z * np.sqrt(of_new + (1 - margin) ** 2 * of_old)
+        return gap * old / np.sqrt(of_old + of_new)
 
-    return passes(visits.reward, world.revenue, 0) & passes(visits.guardrail, False, MARGIN)
+    return np.array(
+        [z_score(visits.reward, world.revenue, LIFT), z_score(visits.guardrail, False, MARGIN)]
+    )
 
 
 def _z_test_units(world: World, share: float, pool: ProcessPoolExecutor) -> float:
-    """The units at which both z-tests pass in 90% of runs."""
+    """The units at which one look finds the reward better and the guardrail safe in 90% of runs."""
     looks = _looks(2_000, _PILOT_UNITS * 0.25 / (share * (1 - share)), 0.02)
-    passed = np.mean(_each(partial(z_tests, world, share, looks), _PILOTS, pool, "z-test"), axis=0)
-    rising = scipy.optimize.isotonic_regression(passed).x
-    return float(np.interp(POWER, rising + 1e-9 * np.arange(len(looks)), looks))
+    scores = np.mean(_each(partial(z_scores, world, share, looks), _PILOTS, pool, "z-test"), axis=0)
+    return float(np.interp(POWER, scipy.special.ndtr(scores - _Z).prod(axis=0), looks))
 
 
 def _visits_by(world: World, units: float) -> float:
@@ -167,22 +167,25 @@ def _visits_by(world: World, units: float) -> float:
 
 @app.command()
 def trials(
-    runs: int = 200, share: float = 0.5, growth: float = 0.06, every: int = 1, processes: int = 2
+    runs: int = 200, share: float = 0.5, growth: float = 0.08, every: int = 1, processes: int = 2
 ) -> None:
     """In each world, how often an equal challenger gets a verdict, and how soon a better one wins.
 
-    There is a look whenever the traffic has grown by --growth. --every N takes every Nth world.
+    An equal one is looked at whenever the traffic has grown by --growth. --every N takes every
+    Nth world.
     """
     columns = "World", "Equal: a verdict", "Equal: a step", "z-test's units", "Traffic ÷ z-test's"
     print(f"| {' | '.join(columns)} | Promoted within 2.5 |\n" + "|---" * 6 + "|", flush=True)
     with ProcessPoolExecutor(processes) as pool:
         for world in WORLDS[::every]:
             needed = _z_test_units(world, share, pool)
-            looks = _looks(_FIRST_LOOK * needed, _LONGEST * needed, growth)
-            equal, better = (
-                _each(partial(trial, world, share, lift, looks), runs, pool, f"lift {lift}")
-                for lift in (0.0, LIFT)
+            evenly = needed * _looks(_FIRST_LOOK, _LONGEST, growth)
+            # To time a promotion, the looks are closer where that comes, and fewer before.
+            closely = needed * np.append(
+                _looks(0.1, 1, 0.5)[:-1], _looks(1, _LONGEST, growth / 2.5)
             )
+            equal = _each(partial(trial, world, share, 0.0, evenly), runs, pool, "equal")
+            better = _each(partial(trial, world, share, LIFT, closely), runs, pool, "better")
             times = np.array([when if step == "promote" else 1e18 for _, step, when in better])
             ratios = _visits_by(world, times) / _visits_by(world, needed)
             figures = (

@@ -21,7 +21,7 @@ from propense.store.closed import LEASE_US
 from tests.support.processes import BIN, Service, eventually
 
 # Visitors ask these for slots and for units, defer half, and send several rewards.
-_PAGES = {"reward_aggregation": "sum", "sticky_s": 86_400}
+_PAGES = {"reward_aggregation": "sum", "reward_range": [0, 4], "sticky_s": 86_400}
 # On three shards, these names fall on all three.
 EXPERIMENTS = {
     "headline": {"policy": {"type": "thompson"}},

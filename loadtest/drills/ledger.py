@@ -10,16 +10,11 @@ import pyarrow.dataset as ds
 
 from propense.log.format import SCHEMA
 
-_COLUMNS = (
-    "experiment decision_id slot key unit source shown arm propensity reward raw_reward rewarded"
-)
+_COLUMNS = """experiment decision_id draw_id slot key unit source shown arm propensity raw_reward
+    stay_reward"""
 
 Place = tuple[str, str | None]  # a decision's id, and the slot if it has any
 Row = dict[str, Any]
-
-
-def _in_format_2(row: Row) -> Row:
-    return row | {"source": "drawn", "shown": True, "raw_reward": row["reward"]}
 
 
 @dataclass
@@ -48,7 +43,7 @@ class Ledger:
         found = Counter(self.wrong_replies)
         schema = SCHEMA.append(pa.field("experiment", pa.string()))
         table = ds.dataset(logs, schema, partitioning="hive").to_table(columns=_COLUMNS.split())
-        rows = [row if row["source"] else _in_format_2(row) for row in table.to_pylist()]
+        rows = table.to_pylist()
         logged, by_key = set(), {}
         for row in rows:
             place, key = (row["decision_id"], row["slot"]), row["key"]
@@ -101,10 +96,17 @@ def _against_the_log(report: dict[str, Any], shown: list[Row]) -> Counter[str]:
     """Rewards are multiples of a quarter, so their sums are exact."""
     found, pulls, earned = Counter(), Counter(), Counter()
     low, high = report["config"]["reward_range"]
+    totals, as_logged = Counter(), Counter()  # of each draw's slot, with its repeats
+    for row in shown:
+        place = row["draw_id"] or row["decision_id"], row["slot"]
+        totals[place] += row["raw_reward"]
+        as_logged[place] += row["raw_reward"] if row["unit"] is None else row["stay_reward"] or 0
     for row in shown:
         if row["source"] == "drawn":
+            place = row["decision_id"], row["slot"]
             pulls[row["arm"]] += 1
-            earned[row["arm"]] += min(max(row["raw_reward"], low), high)
+            earned[row["arm"]] += min(max(totals[place], low), high)
+            found["stays logged otherwise than earned"] += as_logged[place] != totals[place]
     for arm in report["arms"]:
         found["pulls that differ from the log"] += abs(arm["pulls"] - pulls[arm["id"]])
         found["reward that differs from the log"] += abs(arm["reward_sum"] - earned[arm["id"]])

@@ -61,11 +61,11 @@ class RunningTrial:
             score(log.blocks(), targets, candidates, terms, self.model, self.schedule)
             self.times += log.survey.times
 
-    def finding(self, method: LiveMethod, outcome: Outcome) -> Finding:
+    def finding(self, method: LiveMethod, outcome: Outcome, projects: bool = True) -> Finding:
         terms = Terms(outcome.terms.range, _ALPHA, "anytime-valid", method)
         lower_is_better = outcome.terms.better == "lower"
         terms = replace(terms, metric=outcome.name or None, lower_is_better=lower_is_better)
-        found = finding_of(self.tally, terms, outcome.terms.guardrail)
+        found = finding_of(self.tally, terms, outcome.terms.guardrail, projects=projects)
         found.span_s, found.first_version = self.times.in_seconds(), self.first_version
         found.has_stalled = self.progress.has_stalled(self.tally)
         return found

@@ -76,9 +76,10 @@ class Judgement:
             return self._tally.stays.mean
         return self._tally.sums.logged_value * self._terms.slots
 
-    def finding(self) -> Finding:
-        """What the rows show, for a contestant in a trial."""
-        tally, lift, more_rows = self._tally, self.lift, self._more_rows_needed()
+    def finding(self, projects: bool) -> Finding:
+        """What the rows show of a contestant. It `projects` the rows needed, which is slow."""
+        tally, lift = self._tally, self.lift
+        more_rows = self._more_rows_needed() if projects else None
         return Finding(
             rows=tally.rows,
             per=self._terms.per,
@@ -156,11 +157,15 @@ def rows_to_settle(rows: int, point: float, margin: Callable[[float, bool], floa
 
 
 def finding_of(
-    tally: Tally, terms: Terms, is_guardrail: bool, obstacle: str | None = None
+    tally: Tally,
+    terms: Terms,
+    is_guardrail: bool,
+    obstacle: str | None = None,
+    projects: bool = True,
 ) -> Finding:
     """A contestant's finding. A guardrail's tally must have the sums of every method."""
-    found = Judgement(tally, terms, obstacle).finding()
+    found = Judgement(tally, terms, obstacle).finding(projects)
     # Harm is often too rare for the asymptotic method, and must not pass unseen for that.
     if is_guardrail and found.verdict == "not_estimable":
-        return Judgement(tally, replace(terms, method="exact"), obstacle).finding()
+        return Judgement(tally, replace(terms, method="exact"), obstacle).finding(projects)
     return found
