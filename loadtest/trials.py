@@ -13,7 +13,7 @@ import typer
 from loadtest import simulated_logs as simulated
 from loadtest.coverage import METHODS, looks_at
 from propense import evaluate
-from propense.domain.findings import Outcome
+from propense.domain.findings import Measure
 from propense.domain.verdict import LiveMethod
 from propense.evaluation.planning import POWER, plan
 from propense.evaluation.running import RunningTrial
@@ -24,7 +24,7 @@ from propense_policies.sampler import with_floor
 
 app = typer.Typer()
 
-_CLICKS = Outcome.reward((0.0, 1.0))
+_CLICKS = Measure.reward((0.0, 1.0))
 
 
 def _each(run: Callable[[int], Floats], count: int, processes: int) -> Floats:

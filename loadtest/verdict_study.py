@@ -18,8 +18,8 @@ import typer
 
 from loadtest.shoppers import REVENUE_RANGE, Values, Visits, World
 from propense.domain.experiment import ExperimentConfig
-from propense.domain.findings import Outcome
-from propense.domain.losses import Loss
+from propense.domain.findings import Measure
+from propense.domain.losses import LostValues
 from propense.evaluation.results import Terms
 from propense.evaluation.running import RunningHoldout, RunningTrial
 from propense.evaluation.summary import Candidate, score
@@ -67,7 +67,7 @@ def _config(world: World, share: float) -> ExperimentConfig:
 class _Counting:
     """One outcome of one run, as the archiver counts it."""
 
-    def __init__(self, world: World, visits: Visits, outcome: Outcome, share: float) -> None:
+    def __init__(self, world: World, visits: Visits, outcome: Measure, share: float) -> None:
         self.running = RunningTrial(first_version=1)
         self._world, self._visits, self._outcome, self._share = world, visits, outcome, share
         self._values = visits.guardrail if outcome.name else visits.reward
@@ -90,13 +90,13 @@ class _Counting:
             running.tally.stays.add_draws(weights[draws], self._share, 1 + self._world.slots)
             running.tally.stays.revise(weights[rows], *(one[rows] for one in self._changes))
 
-    def losses(self, now: float) -> Iterator[Loss]:
+    def losses(self, now: float) -> Iterator[LostValues]:
         come = int(self._visits.time.searchsorted(now - _LATENESS))
         for side, sums in zip(("champion", "challenger"), self._late, strict=True):
             count, total, squares = sums[:, come - 1].tolist()
             if come and count:
                 where = 1, side, True, "late", self._outcome.name
-                yield Loss(*where, count, total, squares, count * _LATENESS, now + 1, 1)
+                yield LostValues(*where, count, total, squares, count * _LATENESS, now + 1, 1)
 
 
 def trial(

@@ -11,7 +11,7 @@ labels:
 images:
   # Add newName to say where you pushed the image.
   - name: propense
-    newTag: 0.2.0
+    newTag: 0.3.0
 patches:
   - path: hardening.yaml
     target:

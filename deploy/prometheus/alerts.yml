@@ -71,7 +71,11 @@ groups:
           summary: Requests for {{ $labels.experiment }} are being refused as {{ $labels.code }}.
 
       - alert: PropenseChallengerHarms
-        expr: max by (experiment) (propense_trial_verdict{verdict="worse"}) == 1
+        expr: |
+          max by (experiment) (
+            propense_trial_verdict{verdict="worse"}
+            unless on (experiment, guardrail) propense_trial_safe == 1
+          ) == 1
         for: 5m
         labels: {severity: warning}
         annotations:

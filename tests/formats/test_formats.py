@@ -48,7 +48,12 @@ def load(stored, redis_server, name="redis.json.gz"):
 
 def restore(stored, redis_server, name="redis.json.gz"):
     load(stored, redis_server, name)
-    run("propense", "upgrade", "--redis-url", redis_server.url).check_returncode()
+
+    async def upgraded():
+        async with Link(redis_server.url) as link:
+            await upgrade(link, lambda done: None)
+
+    asyncio.run(upgraded())
 
 
 def test_the_redis_state(stored, redis_server, start_service, tmp_path):

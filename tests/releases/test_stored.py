@@ -12,7 +12,7 @@ import pytest
 
 from propense import evaluate
 from tests.releases.comparison import differences, json_of, under_both
-from tests.support.processes import eventually
+from tests.support.processes import eventually, run
 from tests.support.traffic import log_rows, wait_for_rows
 
 ARMS = ["a", {"id": "b", "features": {"topic": "arts"}}]
@@ -224,3 +224,29 @@ def test_todays_service_carries_on_with_a_releases_folder(release, start_service
     assert list(differences(*under_both(release, evaluations))) == []
     mixed = evaluate(new.logs, "uniform", experiment="contextual")
     assert mixed.rows == len(log_rows(new.logs, "contextual"))
+
+
+def test_an_upgrade_waits_for_the_release_to_stop(release, start_service, redis_server, tmp_path):
+    """It then keeps a trial's method, and sticky units their arms until their trial is ended."""
+    url = "--redis-url", redis_server.url
+    old = start_service(*url, folder=tmp_path / "old", **release)
+    trial = {"arms": ["a", "b"], "challenger": {"policy": {"type": "ucb"}}, "reward_range": [0, 9]}
+    has_units = old.http.put("/experiments/e", json=trial | {"sticky_s": 600}).is_success
+    if has_units:
+        seen, unseen = old.choose("e", unit="seen"), old.choose("e", unit="new", deferred=True)
+    else:
+        old.put("e", **trial)
+    refused = run("propense", "upgrade", *url)
+    assert (refused.returncode, "still using this Redis" in refused.stderr) == (1, True)
+    assert old.stop() == 0
+    assert "now in state format" in run("propense", "upgrade", *url).stdout
+
+    new = start_service(*url)
+    assert new.http.get("/experiments/e/verdict").json()["challenger"]["method"] == "exact"
+    if has_units:
+        new.activate(unseen).raise_for_status()
+        for unit, told in (("seen", seen), ("new", unseen)):
+            again = new.choose("e", unit=unit)
+            assert (again["arm"], again["source"]) == (told["arm"], "repeat")
+        new.http.patch("/experiments/e", json={"challenger": None}).raise_for_status()
+        assert "source" not in new.choose("e", unit="seen")

@@ -1,6 +1,7 @@
 """`propense serve`, `archive` and `upgrade`. Each option can also come from PROPENSE_<OPTION>."""
 
 import asyncio
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -160,12 +161,15 @@ def archive(
 
 def upgrade(redis_url: Annotated[str, Option(envvar="PROPENSE_REDIS_URL")]) -> None:
     """Move Redis to this release's format. Stop the earlier release first."""
-    from propense.jobs.upgrade import upgrade
-    from propense.store.checks import STATE_FORMAT
+    from propense.jobs.upgrade import require_stopped, upgrade
+    from propense.store.checks import STATE_FORMAT, check_server
     from propense.store.link import Link
 
     async def run() -> None:
         async with Link(redis_url) as link:
+            if not await check_server(link):
+                print("Checking that nothing else is using this Redis.", file=sys.stderr)
+                await require_stopped(link)
             with progress("Upgrading") as show:
                 was_needed = await upgrade(link, show)
         print(f"Redis is {'now' if was_needed else 'already'} in state format {STATE_FORMAT}.")

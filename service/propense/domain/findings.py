@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from propense.domain.decision import REWARD, Contestant
 from propense.domain.experiment import Metric
-from propense.domain.losses import Loss, PutBack, counts_of, put_back, why_withheld
+from propense.domain.losses import LostValues, PutBack, counts_of, put_back, why_withheld
 from propense.domain.observation import Per
 from propense.domain.verdict import (
     Gain,
@@ -51,14 +51,14 @@ class ClippedRows(NamedTuple):
     effect: PutBack
 
 
-class Outcome(NamedTuple):
+class Measure(NamedTuple):
     """The reward or a metric, as a verdict needs to know it."""
 
     name: str  # or REWARD
     terms: Metric
 
     @classmethod
-    def reward(cls, bounds: tuple[float, float]) -> "Outcome":
+    def reward(cls, bounds: tuple[float, float]) -> "Measure":
         return cls(REWARD, Metric.model_construct(range=bounds))
 
     @property
@@ -72,8 +72,8 @@ class Judged:
     def __init__(
         self,
         finding: Finding,
-        outcome: Outcome,
-        losses: Iterable[Loss],
+        outcome: Measure,
+        losses: Iterable[LostValues],
         role: Contestant = "challenger",
         clipped: ClippedRows | None = None,
     ) -> None:
@@ -91,7 +91,7 @@ class Judged:
             self._lost = together([self._lost, clipped.lost])
             self._effect = self._effect.plus(clipped.effect)
 
-    def _weight_of(self, loss: Loss) -> float:
+    def _weight_of(self, loss: LostValues) -> float:
         share, count = self._finding.share, self._finding.observations
         if not (share and count):
             return 0.0
@@ -150,7 +150,7 @@ class Judged:
         )
 
 
-def lost_by_side(losses: Sequence[Loss]) -> Lost:
+def lost_by_side(losses: Sequence[LostValues]) -> Lost:
     return Lost(
         champion=counts_of(one for one in losses if one.side == "champion"),
         challenger=counts_of(one for one in losses if one.side == "challenger"),

@@ -14,7 +14,7 @@ _REACH = 3.0  # about how many standard errors an interval that holds at every l
 _MOST_STILL_TO_COME = 4.0  # the late values that are expected in all, for each that has come
 
 
-class Loss(NamedTuple):
+class LostValues(NamedTuple):
     """The values of one outcome that one group of one version's decisions lost in one way."""
 
     version: int
@@ -55,7 +55,9 @@ class PutBack(NamedTuple):
 
 
 def put_back(
-    losses: Sequence[Loss], weight_of: Callable[[Loss], float], span_s: tuple[float, float]
+    losses: Sequence[LostValues],
+    weight_of: Callable[[LostValues], float],
+    span_s: tuple[float, float],
 ) -> PutBack:
     """The effect of these losses on decisions that were made over this span.
 
@@ -73,7 +75,7 @@ def put_back(
     return found
 
 
-def counts_of(losses: Iterable[Loss]) -> LostCounts:
+def counts_of(losses: Iterable[LostValues]) -> LostCounts:
     counts: Counter[str] = Counter()
     for loss in losses:
         counts[loss.kind] += round(loss.values)

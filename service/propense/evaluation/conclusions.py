@@ -5,7 +5,7 @@ from typing import cast
 
 from propense.domain.decision import Contestant
 from propense.domain.experiment import Metric
-from propense.domain.findings import ClippedRows, Judged, Outcome
+from propense.domain.findings import ClippedRows, Judged, Measure
 from propense.domain.losses import why_withheld
 from propense.domain.verdict import GuardrailVerdict, Lift, Lost, LostCounts
 from propense.evaluation.holdout.judgement import HoldoutJudgement
@@ -62,7 +62,7 @@ def _of_contestant(
     champion, challenger = counts if role == "challenger" else reversed(counts)
     effect = tally.clipping.put_back(tally.decisions)
     clipped = ClippedRows(Lost(champion=champion, challenger=challenger), effect)
-    judged = Judged(finding, Outcome(terms.metric or "", metric), log.losses(), role, clipped)
+    judged = Judged(finding, Measure(terms.metric or "", metric), log.losses(), role, clipped)
     verdict = judged.as_guardrail() if guardrail else judged.verdict()
     if isinstance(verdict, GuardrailVerdict):
         result = replace(result, safe=verdict.safe, margin=verdict.margin)

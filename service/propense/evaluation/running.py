@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from propense.domain.findings import Finding, Outcome
-from propense.domain.losses import Loss
+from propense.domain.findings import Finding, Measure
+from propense.domain.losses import LostValues
 from propense.domain.verdict import HoldoutVerdict, LiveMethod
 from propense.evaluation.holdout.judgement import HoldoutJudgement
 from propense.evaluation.holdout.tally import Era, HoldoutTally
 from propense.evaluation.judge import Question
-from propense.evaluation.progress import Progress
+from propense.evaluation.learning_curve import LearningCurve
 from propense.evaluation.results import Terms
 from propense.evaluation.schedule import Schedule
 from propense.evaluation.stream import Log
@@ -42,12 +42,12 @@ class RunningTrial:
     model: MeanReward = field(default_factory=MeanReward)
     schedule: Schedule = field(default_factory=Schedule)
     times: Span = field(default_factory=Span)
-    progress: Progress = field(default_factory=Progress)
+    curve: LearningCurve = field(default_factory=LearningCurve)
     # It has counted the draws of this version and later ones, if they closed after this time.
     first_version: int = 2**32
     after_us: int = 0
 
-    def add(self, rows: pa.Table, outcome: Outcome) -> None:
+    def add(self, rows: pa.Table, outcome: Measure) -> None:
         """Goes on with the draws among these rows of one trial, in the log's format.
 
         A stay's repeats may close in any later stretch, so the caller adds those to `tally.stays`.
@@ -61,13 +61,13 @@ class RunningTrial:
             score(log.blocks(), targets, candidates, terms, self.model, self.schedule)
             self.times += log.survey.times
 
-    def finding(self, method: LiveMethod, outcome: Outcome, projects: bool = True) -> Finding:
+    def finding(self, method: LiveMethod, outcome: Measure, projects: bool = True) -> Finding:
         terms = Terms(outcome.terms.range, _ALPHA, "anytime-valid", method)
         lower_is_better = outcome.terms.better == "lower"
         terms = replace(terms, metric=outcome.name or None, lower_is_better=lower_is_better)
         found = finding_of(self.tally, terms, outcome.terms.guardrail, projects=projects)
         found.span_s, found.first_version = self.times.in_seconds(), self.first_version
-        found.has_stalled = self.progress.has_stalled(self.tally)
+        found.has_stalled = self.curve.has_stalled(self.tally)
         return found
 
 
@@ -88,7 +88,7 @@ class RunningHoldout:
             self.times += log.survey.times
 
     def verdict(
-        self, share: float, bounds: Bounds, since_version: int, losses: Iterable[Loss]
+        self, share: float, bounds: Bounds, since_version: int, losses: Iterable[LostValues]
     ) -> HoldoutVerdict:
         terms = Terms(bounds, _ALPHA, "asymptotic", "asymptotic")
         tally, span_s = HoldoutTally(self.rows, {share: self.era}), self.times.in_seconds()

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from propense.domain import limits
 from propense.domain.errors import LogError
-from propense.domain.losses import Loss
+from propense.domain.losses import LostValues
 from propense.evaluation.block import ArmCodes, Block, Ranges, to_blocks
 from propense.evaluation.holdout import groups as holdout
 from propense.evaluation.survey import Survey
@@ -138,7 +138,7 @@ class Log:
     def knows_holdout_share(self) -> bool:
         return all(self.survey.groups[version].is_logged for version in self._shares)
 
-    def losses(self) -> list[Loss]:
+    def losses(self) -> list[LostValues]:
         """What the service lost in the trial's or the holdout's versions, if the log has that."""
         versions = list(self._shares)
         if trial := self.survey.trial:

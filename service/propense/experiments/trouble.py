@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from propense.domain.errors import UnknownDecisionError, WindowClosedError
 from propense.domain.experiment import ExperimentConfig
-from propense.domain.losses import Loss
+from propense.domain.losses import LostValues
 from propense.domain.verdict import TrialVerdict
 from propense.store.history import Activity
 from propense.store.totals import ClosedTotals
@@ -89,7 +89,7 @@ def troubles(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
             )
 
 
-def _with_losses(losses: Sequence[Loss], config: ExperimentConfig) -> Iterator[Trouble]:
+def _with_losses(losses: Sequence[LostValues], config: ExperimentConfig) -> Iterator[Trouble]:
     sums: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
     for loss in losses:
         sums[loss.kind, loss.metric][0] += loss.values

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from propense.domain.callers import Caller
 from propense.domain.decision import REWARD
 from propense.domain.errors import UnknownExperimentError
-from propense.domain.findings import Finding, Judged, Outcome, together
-from propense.domain.losses import Loss
+from propense.domain.findings import Finding, Judged, Measure, together
+from propense.domain.losses import LostValues
 from propense.domain.observation import Observation
 from propense.domain.steps import Step, next_step
 from propense.domain.verdict import Lift, TrialVerdict
@@ -47,7 +47,9 @@ async def live_verdicts(link: Link, caller: Caller) -> dict[str, TrialVerdict]:
     return found
 
 
-def verdict_of(trial: LiveTrial, losses: Sequence[Loss], now_s: float) -> tuple[TrialVerdict, Step]:
+def verdict_of(
+    trial: LiveTrial, losses: Sequence[LostValues], now_s: float
+) -> tuple[TrialVerdict, Step]:
     """The verdict that follows from the findings as things stand now, and any automatic step."""
     config, challenger = trial.live.config, trial.live.config.challenger
     assert challenger is not None
@@ -70,7 +72,7 @@ def verdict_of(trial: LiveTrial, losses: Sequence[Loss], now_s: float) -> tuple[
     return verdict, step
 
 
-def _finding(trial: LiveTrial, outcome: Outcome) -> Finding:
+def _finding(trial: LiveTrial, outcome: Measure) -> Finding:
     """What has been recorded, by the method and the definition that are configured now."""
     config, record, name = trial.live.config, trial.record, outcome.name
     assert config.challenger is not None

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from propense.domain.decision import REWARD
 from propense.domain.errors import UnknownExperimentError
-from propense.domain.findings import Outcome
+from propense.domain.findings import Measure
 from propense.domain.stays import challenger_weight, checksum
 from propense.domain.verdict import LiveMethod
-from propense.evaluation.progress import GROWTH
+from propense.evaluation.learning_curve import GROWTH
 from propense.evaluation.running import RunningTrial
 from propense.evaluation.summable import pack, unpack
 from propense.jobs.closed_rows import ClosedRows
@@ -70,7 +70,7 @@ def add_rows(running: dict[str, RunningTrial], trial: LiveTrial, closed: ClosedR
                 one.add(rows, outcome)
                 if config.sticky_s:
                     _add_stays(one, trial, outcome, piece, rows)
-        running[REWARD].progress.note(running[REWARD].tally)
+        running[REWARD].curve.note(running[REWARD].tally)
 
 
 def _of_trial(closed: ClosedRows, trial: LiveTrial) -> pa.Table:
@@ -86,7 +86,7 @@ def _of_trial(closed: ClosedRows, trial: LiveTrial) -> pa.Table:
 
 
 def _add_stays(
-    running: RunningTrial, trial: LiveTrial, outcome: Outcome, closed: ClosedRows, rows: pa.Table
+    running: RunningTrial, trial: LiveTrial, outcome: Measure, closed: ClosedRows, rows: pa.Table
 ) -> None:
     """Adds the draws among these rows as stays, and the repeats as revisions of those counted."""
     shares = dict(zip(rows["row"].to_pylist(), rows["challenger_share"].to_pylist(), strict=True))

@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from propense.domain.errors import LogError
-from propense.domain.losses import Loss
+from propense.domain.losses import LostValues
 from propense.log.files import LogFile
 from propense.log.staging import Staging
 from propense.log.storage import LocalLocation, Location
@@ -20,7 +20,7 @@ _PREFIX = "_lost-"  # Parquet tools skip names that start with an underscore.
 
 
 def write_losses(
-    logs: Location, experiment: str, series: str, born: int, losses: Sequence[Loss]
+    logs: Location, experiment: str, series: str, born: int, losses: Sequence[LostValues]
 ) -> None:
     """Replaces the file for one life of an experiment, which began at the version `born`."""
     final = logs / f"experiment={experiment}" / f"{_PREFIX}{series}-{born}.json"
@@ -28,7 +28,7 @@ def write_losses(
     Staging(logs, experiment).stage(content, final, None).publish()
 
 
-def read_losses(files: Iterable[LogFile]) -> list[Loss]:
+def read_losses(files: Iterable[LogFile]) -> list[LostValues]:
     """The losses of the experiments and series that the archiver wrote these files for."""
     series_in: dict[Location, set[str]] = {}
     for file in files:
@@ -50,10 +50,13 @@ def _experiment_folder(file: Location) -> Location:
     return replace(file, path=str(PurePosixPath(file.path).parents[1]), listed_size=None)
 
 
-def _read(file: Location) -> list[Loss]:
+def _read(file: Location) -> list[LostValues]:
     try:
         with file.open_bytes() as opened:
             entries = msgspec.json.decode(opened.read(), type=list[dict[str, object]])
-        return [msgspec.convert([one[name] for name in Loss._fields], Loss) for one in entries]
+        return [
+            msgspec.convert([one[name] for name in LostValues._fields], LostValues)
+            for one in entries
+        ]
     except (OSError, KeyError, msgspec.MsgspecError) as error:
         raise LogError(f"{file} cannot be read ({error}); copy it again, or delete it") from None

@@ -14,7 +14,7 @@ import numpy as np
 from propense.domain.errors import UnknownExperimentError
 from propense.domain.experiment import ExperimentConfig
 from propense.store import keys
-from propense.store.arm_entries import ArmEntries, Totals
+from propense.store.arm_stats import StoredArms, Totals
 from propense.store.link import Command, Link, Script, in_pieces, lua
 from propense.store.records import RECORD_LUA
 from propense_policies.arrays import Floats
@@ -118,7 +118,7 @@ async def read_experiment(
         counts = _new_counts(config, unpack_forgetting(*changed[1:3]))
         withdrawn = dict(_WITHDRAWAL.iter_unpack(changed[3] or b""))
     arms, now_s = [arm.decode() for arm in fetched], now_us / 1e6
-    entries = ArmEntries(list(chain.from_iterable(pieces)))
+    entries = StoredArms(list(chain.from_iterable(pieces)))
     totals = entries.totals.T
     counts.restore(arms, totals[2:5], totals[5] / 1e6, now_s, entries.in_slots, entries.given)
     delays, of_stays = (

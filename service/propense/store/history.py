@@ -5,7 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from propense.domain.losses import Loss
+from propense.domain.losses import LostValues
 from propense.store import keys
 from propense.store.link import Link, Script
 from propense.store.losses import unpack_losses
@@ -86,7 +86,7 @@ class Activity(NamedTuple):
     recent_decisions: int = 0
     late: int = 0  # rewards in all that came after their window
     refusals: Sequence[Refused] = ()
-    losses: Sequence[Loss] = ()  # that have grown in the last RECENT_S
+    losses: Sequence[LostValues] = ()  # that have grown in the last RECENT_S
     decisions_at_unit: int = 0  # that there had been by the last one with a unit
     redis_share: float | None = None  # of its server's memory that is in use, if that is too much
 

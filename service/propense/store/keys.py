@@ -52,7 +52,7 @@ def holdout(name: str) -> str:
 
 
 def stats(name: str) -> str:
-    """Hash: arm id to its entry, as arm_entries.py reads it."""
+    """Hash: arm id to its entry, as arm_stats.py reads it."""
     return f"propense:{{{name}}}:stats"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from propense.domain.decision import SIDES
-from propense.domain.losses import Loss
+from propense.domain.losses import LostValues
 from propense.store import keys
 from propense.store.link import Link
 
@@ -16,10 +16,10 @@ _SUMS = struct.Struct("<6d")
 class UnloggedLosses(NamedTuple):
     born: int
     revision: bytes
-    losses: list[Loss]
+    losses: list[LostValues]
 
 
-def unpack_losses(flat: Sequence[bytes]) -> list[Loss]:
+def unpack_losses(flat: Sequence[bytes]) -> list[LostValues]:
     """The losses in the reply to an HGETALL."""
     found = []
     for field, entry in sorted(zip(flat[::2], flat[1::2], strict=True)):
@@ -28,11 +28,11 @@ def unpack_losses(flat: Sequence[bytes]) -> list[Loss]:
         side, has_unit = SIDES[int(group) // 2], int(group) % 2 == 1
         terms: Any = int(version), side, has_unit, kind, metric, count, total, squares
         if count > 0:
-            found.append(Loss(*terms, *(time_us / 1e6 for time_us in times_us)))
+            found.append(LostValues(*terms, *(time_us / 1e6 for time_us in times_us)))
     return found
 
 
-async def read_losses(link: Link, name: str) -> list[Loss]:
+async def read_losses(link: Link, name: str) -> list[LostValues]:
     return unpack_losses(await link.one(("HGETALL", keys.lost(name))))
 
 

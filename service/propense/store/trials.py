@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from propense.domain.decision import REWARD
 from propense.domain.errors import UnknownModelError
-from propense.domain.findings import Finding, Outcome
+from propense.domain.findings import Finding, Measure
 from propense.domain.verdict import LiveMethod
 from propense.store import keys
 from propense.store.experiments import all_names
@@ -44,11 +44,11 @@ class LiveTrial(NamedTuple):
         return {name: one.model_dump_json(exclude={"margin"}) for name, one in metrics.items()}
 
     @property
-    def outcomes(self) -> dict[str, Outcome]:
+    def outcomes(self) -> dict[str, Measure]:
         """The reward, and then each guardrail."""
         config = self.live.config
-        guardrails = {name: Outcome(name, one) for name, one in config.guardrails.items()}
-        return {REWARD: Outcome.reward(config.reward_range), **guardrails}
+        guardrails = {name: Measure(name, one) for name, one in config.guardrails.items()}
+        return {REWARD: Measure.reward(config.reward_range), **guardrails}
 
 
 async def read_trial(link: Link, name: str) -> LiveTrial | None:

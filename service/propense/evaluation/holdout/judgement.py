@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from propense.domain.decision import REWARD
-from propense.domain.losses import Loss, PutBack, counts_of, put_back, why_withheld
+from propense.domain.losses import LostValues, PutBack, counts_of, put_back, why_withheld
 from propense.domain.observation import Observation
 from propense.domain.verdict import HoldoutVerdict, Lift, Verdict
 from propense.evaluation.contrast import Contrast
@@ -33,7 +33,7 @@ class HoldoutJudgement:
         tally: HoldoutTally,
         terms: Terms,
         log_obstacle: str | None = None,
-        losses: Iterable[Loss] = (),
+        losses: Iterable[LostValues] = (),
         span_s: tuple[float, float] = (0.0, 0.0),
     ) -> None:
         self._tally, self._terms = tally, replace(terms, per=Observation.UNIT.per)

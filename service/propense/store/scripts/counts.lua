@@ -1,7 +1,7 @@
 -- Counts pulls and rewards. It is the twin of ArmCounts, Forgetting and Pending in the policies'
 -- state/, and test_forgetting.py and test_delays.py in tests/service hold it to them.
 
--- An arm's entry is its totals, any extras, its slots and its cohorts; see store/arm_entries.py.
+-- An arm's entry is its totals, any extras, its slots and its cohorts; see store.arm_stats.py.
 local TOTALS, TOTALS_BYTES, HAS_EXTRAS = '<dddddd', 48, '\255\255'
 local settings = redis.call(
   'HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'sealed', 'version', 'born', 'sticky_for'

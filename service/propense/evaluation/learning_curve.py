@@ -24,7 +24,7 @@ def _sums(tally: Tally) -> Floats:
 
 
 @dataclass
-class Progress:
+class LearningCurve:
     """A trial's sums as they stood at some earlier times."""
 
     checkpoints: Floats = field(default_factory=lambda: np.zeros((1, 3)))

@@ -30,7 +30,7 @@ class Totals(NamedTuple):
     as_of_us: float = 0.0
 
 
-class ArmEntries:
+class StoredArms:
     """Some arms' entries, in the forms that ArmCounts.restore and Pending.restore take."""
 
     def __init__(self, entries: Sequence[bytes]) -> None:
