@@ -7,6 +7,7 @@ An arm whose rewards clearly come sooner or later than the others' goes by its o
 slow arm would seem a poor one whenever it was played more.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from heapq import nlargest
@@ -26,6 +27,7 @@ MAX_COHORTS = 32
 AGE_CLASSES = 16
 _GROWTH_PER_ESTIMATE = 1.02
 _COHORT_BYTES = 16
+_COMPARED_EVERY_S = 0.5
 _MOST_WITH_OWN_DELAYS = 24  # of the arms with the most recent pulls
 
 
@@ -66,6 +68,7 @@ class Pending:
         self._stored: dict[str, bytes] = {}
         self._own_delays: dict[str, tuple[bytes, float]] = {}
         self._own_arrivals: dict[str, Arrivals] | None = None
+        self._compared_at_s = -math.inf
         self._rewards_seen = 0
         self._arrivals: tuple[Arrivals, float] | None = None
         self._by_column: Floats | None = None
@@ -105,7 +108,7 @@ class Pending:
     def _arrivals_by_arm(self) -> dict[str, Arrivals]:
         """Those of the arms that differ from the rest."""
         if self._own_arrivals is None:
-            self._own_arrivals = {}
+            self._own_arrivals, self._compared_at_s = {}, self.now_s
             if self._arm_of is not None and len(self._columns) > 1:
                 recent = sums_by(self._arm_of, self._pulls[:, 0], len(self._columns) + 1)
                 timed = (arm for arm in self._own_delays if arm in self._stored)
@@ -146,7 +149,9 @@ class Pending:
         `own_delays` has each arm's histogram, in 32-bit counts, and the pulls that it is of.
         """
         self.delays, self.now_s = delays, now_s
-        self._arrivals = self._own_arrivals = self._by_column = None
+        self._arrivals = self._by_column = None
+        if not 0 <= now_s - self._compared_at_s < _COMPARED_EVERY_S:
+            self._own_arrivals = None
         self._own_delays |= {a: own for a, own in zip(arms, own_delays, strict=False) if own[0]}
         for arm, packed in zip(arms, cohorts, strict=True):
             self._stored.pop(arm, None)

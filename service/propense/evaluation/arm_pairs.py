@@ -31,7 +31,7 @@ class Plays(NamedTuple):
     propensity: Floats
     other: Ints
     others_chance: Floats
-    # Rows of 1 for a decision or 0 for a revision, the change in its reward, and in the square.
+    # Rows of the decisions, which are 0 for a revision, and the changes in rewards and squares.
     changes: Floats
     made_at_s: Floats
 

@@ -1,20 +1,20 @@
 """Closed draws beside the chance that each arm had: to compare arms, and to check activations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from propense.domain.decision import REWARD
+from propense.domain.decision import REWARD, Decision
 from propense.domain.stays import checksum
 from propense.evaluation.arm_pairs import MOST_ARMS, Plays
 from propense.jobs.closed_rows import ClosedRows
 from propense.store.totals import ClosedTotals
 from propense_policies.arrays import Floats, Ints, sums_by
 
-_COLUMNS = ["arm", "arms", "probabilities", "propensity", "reward", "timestamp"]
 _MOST_CHECKED_ARMS = 200
 _MOST_CHECKED = 200_000  # activations, past which older ones count for less
 
@@ -41,29 +41,47 @@ class _Chances(NamedTuple):
         )
 
 
-def _draws(closed: ClosedRows, is_wanted: list[bool], born: int, more: Any) -> pa.Table:
-    """The wanted rows that were drawn and shown, and list all their arms."""
-    is_draw = (pc.field("source") == "drawn") & pc.field("shown") & (pc.field("version") >= born)
-    is_draw &= pc.field("catalogue").is_null() & more
-    needed = [*_COLUMNS, "source", "shown", "version", "catalogue", "slot"]
-    return closed.table.select(needed).filter(pa.array(is_wanted)).filter(is_draw)
+def _alike(
+    closed: ClosedRows, born: int, is_wanted: Callable[[Decision], bool]
+) -> tuple[_Chances, Floats] | None:
+    """The wanted draws that were shown, as a row for those of one moment that were drawn alike.
+
+    The sums have each row's count, its rewards and their squares, its propensity and its time.
+    """
+    groups: dict[tuple[object, ...], list[float]] = {}
+    for row, (one, outcome) in enumerate(zip(closed.decisions, closed.outcomes, strict=True)):
+        if is_wanted(one) and outcome.shown and one.source == "drawn" and one.version >= born:
+            key = one.offer, one.probabilities, one.arm, one.token[:6]
+            if (sums := groups.get(key)) is None:
+                sums = groups[key] = [0, 0.0, 0.0, one.propensity, one.timestamp / 1e6, row]
+            sums[0] += 1
+            if reward := outcome.reward:
+                sums[1], sums[2] = sums[1] + reward, sums[2] + reward**2
+    *sums_of, rows = np.array(list(groups.values())).reshape(-1, 6).T
+    table = closed.table.select(["arm", "arms", "probabilities", "catalogue"]).take(
+        rows.astype(int)
+    )
+    lists_all = table["catalogue"].is_null()
+    if not len(table := table.filter(lists_all)):
+        return None
+    return _Chances.of(table), np.array(sums_of)[:, np.asarray(lists_all)]
+
+
+def _is_plain(one: Decision) -> bool:
+    return one.slot is None and not one.sticky and len(one.probabilities) <= 8 * MOST_ARMS
 
 
 def plays_in(closed: ClosedRows, born: int, after_us: int) -> Iterator[Plays]:
     """The decisions without slots, and the revisions of the stays that closed `after_us`."""
-    is_plain = [not one.sticky for one in closed.decisions]
-    is_few = pc.list_value_length(pc.field("probabilities")) <= MOST_ARMS
-    if len(rows := _draws(closed, is_plain, born, is_few & pc.field("slot").is_null())):
-        row, arm, chance, names, played = _Chances.of(rows)
-        codes, rewards = np.array(list(map(checksum, names))), np.asarray(rows["reward"])[row]
-        made_at_s = np.asarray(rows["timestamp"].cast(pa.int64()))[row] / 1e6
-        changes = np.array([np.ones(len(row)), rewards, rewards**2])
-        propensity = np.asarray(rows["propensity"])[row]
-        yield Plays(codes[played[row]], propensity, codes[arm], chance, changes, made_at_s)
-    if not all(is_plain) and (entries := list(_of_stays(closed, born, after_us))):
-        played, propensity, other, chance, *sums, made_at_s = np.array(entries).T
+    if found := _alike(closed, born, _is_plain):
+        (row, arm, chance, names, played), sums = found
+        codes, sums = np.array(list(map(checksum, names))), sums[:, row]
+        yield Plays(codes[played[row]], sums[3], codes[arm], chance, sums[:3], sums[4])
+    has_stays = closed.table["sticky_s"].null_count < len(closed)
+    if has_stays and (entries := list(_of_stays(closed, born, after_us))):
+        played, propensity, other, chance, *changes, made_at_s = np.array(entries).T
         arms = played.astype(np.int64), propensity, other.astype(np.int64), chance
-        yield Plays(*arms, np.array(sums), made_at_s)
+        yield Plays(*arms, np.array(changes), made_at_s)
 
 
 def _of_stays(closed: ClosedRows, born: int, after_us: int) -> Iterator[tuple[float, ...]]:
@@ -81,12 +99,17 @@ def _of_stays(closed: ClosedRows, born: int, after_us: int) -> Iterator[tuple[fl
 
 def add_activations(totals: ClosedTotals, closed: ClosedRows) -> None:
     """Counts the arms of the deferred draws that were shown, beside what their chances lead to."""
-    is_deferred = [one.deferred for one in closed.decisions]
-    if not (any(is_deferred) and len(rows := _draws(closed, is_deferred, totals.born, True))):
+    is_deferred = attrgetter("deferred")
+    if not (
+        any(map(is_deferred, closed.decisions))
+        and (alike := _alike(closed, totals.born, is_deferred))
+    ):
         return
-    _, arm, chance, names, played = _Chances.of(rows)
-    of_arms = [sums_by(arm, one, len(names)) for one in (chance, chance * (1 - chance))]
-    sums = np.array([np.bincount(played, minlength=len(names)), *of_arms]).T
+    (row, arm, chance, names, played), counts = alike[0], alike[1][0]
+    of_arms = [
+        sums_by(arm, counts[row] * one, len(names)) for one in (chance, chance * (1 - chance))
+    ]
+    sums = np.array([sums_by(played, counts, len(names)), *of_arms]).T
     found = {name: np.array(one) for name, one in totals.activated.items()}
     if sum(one[0] for one in found.values()) > _MOST_CHECKED:
         found = {name: one * [0.5, 0.5, 0.25] for name, one in found.items()}

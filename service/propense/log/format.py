@@ -88,9 +88,12 @@ def to_table(
 
 def _columns(kind: Any, rows: Sequence[Any]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
+    fields = dict(zip(kind._fields, zip(*rows, strict=True), strict=False))
     for name, hint in COLUMNS[kind].items():
-        values = list(map(attrgetter(name), rows))
-        if hint == Doubles:
+        values = fields[name] if name in fields else list(map(attrgetter(name), rows))
+        if values and values[0] is None and values.count(None) == len(values):
+            columns[name] = pa.nulls(len(values), SCHEMA.field(name).type)
+        elif hint == Doubles:
             offsets = pa.array(np.cumsum([0, *map(len, values)]) // 8, pa.int32())
             doubles = pa.array(np.frombuffer(b"".join(values), "<f8"))
             columns[name] = pa.ListArray.from_arrays(offsets, doubles)

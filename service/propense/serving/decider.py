@@ -7,9 +7,8 @@ from msgspec.json import encode as to_json
 
 from propense.domain.decision import (
     RANDOM_BYTES,
-    Contestant,
+    SIDES,
     Decision,
-    Side,
     Source,
     make_mark,
     make_token,
@@ -128,13 +127,20 @@ class Decider:
         name, key, unit, deferred = request.experiment, request.key, request.unit, request.deferred
         if unit and self._pseudonym_of:
             unit = self._pseudonym_of(unit)
-        places, drawn_by = self._places(snapshot, distribution, source, kept)
-        side: Side = "holdout" if source == "holdout" else drawn_by
-        mark = snapshot.marks[side][unit is not None]
-        if kept:  # A verdict counts what a repeat loses with its draw.
-            mark = make_mark(kept.origin.version, side, has_unit=True)
+        places: Sequence[int]
+        drawn_by = draw_id = None
+        if kept:
+            places, drawn_by = [0] * len(kept.page), kept.origin.drawn_by
+            draw_id = kept.page[0].decision_id if source == "repeat" else None
+            # A verdict counts what a repeat loses with its draw.
+            mark = make_mark(kept.origin.version, SIDES[kept.origin.side], has_unit=True)
+        elif snapshot.share is None or source != "drawn":
+            places = distribution.draw(self._uniform())
+            mark = snapshot.marks["holdout" if source == "holdout" else None][unit is not None]
+        else:
+            places, drawn_by = distribution.draw_in_trial(self._uniform, snapshot.share)
+            mark = snapshot.marks[drawn_by][unit is not None]
         token = make_token(snapshot.closes_at_us(), mark + next(self._random_bytes))
-        draw_id = kept.page[0].decision_id if kept and source == "repeat" else None
         page: list[Decision] = []
         marginals = distribution.marginals
         for at, place in enumerate(places):
@@ -178,16 +184,6 @@ class Decider:
             sticky = sticky_digest(page[0].unit) + origin.pack()
             page[0] = tuple.__new__(Decision, (*page[0][:-1], sticky))
         return page
-
-    def _places(
-        self, snapshot: Snapshot, distribution: Distribution, source: Source, kept: Held | None
-    ) -> tuple[Sequence[int], Contestant | None]:
-        """The place of each slot's arm, and in a trial the policy that drew them."""
-        if kept:
-            return [0] * len(kept.page), kept.origin.drawn_by
-        if snapshot.share is None or source != "drawn":
-            return distribution.draw(self._uniform()), None
-        return distribution.draw_in_trial(self._uniform, snapshot.share)
 
     async def _again(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from propense.domain.decision import TOKEN_BYTES, closing_time_us
+from propense.domain.decision import SIDES, TOKEN_BYTES, Decision, closing_time_us
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.stays import Origin
 from propense.domain.units import DIGEST_BYTES
@@ -60,9 +60,14 @@ async def rewrite_units(link: Link, name: str) -> None:
             await _rewrite_deferred(link, name, keys.bucket(name, int(second)))
 
 
+def _origin_of(first: Decision) -> bytes:
+    side = SIDES.index("holdout" if first.source == "holdout" else None)
+    return Origin(first.token, first.version, side=side).pack()
+
+
 def _binding(name: str, entry: bytes) -> bytes:
     first = records.unpack_summary(name, summary := entry[1:])[0]
-    origin = Origin(first.token, first.version).pack()
+    origin = _origin_of(first)
     flag = b"S" if entry.startswith(b"1") else b"U"
     return records.BINDING.pack(flag, closing_time_us(first.token), len(origin)) + origin + summary
 
@@ -73,7 +78,7 @@ async def _rewrite_deferred(link: Link, name: str, bucket: str) -> None:
         for token, record in fields.items():
             first, *rest = records.unpack_decisions(name, token, record)
             if first.deferred and len(first.sticky) == DIGEST_BYTES:
-                first = first._replace(sticky=first.sticky + Origin(token, first.version).pack())
+                first = first._replace(sticky=first.sticky + _origin_of(first))
                 blank = [one._replace(context=b"{}", key=None, unit=None) for one in rest]
                 packed = records.pack_decisions([first, *blank])
                 await link.one(("HSET", bucket, token, packed), durable=True)

@@ -73,7 +73,12 @@ local function tally_delay(arm, delay_us)
 end
 
 -- An arm's extras, faded and changed: the sums that it was given, and its rewards' delays.
-local function with_extras(head, delays, kept, change)
+local function with_extras(extras, kept, change)
+  local of_head = extras:byte(3) or 0
+  if not (change.given or change.delays or (of_head > 0 and kept ~= 1)) then
+    return extras
+  end
+  local head, delays = extras:sub(6, 5 + of_head), extras:sub(6 + of_head)
   if change.given or (head ~= '' and kept ~= 1) then
     local sums = { struct.unpack('<dddddd', head ~= '' and head or string.rep('\0', 48)) }
     for at = 1, 6 do
@@ -84,7 +89,7 @@ local function with_extras(head, delays, kept, change)
   for _, delay_us in ipairs(change.delays or {}) do
     delays = with_delay(delays, '<I4', delay_us)
   end
-  return #head + #delays > 0 and HAS_EXTRAS .. struct.pack('<BH', #head, #delays) .. head .. delays or ''
+  return HAS_EXTRAS .. struct.pack('<BH', #head, #delays) .. head .. delays
 end
 
 -- An arm's pulls and rewards in each slot, faded and changed. The first slots make room for new.
@@ -148,7 +153,7 @@ local function apply_changes()
     local packed = redis.call('HGET', KEYS[2], arm)
     -- A reward for an arm that was forgotten has no pull to correct.
     if packed or c[1] > 0 then
-      local kept, head, delays, slots, cohorts = 1, '', '', '', ''
+      local kept, extras, slots, cohorts = 1, '', '', ''
       if packed then
         local pulls, sum, recent_pulls, recent_sum, squares, as_of = struct.unpack(TOTALS, packed)
         -- Negative pulls, which rounding or release 0.1 can have left, count as none.
@@ -159,7 +164,7 @@ local function apply_changes()
         if packed:sub(at, at + 1) == HAS_EXTRAS then
           local of_head, of_delays, start = struct.unpack('<BH', packed, at + 2)
           at = start + of_head + of_delays
-          head, delays = packed:sub(start, start + of_head - 1), packed:sub(start + of_head, at - 1)
+          extras = packed:sub(TOTALS_BYTES + 1, at - 1)
         end
         if #packed > TOTALS_BYTES then
           slots, at = struct.unpack('<Hc0', packed, at)
@@ -169,8 +174,8 @@ local function apply_changes()
       any_new = any_new or not packed
       slots = (c.slots or (kept ~= 1 and slots ~= '')) and with_slots(slots, kept, c.slots or {}) or slots
       cohorts = c.pending and with_pulls(cohorts, c.pending, c.window) or cohorts
-      local totals, extras = struct.pack(TOTALS, c[1], c[2], c[3], c[4], c[5], now), with_extras(head, delays, kept, c)
-      redis.call('HSET', KEYS[2], arm, totals .. extras .. struct.pack('<H', #slots) .. slots .. cohorts)
+      local totals = struct.pack(TOTALS, c[1], c[2], c[3], c[4], c[5], now)
+      redis.call('HSET', KEYS[2], arm, totals .. with_extras(extras, kept, c) .. struct.pack('<H', #slots) .. slots .. cohorts)
       redis.call('ZADD', KEYS[3], stamp, arm)
     end
   end
