@@ -167,7 +167,7 @@ def _visits_by(world: World, units: float) -> float:
 
 @app.command()
 def trials(
-    runs: int = 200, share: float = 0.5, growth: float = 0.08, every: int = 1, processes: int = 2
+    runs: int = 200, share: float = 0.5, growth: float = 0.2, every: int = 1, processes: int = 2
 ) -> None:
     """In each world, how often an equal challenger gets a verdict, and how soon a better one wins.
 
@@ -182,7 +182,7 @@ def trials(
             evenly = needed * _looks(_FIRST_LOOK, _LONGEST, growth)
             # To time a promotion, the looks are closer where that comes, and fewer before.
             closely = needed * np.append(
-                _looks(0.1, 1, 0.5)[:-1], _looks(1, _LONGEST, growth / 2.5)
+                _looks(0.1, 1, 0.5)[:-1], _looks(1, _LONGEST, 0.03)
             )
             equal = _each(partial(trial, world, share, 0.0, evenly), runs, pool, "equal")
             better = _each(partial(trial, world, share, LIFT, closely), runs, pool, "better")

@@ -49,7 +49,7 @@ def test_the_four_questions_through_a_trial(page, service, name):
     send_batches(service, name, [{}] * 1000, complaints)
     expect(answer(page, BETTER)).to_have_text("No, it does harm")
     expect(region(page, WRONG)).to_contain_text("A worse challenger still has traffic")
-    expect(verdicts).to_have_text(["Better", "Worse"])
+    expect(verdicts).to_have_text(["Better", "WorseNot proved safe, within 0.05"])
     expect(cell(region(page, "Metrics"), "By arm")).to_contain_text("b: 0.")
     press(page, "End trial")
     expect(answer(page, BETTER)).to_have_text("No trial is running")

@@ -145,7 +145,9 @@ def test_only_the_rows_of_one_trial_are_compared(service, name):
     assert logged_under(trial({"type": "ucb"}, 0.1), 2).rows == 1
     result = logged_under(trial({"type": "ucb"}, 0.5), 3).to_dict()
     assert result["rows"] == 2
-    assert result["trial"] == {"champion": "uniform", "challenger": "ucb:c=0.5", "last_version": 3}
+    sides = {"champion": "uniform", "challenger": "ucb:c=0.5"}
+    terms = {"first_version": 2, "last_version": 3, "guardrails": {}, "method": None}
+    assert result["trial"] == sides | terms
 
     since = start_of_second("champion", trial({"type": "ucb"}, 0.5), 4, "thompson")
     assert evaluate(service.logs, "challenger", experiment=name, since=since).rows == 1

@@ -76,7 +76,9 @@ def test_no_command_has_too_many_arguments(redis_server, start_service):
     assert {(arm["pulls"], arm["reward_sum"]) for arm in report["arms"]} == {(2, 1)}
     service.choose("e", arms=arms)
     time.sleep(0.2)
-    service.choose_many("e", [{"arms": [arm, "x"], "slots": 2, "key": arm} for arm in arms[:1000]])
+    # On a busy machine some of these may close before they are stored, which is beside the point.
+    bodies = [{"experiment": "e", "arms": [arm, "x"], "slots": 2, "key": arm} for arm in arms]
+    service.http.post("/choose/batch", json={"requests": bodies[:1000]}).raise_for_status()
     eventually(lambda: not redis_server.client.exists("propense:{e}:stats"))
     proxy.close()
     assert 1000 < proxy.most_arguments <= MOST_ARGUMENTS

@@ -31,9 +31,14 @@ async def restate_settings(link: Link, name: str) -> None:
         "most_units": config.max_sticky_units,
         "compares": int(bool(config.challenger or config.holdout)),
     }
-    entry = await link.one(("HGET", keys.versions(name), live.number))
-    entry = b"\n".join([*entry.split(b"\n", 2)[:2], config.model_dump_json().encode()])
-    await link.one(("HSET", keys.versions(name), live.number, entry), durable=True)
+    # In every version, so that none of them seems to have changed the method.
+    async for entries in scan(link, keys.versions(name), "*"):
+        for number, entry in entries.items():
+            *head, document = entry.split(b"\n", 2)
+            was = ExperimentConfig.model_validate_json(document)
+            if number == b"%d" % live.number or _with_its_method(was) is not was:
+                entry = b"\n".join([*head, _with_its_method(was).model_dump_json().encode()])
+                await link.one(("HSET", keys.versions(name), number, entry), durable=True)
     pairs: Any = chain(*fields.items())
     await link.one(("HSET", keys.meta(name), *pairs), durable=True)
     await link.one(("HDEL", keys.meta(name), "sized"), durable=True)  # It is counted again.
