@@ -16,6 +16,7 @@ from pydantic import BaseModel
 from redis.asyncio import Redis
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from propense.http.exchange import Site
 from propense.processes.worker import serve_on
 
 ARMS = [f"arm-{number}" for number in range(10)]
@@ -129,4 +130,4 @@ def vowpal_wabbit(redis_url: str) -> ASGIApp:
 
 if __name__ == "__main__":
     name, listener_fd, redis_url = sys.argv[1:]
-    uvloop.run(serve_on(int(listener_fd), globals()[name](redis_url)))
+    uvloop.run(serve_on(int(listener_fd), Site(globals()[name](redis_url))))

@@ -1,6 +1,7 @@
 """How long the largest requests that are accepted hold up another experiment on the same worker."""
 
 import json
+import re
 import statistics
 import tempfile
 import threading
@@ -88,12 +89,25 @@ def beside_others(service: Service, call: Callable[[], object]) -> tuple[float, 
     return 1000 * took, 1000 * max(waits)
 
 
-def main(rounds: int = 3, experiments: int = 2000) -> None:
-    """Each case runs under three policies. With 0 experiments, no replies are timed."""
+def main(
+    rounds: int = 3, experiments: int = 2000, most_items: int = 900_000, only: str = ""
+) -> None:
+    """Each case runs under three policies. With 0 experiments, no replies are timed.
+
+    --only is a pattern for the names of the cases that are not models.
+    """
 
     def send(method: str, path: str, body: str | bytes = "") -> None:
         reply = service.http.request(method, path, content=body)
         assert reply.is_success, reply.text[:300]
+
+    def serve(file: bytes, name: str) -> None:
+        # In parts, or this process would hold up its own timing of the others.
+        parts = (file[at : at + 2**18] for at in range(0, len(file), 2**18))
+        service.http.put("/models/large", content=parts).raise_for_status()
+        service.put(name, policy={"type": "model", "name": "large"})
+        service.choose(name)
+        send("DELETE", f"/experiments/{name}")
 
     def report(label: str, size: int, runs: list[tuple[float, float]]) -> None:
         took, waits = zip(*runs, strict=True)
@@ -110,16 +124,19 @@ def main(rounds: int = 3, experiments: int = 2000) -> None:
         for policy in POLICIES:
             service.put(policy, policy={"type": policy})
         for label, (method, path, body) in cases().items():
+            if not re.search(only, label):
+                continue
             text, runs = json.dumps(body, separators=(",", ":")), []
             for policy in POLICIES * rounds:
                 named = (one.replace("NAME", policy) for one in (path, text))
                 runs.append(beside_others(service, partial(send, method, *named)))
             report(label, len(text), runs)
-        for items in (10_000, 100_000):
+        for items in (10_000, 100_000, most_items):
             file = model_file(items)
-            upload = partial(send, "PUT", "/models/large", file)
-            runs = [beside_others(service, upload) for _ in range(rounds)]
-            report(f"a model of {items:,} items", len(file), runs)
+            runs = [
+                beside_others(service, partial(serve, file, f"m{items}-{n}")) for n in range(rounds)
+            ]
+            report(f"uploading and first serving a model of {items:,} items", len(file), runs)
         if experiments:
             for policy in POLICIES:
                 service.http.delete(f"/experiments/{policy}")

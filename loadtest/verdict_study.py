@@ -181,9 +181,7 @@ def trials(
             needed = _z_test_units(world, share, pool)
             evenly = needed * _looks(_FIRST_LOOK, _LONGEST, growth)
             # To time a promotion, the looks are closer where that comes, and fewer before.
-            closely = needed * np.append(
-                _looks(0.1, 1, 0.5)[:-1], _looks(1, _LONGEST, 0.03)
-            )
+            closely = needed * np.append(_looks(0.1, 1, 0.5)[:-1], _looks(1, _LONGEST, 0.03))
             equal = _each(partial(trial, world, share, 0.0, evenly), runs, pool, "equal")
             better = _each(partial(trial, world, share, LIFT, closely), runs, pool, "better")
             times = np.array([when if step == "promote" else 1e18 for _, step, when in better])

@@ -30,7 +30,9 @@ def test_one_redis_keeps_the_ledger_and_a_wrong_ledger_would_show(tmp_path):
     "plan",
     [
         Plan("cluster", faults=6, only="move", **SHORT),
-        Plan("sentinel", faults=1, only="cut", wait_replicas=1, **SHORT),
+        Plan("sentinel", faults=1, only="cut", **SHORT | {"window_s": 12}),
+        Plan("failover", faults=1, only="cut", **SHORT | {"window_s": 12}),
+        Plan("full", faults=1, only="fill", **SHORT | {"window_s": 8}),
     ],
     ids=lambda plan: plan.store,
 )

@@ -28,6 +28,9 @@ spec:
             - name: PROPENSE_PSEUDONYM_SECRET
               valueFrom:
                 secretKeyRef: {name: propense, key: pseudonym-secret, optional: true}
+            - name: PROPENSE_OLD_PSEUDONYM_SECRETS
+              valueFrom:
+                secretKeyRef: {name: propense, key: old-pseudonym-secrets, optional: true}
             - name: PROPENSE_RETAIN_DAYS
               valueFrom:
                 secretKeyRef: {name: propense, key: retain-days, optional: true}

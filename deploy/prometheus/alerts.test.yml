@@ -102,7 +102,7 @@ tests:
     input_series:
       - {series: 'propense_redis_used_bytes{server="full"}', values: 85x20}
       - {series: 'propense_redis_max_bytes{server="full"}', values: 100x20}
-      - {series: 'propense_redis_used_bytes{server="roomy"}', values: 75x20}
+      - {series: 'propense_redis_used_bytes{server="roomy"}', values: 65x20}
       - {series: 'propense_redis_max_bytes{server="roomy"}', values: 100x20}
       - {series: 'propense_redis_used_bytes{server="unlimited"}', values: 85x20}
       - {series: 'propense_redis_max_bytes{server="unlimited"}', values: 0x20}
@@ -113,7 +113,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, server: full}
             exp_annotations:
-              summary: Redis full is over 80% full. At 100% it refuses decisions.
+              summary: Redis full is over 70% full, and will soon refuse decisions.
+
+  - name: a replica is missing from one server
+    interval: 1m
+    input_series:
+      - {series: 'propense_redis_replicas_missing{server="short"}', values: 1x10}
+      - {series: 'propense_redis_replicas_missing{server="whole"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: PropenseReplicasMissing, exp_alerts: []}
+      - eval_time: 5m
+        alertname: PropenseReplicasMissing
+        exp_alerts:
+          - exp_labels: {severity: warning, server: short}
+            exp_annotations:
+              summary: Redis short lacks a replica, so a failover may lose writes.
 
   - name: rewards stop, or come only too late, and then return
     interval: 1m

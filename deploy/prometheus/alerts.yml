@@ -39,11 +39,18 @@ groups:
       - alert: PropenseRedisMemory
         expr: |
           max by (server) (propense_redis_used_bytes)
-            / max by (server) (propense_redis_max_bytes > 0) > 0.8
+            / max by (server) (propense_redis_max_bytes > 0) > 0.7
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Redis {{ $labels.server }} is over 80% full. At 100% it refuses decisions.
+          summary: Redis {{ $labels.server }} is over 70% full, and will soon refuse decisions.
+
+      - alert: PropenseReplicasMissing
+        expr: max by (server) (propense_redis_replicas_missing) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis {{ $labels.server }} lacks a replica, so a failover may lose writes.
 
       # With a long reward window, memory can rise for days before it reaches the share above.
       - alert: PropenseRedisFilling

@@ -11,11 +11,15 @@ def main(
     operations: int = 1_000_000,
     faults: int = 50,
     only: str = "",
-    wait_replicas: int = 0,
+    wait_replicas: str = "auto",
+    window: float = 10,
     pause: float = 2,
     batch_senders: int = 12,
 ) -> None:
-    """STORE is single, managed, cluster or sentinel. --only is a pattern for the faults' names."""
+    """STORE is single, managed, cluster, sentinel, failover or full.
+
+    --only is a pattern for the faults' names.
+    """
     with tempfile.TemporaryDirectory() as folder:
         outcome = run_drill(
             Plan(
@@ -24,6 +28,7 @@ def main(
                 faults,
                 only,
                 wait_replicas,
+                window_s=window,
                 pause_s=pause,
                 batch_senders=batch_senders,
             ),

@@ -10,10 +10,12 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from random import Random
 
+from loadtest.drills.filling import fill
 from loadtest.drills.ledger import Ledger
 from loadtest.drills.stores import CLOCK_STEP_S, STORES, Faults
 from loadtest.drills.visitors import visitors
@@ -22,6 +24,7 @@ from tests.support.processes import BIN, Service, eventually
 
 # Visitors ask these for slots and for units, defer half, and send several rewards.
 _PAGES = {"reward_aggregation": "sum", "reward_range": [0, 4], "sticky_s": 86_400}
+_NEVER_LONG_DOWN = ("sentinel", "failover", "full")
 # On three shards, these names fall on all three.
 EXPERIMENTS = {
     "headline": {"policy": {"type": "thompson"}},
@@ -39,7 +42,7 @@ class Plan:
     operations: int
     faults: int
     only: str = ""  # a pattern for the faults' names
-    wait_replicas: int = 0
+    wait_replicas: str = "auto"
     window_s: float = 10
     pause_s: float = 2
     batch_senders: int = 12  # of the 128 visitors
@@ -54,7 +57,7 @@ class Outcome:
 
 
 class Processes:
-    def __init__(self, stack: ExitStack, folder: Path, url: str, wait_replicas: int) -> None:
+    def __init__(self, stack: ExitStack, folder: Path, url: str, wait_replicas: str) -> None:
         self._random = Random(0)
         self.services = []
         for number in range(2):
@@ -115,13 +118,14 @@ def run_drill(plan: Plan, folder: Path) -> Outcome:
         service, done = processes.services[0], Counter()
         for name, settings in EXPERIMENTS.items():
             service.put(name, arms=["a", "b", "c"], **settings, reward_window_s=plan.window_s)
-        turns = cycle(
-            f for f in (faults | processes.faults()).items() if re.search(plan.only, f[0])
-        )
         urls = [one.url for one in processes.services]
         # A step of Redis's clock shortens or lengthens the windows that are open.
         step_s = CLOCK_STEP_S if plan.store == "managed" else 0
         with visitors(urls, EXPERIMENTS, plan.window_s - step_s, plan.batch_senders) as ledger:
+            if plan.store == "full":
+                faults = {"fill Redis": partial(fill, service, url, ledger)}
+            faults |= processes.faults()
+            turns = cycle(one for one in faults.items() if re.search(plan.only, one[0]))
             while True:
                 # Each fault meets traffic, and the service has to resume by itself after it.
                 time.sleep(plan.pause_s)
@@ -138,7 +142,10 @@ def run_drill(plan: Plan, folder: Path) -> Outcome:
         eventually(lambda: _drained(service), within=180)
         processes.check_archivers()
         reports = [service.get(name) for name in EXPERIMENTS]
-    return Outcome(ledger, done, reports, ledger.discrepancies(folder / "logs", reports))
+    found = ledger.discrepancies(folder / "logs", reports)
+    if plan.store in _NEVER_LONG_DOWN and ledger.too_late:
+        found["rewards of open decisions that could not be sent in time"] = ledger.too_late
+    return Outcome(ledger, done, reports, found)
 
 
 def _drained(service: Service) -> bool:

@@ -32,6 +32,7 @@ class Ledger:
     decided_again: list[float] = field(default_factory=list)  # those seconds, where it had
     operations: Counter[str] = field(default_factory=Counter)  # that were acknowledged, by kind
     retries: int = 0
+    too_late: int = 0  # rewards and activations whose windows closed before they were taken
     wrong_replies: Counter[str] = field(default_factory=Counter)
 
     @property

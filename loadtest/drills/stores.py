@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from random import Random
 
@@ -18,6 +19,11 @@ Faults = dict[str, Callable[[], None]]
 CLOCK_STEP_S = 5
 _DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
 _PASSWORD = "drill-password"
+# Replicas log in as a user of their own, which can be switched off to cut them off.
+REPLICATED = (
+    *("--user", "replica", "on", f">{_PASSWORD}", "+@all", "--masteruser", "replica"),
+    *("--masterauth", _PASSWORD, "--repl-diskless-sync-delay", 0, *_DURABLE),
+)
 
 
 def _start(stack: ExitStack, folder: Path, *options: object, **more: object) -> RedisServer:
@@ -114,26 +120,29 @@ def managed(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple
     }
 
 
+def _is_whole(nodes: Sequence[RedisServer]) -> bool:
+    infos = (node.client.execute_command("CLUSTER", "INFO") for node in nodes)
+    return all(b"cluster_state:ok" in info for info in infos)
+
+
+def _cluster_nodes(
+    stack: ExitStack, folder: Path, count: int, *options: object
+) -> list[RedisServer]:
+    """The first three share the slots."""
+    buses = [free_port() for _ in range(count)]
+    options = *options, "--cluster-enabled", "yes", "--cluster-port"
+    nodes = [_start(stack, folder / f"{bus}", *options, bus) for bus in buses]
+    for epoch, slots in enumerate([(0, 5460), (5461, 10922), (10923, 16383)], 1):
+        nodes[epoch - 1].client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", epoch)
+        nodes[epoch - 1].client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+    for node, bus in zip(nodes[1:], buses[1:], strict=True):
+        nodes[0].client.execute_command("CLUSTER", "MEET", "127.0.0.1", node.port, bus)
+    eventually(lambda: _is_whole(nodes))
+    return nodes
+
+
 def cluster(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple[str, Faults]:
-    buses = [free_port() for _ in range(3)]
-    shards = [
-        _start(
-            stack, folder / f"{bus}", *_DURABLE, "--cluster-enabled", "yes", "--cluster-port", bus
-        )
-        for bus in buses
-    ]
-    ranges = [(0, 5460), (5461, 10922), (10923, 16383)]
-    for epoch, (shard, slots) in enumerate(zip(shards, ranges, strict=True), 1):
-        shard.client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", epoch)
-        shard.client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
-    for shard, bus in zip(shards[1:], buses[1:], strict=True):
-        shards[0].client.execute_command("CLUSTER", "MEET", "127.0.0.1", shard.port, bus)
-
-    def whole() -> bool:
-        infos = (shard.client.execute_command("CLUSTER", "INFO") for shard in shards)
-        return all(b"cluster_state:ok" in info for info in infos)
-
-    eventually(whole)
+    shards = _cluster_nodes(stack, folder, 3, *_DURABLE)
     random = Random(0)
 
     def move_slot() -> None:
@@ -149,7 +158,7 @@ def cluster(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple
         shard = random.choice(shards)
         shard.kill()
         shard.start()
-        eventually(whole)
+        eventually(lambda: _is_whole(shards))
 
     moves = {"move a slot": move_slot, "move another": move_slot, "move a third": move_slot}
     return f"redis://{_addresses(shards)}", moves | {"kill a shard": kill_shard}
@@ -167,11 +176,67 @@ def _migrate(slot: int, source: Redis, target: Redis, bystander: Redis) -> None:
         node.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target_id)
 
 
+def cut_off(primary: RedisServer) -> None:
+    """Parts a primary from its replicas until it is restarted. They all stay alive."""
+    primary.client.execute_command("ACL", "SETUSER", "replica", "off")
+    primary.client.client_kill_filter(_type="replica")
+
+
+def failover(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple[str, Faults]:
+    """A cluster whose three shards each have a replica."""
+    nodes = _cluster_nodes(stack, folder, 6, *REPLICATED, "--cluster-node-timeout", 1500)
+    pairs = [[primary, replica] for primary, replica in zip(nodes[:3], nodes[3:], strict=True)]
+    for primary, replica in pairs:
+        own_id = primary.client.execute_command("CLUSTER", "MYID")
+        replica.client.execute_command("CLUSTER", "REPLICATE", own_id)
+
+    def wait_until_replicated() -> None:
+        def is_known_to_all() -> bool:
+            listings = (node.client.execute_command("CLUSTER", "NODES") for node in nodes)
+            return all(one.count(b"slave") == 3 and b"fail" not in one for one in listings)
+
+        def is_online(primary: RedisServer) -> bool:
+            return primary.client.info().get("slave0", {}).get("state") == "online"
+
+        eventually(lambda: is_known_to_all() and all(is_online(p) for p, _ in pairs), within=60)
+        time.sleep(2)  # Workers look for a replica that has caught up once a second.
+
+    wait_until_replicated()
+    turns = cycle(pairs)
+
+    def kill_primary(is_cut_off_first: bool) -> None:
+        primary, replica = pair = next(turns)
+        if is_cut_off_first:
+            cut_off(primary)
+            time.sleep(1)
+        primary.kill()
+        eventually(lambda: replica.client.info()["role"] == "master", within=60)
+        primary.start()
+        pair.reverse()
+        wait_until_replicated()
+
+    def restart_replica() -> None:
+        replica = next(turns)[1]
+        replica.kill()
+        time.sleep(3)
+        replica.start()
+        wait_until_replicated()
+
+    return f"redis://{_addresses(nodes)}", {
+        "cut a primary off for 1 s, then kill it": partial(kill_primary, True),
+        "kill a primary": partial(kill_primary, False),
+        "stop a replica for 3 s": restart_replica,
+        "cut another off for 1 s, then kill it": partial(kill_primary, True),
+    }
+
+
+def small(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple[str, Faults]:
+    """A server that is soon full. filling.py has its fault, which needs the service."""
+    return _start(stack, folder / "redis", *_DURABLE, "--maxmemory", "96mb").url, {}
+
+
 def sentinel(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tuple[str, Faults]:
-    # Replicas log in as a user of their own, which can be switched off to cut them off.
-    options = ["--user", "replica", "on", f">{_PASSWORD}", "+@all", "--masteruser", "replica"]
-    options += ["--masterauth", _PASSWORD, "--repl-diskless-sync-delay", 0, *_DURABLE]
-    nodes = [_start(stack, folder / f"node-{n}", *options) for n in range(3)]
+    nodes = [_start(stack, folder / f"node-{n}", *REPLICATED) for n in range(3)]
     primary = nodes[0]
     for replica in nodes[1:]:
         replica.client.replicaof("127.0.0.1", primary.port)
@@ -208,8 +273,7 @@ def sentinel(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tupl
         eventually(lambda: replicated() and watched(), within=60)
 
     def cut_off_and_kill_primary() -> None:
-        primary.client.execute_command("ACL", "SETUSER", "replica", "off")
-        primary.client.client_kill_filter(_type="replica")
+        cut_off(primary)
         time.sleep(1)
         kill_primary()
 
@@ -219,4 +283,11 @@ def sentinel(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tupl
     }
 
 
-STORES = {"single": single, "managed": managed, "cluster": cluster, "sentinel": sentinel}
+STORES = {
+    "single": single,
+    "managed": managed,
+    "cluster": cluster,
+    "sentinel": sentinel,
+    "failover": failover,
+    "full": small,
+}

@@ -47,7 +47,7 @@ class Visitor:
                 await self._reward_once(place)
 
     async def _send_batch(self, body: dict[str, Any]) -> None:
-        """What fails within a batch is not sent again, and stays in doubt."""
+        """A decision that fails within a batch is not sent again, and stays in doubt."""
         ledger = self._ledger
         _, reply, retries = await self._until_answered(
             b"/choose/batch", {"requests": [body] * _BATCH}
@@ -60,15 +60,19 @@ class Visitor:
             {"decision_id": one["decision_id"], "reward": self._random.choice(_REWARDS)}
             for one in told[::2]
         ]
-        _, reply, retries = await self._until_answered(b"/reward/batch", {"requests": rewards})
-        for sent, result in zip(rewards, reply["results"], strict=True):
-            if "error" in result:
-                ledger.doubtful_rewards[sent["decision_id"], None] = sent["reward"]
-                wrong = result["error"]["status"] not in (410, 503)
-                ledger.wrong_replies["writes refused though they were in time"] += wrong
-            else:
-                ledger.rewards[sent["decision_id"], None] += sent["reward"]
-                ledger.operations["rewards in batches"] += 1
+        while rewards:
+            _, reply, _ = await self._until_answered(b"/reward/batch", {"requests": rewards})
+            sent_now, rewards = rewards, []
+            for sent, result in zip(sent_now, reply["results"], strict=True):
+                if "error" not in result:
+                    ledger.rewards[sent["decision_id"], None] += sent["reward"]
+                    ledger.operations["rewards in batches"] += 1
+                elif (status := result["error"]["status"]) == 503:
+                    rewards.append(sent)
+                else:
+                    ledger.doubtful_rewards[sent["decision_id"], None] = sent["reward"]
+                    ledger.wrong_replies["writes refused though they were in time"] += status != 410
+                    ledger.too_late += status == 410
 
     async def _visit_page(self, body: dict[str, Any]) -> None:
         # Visitors who come at about the same time share a unit, and so race for its first draw.
@@ -136,6 +140,7 @@ class Visitor:
         wrong = self._ledger.wrong_replies
         wrong["writes refused though they were in time"] += status not in (200, 410)
         wrong["false duplicates"] += reply.get("status") == "duplicate" and not retries
+        self._ledger.too_late += status == 410
         return status == 200, retries
 
     async def _until_answered(self, path: bytes, body: object) -> tuple[int, Any, int]:

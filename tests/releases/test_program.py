@@ -10,7 +10,9 @@ from tests.support.processes import KEYS
 PROGRAM = Path(__file__).with_name("program.py")
 # A decision whose reward may still come counts only in part, where release 0.1 counted a miss.
 PROBABILITY = re.compile(r".*/arms/\d+/probability was ([\d.e-]+) and is ([\d.e-]+)")
-OBSERVED = re.compile(r".*/arms/\d+/(?:observed/\w+|pending|assumed_mean) was ([\d.e-]+) and is ([\d.e-]+)")
+OBSERVED = re.compile(
+    r".*/arms/\d+/(?:observed/\w+|pending|assumed_mean) was ([\d.e-]+) and is ([\d.e-]+)"
+)
 WITH_A_DELAY = re.compile(r"/simulation/\d/policies/\d/[\w/]+ was [\d.e-]+ and is [\d.e-]+")
 
 

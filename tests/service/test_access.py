@@ -73,7 +73,7 @@ def test_cors_is_for_named_origins_and_deciding_only(guarded):
     assert allowed("OPTIONS", "/experiments/e", SITE)[1] is None
 
 
-@pytest.mark.parametrize(
+OTHER_SITES = pytest.mark.parametrize(
     "headers",
     [
         {"origin": "https://evil.example"},
@@ -82,6 +82,34 @@ def test_cors_is_for_named_origins_and_deciding_only(guarded):
         {"origin": "http://rebound.example", "host": "rebound.example"},
     ],
 )
+
+
+@OTHER_SITES
+def test_without_keys_another_site_cannot_decide_or_reward(service, name, headers):
+    service.put(name, arms=["a"])
+    service.choose(name, key="k")
+    body = json.dumps({"experiment": name, "key": "k"})
+    paths = ["/choose", "/reward", "/activate", "/choose/batch", "/reward/batch"]
+    paths += [f"/ofrep/v1/evaluate/flags/{name}", f"/loops/{name}/personalizer/v1.0/rank"]
+    for path in paths:
+        sent = headers | {"content-type": "text/plain"}
+        assert service.http.post(path, content=body, headers=sent).status_code == 403
+    assert (service.get(name)["decisions"], service.get(name)["rewards"]) == (1, 0)
+    for allowed in ({"origin": service.url}, {"host": "propense.internal"}):
+        assert service.http.post("/choose", content=body, headers=allowed).status_code == 200
+
+
+def test_without_keys_a_listed_site_may_decide_however_large_its_request(start_service):
+    service = start_service("--cors-origins", SITE)
+    service.put("e", arms=["a"])
+    for padding in (0, 200_000):
+        body = json.dumps(BODY) + " " * padding
+        reply = service.http.post("/choose", content=body, headers={"origin": SITE})
+        assert (reply.status_code, reply.headers["access-control-allow-origin"]) == (200, SITE)
+    assert service.http.delete("/experiments/e", headers={"origin": SITE}).status_code == 403
+
+
+@OTHER_SITES
 def test_without_keys_another_site_cannot_manage(service, name, headers):
     for path in (f"/experiments/{name}", f"/models/{name}"):
         assert service.http.put(path, json={}, headers=headers).status_code == 403
@@ -96,6 +124,10 @@ def test_without_keys_another_site_cannot_manage(service, name, headers):
         (["--admin-keys", "short"], "at least 16"),
         (["--cors-origins", "*"], "name each one"),
         (["--wait-replicas", "1"], "--redis-url"),
+        (["--wait-replicas", "all"], "expected auto, or a number"),
+        (["--max-memory", "lots"], "such as 512mb"),
+        (["--max-memory", "512"], "with its unit"),
+        (["--max-memory", "1gb", "--redis-url", "redis://127.0.0.1:1"], "the private Redis"),
     ],
 )
 def test_unsafe_settings_are_refused(tmp_path, options, named):

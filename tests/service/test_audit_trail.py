@@ -1,6 +1,21 @@
 """Which key changed what, and when."""
 
+import asyncio
+from contextlib import ExitStack, suppress
+
 import httpx
+import pytest
+
+from loadtest.drills.stores import cluster
+from propense.domain.experiment import ExperimentConfig
+from propense.experiments.service import ExperimentService
+from propense.store import keys
+from propense.store.audit import read_audit
+from propense.store.link import Link
+from propense.store.models import Upload
+from propense_policies.trained.model import dump_model
+from tests.support.archiving import archive
+from tests.support.models import random_model
 
 KEYS = {"operator": "made-up-operator-key", "shop": "made-up-key-of-the-shop"}
 FILE = """
@@ -45,3 +60,55 @@ def test_each_change_is_listed_once_with_its_keys_name(start_service, tmp_path):
     assert not any(secret in str(found) for secret in ("private", *KEYS.values()))
     assert events("shop") == found[:3] == events("operator", experiment="shop-1")
     assert events("operator", before=found[1]["id"], limit=1) == found[2:3]
+
+
+class DyingLink(Link):
+    """A link whose process dies just before it would write to the trail."""
+
+    async def each(self, commands, *arguments, **options):
+        if any(keys.AUDIT in command for command in commands):
+            raise SystemExit
+        return await super().each(commands, *arguments, **options)
+
+
+@pytest.mark.parametrize("is_cluster", [False, True])
+def test_a_change_whose_worker_dies_is_in_the_trail(redis_server, tmp_path, is_cluster):
+    async def chunks():
+        yield dump_model(random_model(5))
+
+    async def change():
+        async with DyingLink(url) as link:
+            service = ExperimentService(link)
+            for step in (
+                service.put("e", ExperimentConfig(arms=["a"])),
+                service.patch("e", {"floor": 0}),
+                service.put_model(await Upload.of(link, "m", chunks())),
+                service.delete_model("m"),
+                service.delete("e"),
+            ):
+                with suppress(SystemExit):
+                    await step
+
+    async def trail():
+        async with Link(url) as link:
+            return [(e.action, e.version, e.changed) async for _, e in read_audit(link, None)]
+
+    with ExitStack() as stack:
+        url = cluster(stack, tmp_path, [])[0] if is_cluster else redis_server.url
+        asyncio.run(change())
+        archive(url, tmp_path / "logs")  # which stops anyone from looking after the deleted one
+        assert sorted(asyncio.run(trail())) == [
+            ("create", 1, []),
+            ("delete", None, []),
+            ("delete model", None, []),
+            ("patch", 2, ["floor"]),
+            ("upload model", None, []),
+        ]
+
+
+@pytest.mark.parametrize("option", ["protocol=3", "decode_responses=true"])
+def test_a_urls_options_do_not_change_how_replies_are_read(redis_server, start_service, option):
+    service = start_service("--redis-url", f"{redis_server.url}?{option}")
+    service.put("e", arms=["a"])
+    assert service.reward(service.choose("e")).is_success
+    assert [one["action"] for one in service.http.get("/audit").json()["events"]] == ["create"]

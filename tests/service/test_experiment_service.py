@@ -10,6 +10,7 @@ from propense.experiments.config_file import apply_from_file
 from propense.experiments.history import version_reports
 from propense.experiments.service import ExperimentService
 from propense.store.link import Link
+from propense.store.models import Upload
 from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 
@@ -46,8 +47,11 @@ def test_a_trial_from_start_to_rollback(redis_server):
 def test_the_config_file_passes_the_same_checks_as_a_request(redis_server):
     policy, challenger = {"type": "model", "name": "m"}, {"policy": {"type": "thompson"}}
 
+    async def chunks():
+        yield dump_model(random_model(5001, width=2))
+
     async def scenario(service):
-        await service.put_model("m", dump_model(random_model(5001, width=2)))
+        await service.put_model(await Upload.of(service.link, "m", chunks()))
         await apply_from_file(service, "e", ExperimentConfig(policy=policy, challenger=challenger))
 
     with pytest.raises(SetupError, match=r"\[experiments.e\] challenger: only another model"):

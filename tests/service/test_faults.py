@@ -80,7 +80,7 @@ def test_tls_and_a_password(start_redis, start_service, tmp_path):
     assert "certificate" in run("propense", "serve", "--port", 0, "--redis-url", url).stderr
 
 
-def test_a_full_redis_gets_no_partial_write(redis_server, serving):
+def test_a_full_redis_gets_no_partial_write_and_takes_rewards(redis_server, serving):
     decision = serving.choose("e")
     eventually(lambda: serving.get("e")["model"]["pulls"] == 1)
     redis_server.client.config_set("maxmemory", 1)
@@ -90,11 +90,8 @@ def test_a_full_redis_gets_no_partial_write(redis_server, serving):
 
     before = contents()
     assert serving.http.post("/choose", json=CHOOSE | {"key": "k"}).status_code == 503
-    assert serving.reward(decision).status_code == 503
-    assert serving.http.get("/readyz").status_code == 503
     assert contents() == before
-
-    redis_server.client.config_set("maxmemory", 0)
+    assert serving.http.get("/readyz").status_code == 200  # or no reward would reach it
     assert serving.reward(decision).json() == {"status": "recorded"}
 
 

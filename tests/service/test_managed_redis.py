@@ -11,7 +11,8 @@ from propense.domain.errors import StoreUnavailableError
 from propense.domain.experiment import ExperimentConfig
 from propense.store import closed, keys, versions
 from propense.store.checks import check_server
-from propense.store.link import MOST_ARGUMENTS, Link
+from propense.store.link import Link
+from propense.store.script import MOST_ARGUMENTS
 from tests.support.archiving import archive
 from tests.support.processes import RedisServer, eventually, free_port, self_signed
 from tests.support.traffic import log_rows

@@ -105,7 +105,6 @@ def test_a_full_redis_allows_a_change_but_no_new_experiment(redis_server, servin
     redis_server.client.config_set("maxmemory", 1)
     assert serving.http.patch("/experiments/e", json={"reward_window_s": 2}).status_code == 200
     assert serving.http.put("/experiments/new", json={}).status_code == 503
-    assert "propense_store_up 0" in serving.http.get("/metrics").text
 
 
 def test_a_stale_version_changes_nothing(service, name):

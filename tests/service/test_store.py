@@ -5,6 +5,7 @@ import asyncio
 from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ActivateRequest, ChooseRequest, RewardRequest
+from propense.serving import snapshots
 from propense.store.experiments import read_experiment
 from propense.store.link import Link
 from propense.store.versions import put_experiment
@@ -103,3 +104,24 @@ def test_a_forgotten_arms_initial_counts_are_not_taken_from_it_again(redis_serve
             return await read_experiment(link, "e")
 
     assert asyncio.run(scenario()).arms["a"].pulls == 501
+
+
+def test_many_experiments_share_a_call_and_one_that_fails_fails_alone(redis_server, monkeypatch):
+    async def scenario():
+        async with Link(redis_server.url) as link:
+            serving, names = InProcess(link), [f"e{n}" for n in range(40)]
+            requests = [ChooseRequest(experiment=name) for name in names]
+            for request in requests:
+                config = ExperimentConfig(arms=[request.experiment])
+                await put_experiment(link, request.experiment, config, "put")
+            await asyncio.gather(*map(serving.choose, requests))
+            redis.set("propense:{e39}:stats", "of the wrong type")
+            redis.config_resetstat()
+            return await asyncio.gather(*map(serving.choose, requests[20:]), return_exceptions=True)
+
+    monkeypatch.setattr(snapshots, "_MAX_AGE_S", 60)
+    redis = redis_server.client
+    *results, failure = asyncio.run(scenario())
+    assert [decision.arm for decision, _ in results] == [f"e{n}" for n in range(20, 39)]
+    assert "WRONGTYPE" in str(failure)
+    assert redis.info("commandstats")["cmdstat_info"]["calls"] == 1

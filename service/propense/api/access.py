@@ -1,19 +1,22 @@
 """Who may call what: keys and their roles, requests from other sites, and CORS."""
 
 import ipaddress
+import string
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from propense.api import console
-from propense.api.hot_path import HotPath, Route, Shortcut
+from propense.api.hot_path import HotPath, Route
 from propense.api.refusals import refusal
 from propense.domain.callers import ANYONE, Caller, Keyring, Role
 from propense.domain.errors import ForbiddenError, RequestError, UnauthorizedError
+from propense.http.exchange import Headers, Shortcut, Site
 
 # Finds the route that answers a request without FastAPI, if one does.
 RouteFinder = Callable[[Scope, Caller | None], Route | None]
@@ -26,6 +29,7 @@ _PREFLIGHT = {
     "access-control-max-age": "7200",
 }
 _SHORTCUT_DIGITS = 4  # of the length of a body that is too short to need any of the limits
+_PLAIN = f"{string.ascii_letters}{string.digits}/._-".encode()  # in a path that needs no decoding
 _STRANGER = Caller("a stranger", "read", patterns=())
 
 
@@ -38,17 +42,19 @@ class Access:
 
 def with_access(
     access: Access, finders: Sequence[RouteFinder], hot_path: HotPath, other_routes: ASGIApp
-) -> tuple[ASGIApp, Callable[[Scope], Shortcut | None]]:
+) -> Site:
     """The whole app, and what finds the requests that can do without it.
 
     `other_routes` find who is calling in the scope's `caller`.
     """
     keyring, origins = access.keyring, {origin.encode() for origin in access.cors_origins}
+    may_decide = {None, *origins}
 
     def admit(caller: Caller | None, role: Role | None, headers: dict[bytes, bytes]) -> Caller:
         if caller is None:
             raise UnauthorizedError("send a valid key as Authorization: Bearer KEY")
-        if keyring is None and role != "decide":
+        # An app that decides need not be a browser, and may reach the service by any name.
+        if keyring is None and (role != "decide" or headers.get(b"origin") not in may_decide):
             _refuse_other_sites(headers, access.loopback_only)
         if role:
             caller.require(role)
@@ -67,7 +73,9 @@ def with_access(
         for find in finders:
             if route := find(scope, caller):
                 break
-        if route and route.role == "decide" and (origin := headers.get(b"origin")) in origins:
+        is_from_worker = "caller" in scope  # which adds the headers for another origin itself
+        origin = None if is_from_worker else headers.get(b"origin")
+        if route and route.role == "decide" and origin in origins:
             send = _allowing(origin or b"", send)
             if scope["method"] == "OPTIONS":
                 return await Response(status_code=204, headers=_PREFLIGHT)(scope, receive, send)
@@ -85,17 +93,22 @@ def with_access(
             return await hot_path.answer(route, caller, scope, receive, send)
         return await hot_path.pass_on(other_routes, {**scope, "caller": caller}, receive, send)
 
-    def shortcut(scope: Scope) -> Shortcut | None:
-        headers = dict(scope["headers"])
-        caller = keyring.holder(_key_in(headers)) if keyring else ANYONE
+    def shortcut(target: bytes, listed: Headers) -> Shortcut | None:
+        """Anything less usual than a short body from an app goes to `app`, with the same result."""
+        headers = dict(listed)
         is_short = 0 < len(headers.get(b"content-length", b"")) <= _SHORTCUT_DIGITS
-        if is_short and caller and caller.role != "read" and b"origin" not in headers:
-            for find in finders:
-                if route := find(scope, caller):
-                    return (hot_path, route, caller) if route.role == "decide" else None
+        if not is_short or b"origin" in headers or b"expect" in headers:
+            return None
+        caller = keyring.holder(_key_in(headers)) if keyring else ANYONE
+        if not caller or caller.role == "read" or target.translate(None, _PLAIN):
+            return None
+        scope = {"method": "POST", "path": target.decode(), "raw_path": target, "headers": listed}
+        for find in finders:
+            if route := find(scope, caller):
+                return partial(hot_path.direct, route, caller) if route.role == "decide" else None
         return None
 
-    return app, shortcut
+    return Site(app, shortcut)
 
 
 def _key_in(headers: dict[bytes, bytes]) -> bytes:
@@ -107,11 +120,16 @@ def _key_in(headers: dict[bytes, bytes]) -> bytes:
 
 def _refuse_other_sites(headers: dict[bytes, bytes], loopback_only: bool) -> None:
     host, origin = headers.get(b"host", b""), headers.get(b"origin")
-    if origin is not None and origin.partition(b"://")[2] != host:
-        raise ForbiddenError("a page on another origin may not manage this service")
+    if origin is not None and (not host or origin.partition(b"://")[2] != host):
+        raise ForbiddenError(
+            "a page on another origin may not call this service, which has no keys; "
+            "--cors-origins lists those that may choose and reward"
+        )
     # A site can point its own name at 127.0.0.1, and would then count as the same origin.
     if loopback_only and not _is_local(host.decode("latin-1")):
-        raise ForbiddenError("without keys, reach this service as localhost or by IP")
+        raise ForbiddenError(
+            "without keys, reach this service as localhost or by IP, or see --cors-origins"
+        )
 
 
 def _is_local(host: str) -> bool:

@@ -1,6 +1,5 @@
 """Puts a worker's ASGI application together."""
 
-from collections.abc import Callable
 from http import HTTPStatus
 from importlib.metadata import version
 from random import Random
@@ -10,7 +9,6 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Scope
 
 from propense.api import metrics, openapi
 from propense.api.access import Access, with_access
@@ -19,8 +17,9 @@ from propense.api.console import console_routes
 from propense.api.deciding import Handlers
 from propense.api.experiments import experiment_routes, model_routes
 from propense.api.health import health_routes
-from propense.api.hot_path import HotPath, Shortcut
-from propense.api.large_requests import Delegate, WholeRequest
+from propense.api.heavy_work import Call, HeavyWork
+from propense.api.hot_path import HotPath
+from propense.api.large_requests import WholeRequest
 from propense.api.ofrep import Ofrep
 from propense.api.personalizer.events import Events
 from propense.api.personalizer.routes import Personalizer
@@ -31,8 +30,8 @@ from propense.api.units import unit_routes
 from propense.domain.errors import RequestError
 from propense.domain.messages import ChooseRequest
 from propense.domain.units import Pseudonyms
-from propense.experiments.status import Reports
-from propense.serving.decider import Decider
+from propense.http.exchange import Site
+from propense.serving.decider import Decider, Delegate
 from propense.serving.rewards import Rewarder
 from propense.serving.snapshots import Snapshots
 from propense.store.decisions import DecisionStore
@@ -40,14 +39,16 @@ from propense.store.link import Link
 
 
 class App(NamedTuple):
-    asgi: ASGIApp
-    shortcut: Callable[[Scope], Shortcut | None]
+    site: Site
     decider: Decider
+    work: HeavyWork
 
-    async def do(self, job: WholeRequest | ChooseRequest) -> object:
+    async def do(self, job: WholeRequest | Call | ChooseRequest) -> object:
         """What a helper makes of a job from its worker."""
         if isinstance(job, WholeRequest):
-            return await job.messages_from(self.asgi)
+            return await job.messages_from(self.site.app)
+        if isinstance(job, Call):
+            return await getattr(self.work, job.method)(*job.arguments)
         drawn = await self.decider.choose(job)
         metrics.count_decisions()
         return drawn
@@ -61,11 +62,12 @@ def create_app(
     A worker's has a `delegate` for large requests. Its helper's has none, and does them.
     """
     app = FastAPI(title="Propense", version=version("propense"), openapi_url=None)
-    snapshots = Snapshots(link)
+    snapshots = Snapshots(link, loads_large_models=delegate is None)
+    work = HeavyWork(link, snapshots, delegate)
     app.state.link, app.state.pseudonyms = link, pseudonyms
-    app.include_router(experiment_routes(Reports(link, snapshots)))
-    app.include_router(preview_routes(link, snapshots))
-    app.include_router(model_routes())
+    app.include_router(experiment_routes(work))
+    app.include_router(preview_routes(work))
+    app.include_router(model_routes(work))
     app.include_router(audit_routes(link))
     app.include_router(unit_routes())
     app.include_router(health_routes(link))
@@ -95,4 +97,4 @@ def create_app(
         Personalizer(Events(decider, rewarder, refusals), link).route_of,
         Ofrep(decider, link).route_of,
     )
-    return App(*with_access(access, finders, HotPath(refusals, delegate), app), decider)
+    return App(with_access(access, finders, HotPath(refusals, delegate), app), decider, work)

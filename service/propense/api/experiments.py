@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, RootModel
 
-from propense.api.hot_path import read_body
+from propense.api.heavy_work import HeavyWork
+from propense.api.hot_path import body_chunks, read_body
 from propense.api.openapi import errors, request_body
 from propense.api.parameters import CheckedName, ExpectedVersion, KeyHolder, Service
 from propense.domain import limits
@@ -14,9 +15,10 @@ from propense.domain.messages import ExampleBatch, Taught
 from propense.domain.validation import Strict, parse
 from propense.experiments.history import History, Span, VersionReport, history, version_reports
 from propense.experiments.service import ModelSummary
-from propense.experiments.status import ExperimentReport, ExperimentSummary, Reports
+from propense.experiments.status import ExperimentReport, ExperimentSummary
 from propense.experiments.teaching import teach
 from propense.experiments.verdicts import VerdictReport, live_verdict
+from propense.store.models import Upload
 
 _Fields = RootModel[dict[str, Any]]
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
@@ -46,17 +48,17 @@ def _tagged(report: ExperimentReport, response: Response) -> ExperimentReport:
     return report
 
 
-def experiment_routes(reports: Reports) -> APIRouter:
+def experiment_routes(work: HeavyWork) -> APIRouter:
     router = APIRouter(prefix="/experiments", tags=["experiments"], responses=errors(401, 403, 503))
 
     @router.get("")
     async def list_experiments(caller: KeyHolder) -> ExperimentList:
-        return ExperimentList(experiments=await reports.summaries(caller))
+        return ExperimentList(experiments=await work.reports.summaries(caller))
 
     @router.get("/{name}", responses=errors(404, 422))
     async def get_experiment(name: CheckedName, response: Response) -> ExperimentReport:
         """The configuration, and what each arm has earned."""
-        return _tagged(await reports.of(name), response)
+        return _tagged(await work.report(name), response)
 
     @router.put(
         "/{name}",
@@ -77,7 +79,7 @@ def experiment_routes(reports: Reports) -> APIRouter:
         config = parse(ExperimentConfig, await read_body(request.receive))
         if await service.put(name, config, expected):
             response.status_code = 201
-        return _tagged(await reports.of(name), response)
+        return _tagged(await work.report(name), response)
 
     @router.patch(
         "/{name}",
@@ -93,7 +95,7 @@ def experiment_routes(reports: Reports) -> APIRouter:
     ) -> ExperimentReport:
         """Replace only the fields that are given, each as a whole."""
         await service.patch(name, parse(_Fields, await read_body(request.receive)).root, expected)
-        return _tagged(await reports.of(name), response)
+        return _tagged(await work.report(name), response)
 
     @router.delete("/{name}", status_code=204, responses=errors(404, 412, 422))
     async def delete_experiment(
@@ -136,7 +138,7 @@ def experiment_routes(reports: Reports) -> APIRouter:
         """Give the challenger all the traffic."""
         promotion = parse(Promotion, await read_body(request.receive) or b"{}")
         await service.promote(name, expected, proven=promotion.require == "better")
-        return _tagged(await reports.of(name), response)
+        return _tagged(await work.report(name), response)
 
     @router.post(
         "/{name}/rollback",
@@ -153,7 +155,7 @@ def experiment_routes(reports: Reports) -> APIRouter:
         """Make an earlier configuration the newest version. What was learned is kept."""
         rollback = parse(Rollback, await read_body(request.receive) or b"{}")
         await service.roll_back(name, rollback.version, expected)
-        return _tagged(await reports.of(name), response)
+        return _tagged(await work.report(name), response)
 
     @router.post(
         "/{name}/teach",
@@ -171,7 +173,7 @@ class ModelList(BaseModel):
     models: list[ModelSummary]
 
 
-def model_routes() -> APIRouter:
+def model_routes(work: HeavyWork) -> APIRouter:
     router = APIRouter(prefix="/models", tags=["models"], responses=errors(401, 403, 503))
 
     @router.get("")
@@ -188,11 +190,11 @@ def model_routes() -> APIRouter:
         openapi_extra={"requestBody": {"required": True, "content": _FILE}},
     )
     async def put_model(
-        service: Service, name: CheckedName, request: Request, response: Response
+        service: Service, caller: KeyHolder, name: CheckedName, request: Request, response: Response
     ) -> ModelSummary:
         """Store a file that `propense train` wrote. Experiments that use the name switch to it."""
-        file = await read_body(request.receive, limits.MODEL_BYTES)
-        summary, is_new = await service.put_model(name, file)
+        chunks = (chunk async for chunk, _ in body_chunks(request.receive, limits.MODEL_BYTES))
+        summary, is_new = await work.put_model(await Upload.of(service.link, name, chunks), caller)
         if is_new:
             response.status_code = 201
         return summary

@@ -1,6 +1,6 @@
 """Serves the deciding routes as plain ASGI, without FastAPI and its per-request costs."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from time import perf_counter
 from typing import NamedTuple, NoReturn
 
@@ -10,7 +10,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from propense.api import metrics
 from propense.api.large_requests import (
     LARGE_BYTES,
-    Delegate,
     LargeBodyError,
     LargeReplies,
     WholeRequest,
@@ -21,11 +20,13 @@ from propense.api.refusals import refusal
 from propense.domain import limits
 from propense.domain.callers import Caller, Role
 from propense.domain.errors import RequestError, TooLargeError, UnavailableError
+from propense.http.exchange import Reply, header_lines
+from propense.serving.decider import Delegate
 
 # From a request's body to the JSON of its reply, or else to a whole reply.
 Handler = Callable[[bytes, Caller], Awaitable[bytes | Response]]
 
-_JSON = (b"content-type", b"application/json")
+_JSON_LINES = b"content-type: application/json\r\ncontent-length: %d\r\n"
 
 
 class Route(NamedTuple):
@@ -55,29 +56,31 @@ class _Arriving:
     size = 0
 
 
-async def read_body(receive: Receive, limit: int = limits.BODY_BYTES) -> bytes:
-    """The body, whatever its content type. Reading stops as soon as it passes the limit."""
-    chunks: list[bytes] = []
-    size = 0
-    # A model's file is not counted: it may be larger on its own, and only an admin sends one.
-    is_counted = limit <= limits.BODY_BYTES
+async def body_chunks(receive: Receive, limit: int) -> AsyncIterator[tuple[bytes, bool]]:
+    """Each part of a body, and whether more is to come. It stops as soon as the limit is passed."""
+    size, more = 0, True
+    while more:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise RequestError("body: the connection closed before it was complete")
+        if (size := size + len(message["body"])) > limit:
+            raise TooLargeError(f"body: it is larger than the limit of {limit} bytes")
+        yield message["body"], (more := message["more_body"])
+
+
+async def read_body(receive: Receive) -> bytes:
+    """The body, whatever its content type."""
+    chunks, held = [], 0
     try:
-        while True:
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                raise RequestError("body: the connection closed before it was complete")
-            chunks.append(chunk := message["body"])
-            if size + len(chunk) > limit:
-                raise TooLargeError(f"body: it is larger than the limit of {limit} bytes")
-            if not message["more_body"]:
-                return b"".join(chunks)
-            if is_counted and _Arriving.size > limits.IN_FLIGHT_BYTES:
+        async for chunk, more in body_chunks(receive, limits.BODY_BYTES):
+            chunks.append(chunk)
+            if more and _Arriving.size > limits.IN_FLIGHT_BYTES:
                 raise UnavailableError("this worker has all the unfinished bodies that it can hold")
-            size += len(chunk)
-            _Arriving.size += is_counted * len(chunk)
+            held += len(chunk)
+            _Arriving.size += len(chunk)
     finally:
-        if size:
-            _Arriving.size -= is_counted * size
+        _Arriving.size -= held
+    return b"".join(chunks)
 
 
 class HotPath:
@@ -101,11 +104,16 @@ class HotPath:
             reply = await self.reply(route, caller, body)
         except LargeBodyError:
             return await self._forward({**scope, "caller": caller}, body, send, route.refuse)
-        if not isinstance(reply, bytes):
-            return await reply(scope, receive, send)
-        headers = [_JSON, (b"content-length", b"%d" % len(reply))] if reply else []
-        await send({"type": "http.response.start", "status": route.status, "headers": headers})
-        return await send({"type": "http.response.body", "body": reply})
+        if isinstance(reply, bytes):
+            reply = Response(reply, route.status, media_type="application/json" if reply else None)
+        return await reply(scope, receive, send)
+
+    async def direct(self, route: Route, caller: Caller, body: bytes) -> Reply:
+        """As `answer`, for a short body that has arrived whole."""
+        reply = await self.reply(route, caller, body)
+        if isinstance(reply, bytes):
+            return route.status, _JSON_LINES % len(reply) if reply else b"", reply
+        return reply.status_code, header_lines(reply.raw_headers), bytes(reply.body)
 
     async def reply(self, route: Route, caller: Caller, body: bytes) -> bytes | Response:
         started = perf_counter()
@@ -133,7 +141,7 @@ class HotPath:
         assert self._delegate is not None
         try:
             self._hold(len(body))
-            for message in await self._delegate(WholeRequest(scope, body)):
+            for message in await self._delegate(WholeRequest(scope, body), ()):
                 await send(message)
         except RequestError as error:
             await refuse(error)(scope, replaying(body), send)
@@ -154,7 +162,3 @@ class HotPath:
                 )
             receive, send = replaying(body), self._large_replies.watch(path, send)
         return await app(scope, receive, send)
-
-
-# A request that has been admitted to a route, and needs only `reply`.
-Shortcut = tuple[HotPath, Route, Caller]

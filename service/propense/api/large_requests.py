@@ -1,12 +1,8 @@
 """Hands a large request to the worker's helper process, and has it answered there."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-
-# Has the helper do a job: a WholeRequest, or a ChooseRequest that is too much work.
-Delegate = Callable[[object], Awaitable[Any]]
 
 LARGE_BYTES = 128 * 1024
 _MOST_SUBJECTS = 10_000

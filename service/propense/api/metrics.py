@@ -10,10 +10,11 @@ import operator
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from functools import cache, partial
+from itertools import accumulate
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric, Sample
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, Metric, Sample
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
@@ -24,9 +25,9 @@ from propense.store.checks import StoreHealth
 _SECONDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5)
 _DECISIONS = Counter("propense_decisions", "Decisions stored.", ["experiment"])
 _REWARDS = Counter("propense_rewards", "Rewards received, by outcome.", ["outcome"])
-_LATENCY = Histogram(
-    "propense_request_seconds", "Time from a request to its reply.", ["route"], buckets=_SECONDS
-)
+# A Histogram cannot observe many values at once, so these two are added up and shown as one.
+_IN_BUCKET = Counter("propense_request_seconds_in", "", ["route", "bucket"])
+_SPENT = Counter("propense_request_seconds_spent", "", ["route"])
 
 REWARDS = {
     outcome: _REWARDS.labels(outcome) for outcome in ("recorded", "duplicate", "late", "unknown")
@@ -35,9 +36,9 @@ _decisions_of = cache(_DECISIONS.labels)
 # What has yet to be counted: each new decision's experiment, and each route's times.
 decided: list[str] = []
 _times: dict[str, list[float]] = collections.defaultdict(list)
-_histogram_of = cache(_LATENCY.labels)
+_in_bucket, _spent = cache(_IN_BUCKET.labels), cache(_SPENT.labels)
 for _route in ("/choose", "/reward"):  # These have series from the start.
-    _histogram_of(_route)
+    _spent(_route)
 BATCH_SIZE = Histogram(
     "propense_batch_size",
     "Operations that shared one round trip to Redis.",
@@ -52,21 +53,21 @@ _GAUGES = {
     "learner_backlog": ("experiment", "Batches that the contextual models have yet to learn."),
     "redis_used_bytes": ("server", "Memory in use."),
     "redis_max_bytes": ("server", "The server's maxmemory, or 0."),
+    "redis_replicas_missing": ("server", "1 if writes have lately gone without some replica."),
 }
 
 
 def answered(route: str, seconds: float) -> None:
     """Notes a reply. A batch's are counted together once all are written, which is cheaper."""
     if not (times := _times[route]):
-        asyncio.get_running_loop().call_soon(_count, _histogram_of(route), times)
+        asyncio.get_running_loop().call_soon(_count, route, times)
     times.append(seconds)
 
 
-def _count(histogram: Histogram, times: list[float]) -> None:
-    # A histogram has no public way to observe many values at once.
-    histogram._sum.inc(sum(times))
+def _count(route: str, times: list[float]) -> None:
+    _spent(route).inc(sum(times))
     for bucket, count in collections.Counter(map(partial(bisect_left, _SECONDS), times)).items():
-        histogram._buckets[bucket].inc(count)
+        _in_bucket(route, bucket).inc(count)
     times.clear()
     count_decisions()
 
@@ -75,6 +76,28 @@ def count_decisions() -> None:
     for name, count in collections.Counter(decided).items():
         _decisions_of(name).inc(count)
     decided.clear()
+
+
+class _OfAllWorkers(Collector):
+    """The workers' metrics, with the counters of the requests' times made into a histogram."""
+
+    def collect(self) -> Iterable[Metric]:
+        found = MultiProcessCollector(None).collect()  # type: ignore[no-untyped-call]
+        families = {family.name: family for family in found}
+        in_buckets = families.pop("propense_request_seconds_in", None)
+        counts = {
+            (one.labels["route"], int(one.labels["bucket"])): one.value
+            for one in (in_buckets.samples if in_buckets else ())
+        }
+        times = HistogramMetricFamily(
+            "propense_request_seconds", "Time from a request to its reply.", labels=["route"]
+        )
+        bounds = [*map(str, map(float, _SECONDS)), "+Inf"]
+        for spent in families.pop("propense_request_seconds_spent").samples:
+            route = spent.labels["route"]
+            up_to = accumulate(counts.get((route, place), 0.0) for place in range(len(bounds)))
+            times.add_metric([route], list(zip(bounds, up_to, strict=True)), spent.value)
+        return *families.values(), times
 
 
 class _StoreGauges(Collector):
@@ -156,7 +179,7 @@ def render(
     health: StoreHealth | None, verdicts: Mapping[str, TrialVerdict], caller: Caller
 ) -> bytes:
     registry = CollectorRegistry()
-    MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    registry.register(_OfAllWorkers())
     registry.register(_StoreGauges(health))
     registry.register(_TrialGauges(verdicts))
     return generate_latest(registry if caller.patterns is None else _SeenBy(registry, caller))

@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from propense.domain.errors import SetupError, explaining
+from propense.domain.units import Pseudonyms
 
 LogPaths = Annotated[list[str], Argument(metavar="PATH...", help="Files, folders or globs.")]
 Columns = Annotated[
@@ -33,6 +35,28 @@ PseudonymSecret = Annotated[
         help="Units are stored as their HMAC under this secret.",
     ),
 ]
+OldSecrets = Annotated[
+    list[str] | None,
+    Option(
+        envvar="PROPENSE_OLD_PSEUDONYM_SECRETS",
+        metavar="SECRET",
+        help="An earlier secret, under which erasure must still look. Repeatable.",
+    ),
+]
+ForgetSecret = Annotated[
+    list[str] | None,
+    Option(
+        envvar="PROPENSE_FORGET_SECRET",
+        metavar="FINGERPRINT",
+        help="Stop asking for a secret that is lost, or whose data is gone.",
+    ),
+]
+
+
+def pseudonyms_of(
+    secret: str | None, old: list[str] | None, forget: list[str] | None
+) -> Pseudonyms:
+    return Pseudonyms(secret, old or (), comma_separated(forget))
 
 
 def column_names(options: list[str] | None) -> dict[str, str]:
@@ -75,3 +99,10 @@ def check_output(option: str, path: Path | None) -> None:
 def write_output(option: str, path: Path, content: bytes) -> None:
     with explaining(f"{option} {path}: cannot write it"):
         path.write_bytes(content)
+
+
+def size_in_bytes(option: str, text: str) -> int:
+    """A size as Redis, Docker or Kubernetes spell it. Each unit is 1,024 of the one before."""
+    if not (size := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", text.strip().lower())):
+        raise SetupError(f"{option} {text}: expected a size, such as 512mb or 4gb")
+    return round(float(size[1]) * (1 << 10 * " kmgt".index(size[2] or " ")))

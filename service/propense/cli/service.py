@@ -3,14 +3,21 @@
 import asyncio
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
-from propense.cli.options import PseudonymSecret, comma_separated
+from propense.cli.options import (
+    ForgetSecret,
+    OldSecrets,
+    PseudonymSecret,
+    comma_separated,
+    pseudonyms_of,
+    size_in_bytes,
+)
 from propense.cli.terminal import plain_errors, progress
 from propense.domain import limits
-from propense.domain.units import Pseudonyms
+from propense.domain.errors import SetupError
 
 ArchiveInterval = Annotated[
     float,
@@ -32,7 +39,23 @@ RetainDays = Annotated[
         help="Delete the log's days, and a learner's examples, once they are this old.",
     ),
 ]
+WaitReplicasOption = Annotated[
+    str,
+    Option(
+        envvar="PROPENSE_WAIT_REPLICAS",
+        metavar="auto|N",
+        help="Acknowledge a write only once Redis's replicas have it: all that keep up, or N.",
+    ),
+]
 _ARCHIVE_INTERVAL_S = 30.0
+
+
+def _wait_replicas(text: str) -> int | Literal["auto"]:
+    if text.isdecimal():
+        return int(text)
+    if text.lower() != "auto":
+        raise SetupError(f"--wait-replicas {text}: expected auto, or a number of replicas")
+    return "auto"
 
 
 def serve(
@@ -53,14 +76,15 @@ def serve(
         ),
     ] = None,
     archive_interval: ArchiveInterval = _ARCHIVE_INTERVAL_S,
-    wait_replicas: Annotated[
-        int,
+    wait_replicas: WaitReplicasOption = "auto",
+    max_memory: Annotated[
+        str | None,
         Option(
-            envvar="PROPENSE_WAIT_REPLICAS",
-            min=0,
-            help="Acknowledge a write only once this many replicas have it.",
+            envvar="PROPENSE_MAX_MEMORY",
+            metavar="SIZE",
+            help="For the private Redis, such as 4gb. By default, half of this machine's.",
         ),
-    ] = 0,
+    ] = None,
     decide_keys: Annotated[
         list[str] | None,
         Option(envvar="PROPENSE_DECIDE_KEYS", metavar="KEY,...", help="For /choose and /reward."),
@@ -113,13 +137,17 @@ def serve(
     ] = limits.REQUEST_TIMEOUT_S,
     retain_days: RetainDays = None,
     pseudonym_secret: PseudonymSecret = None,
+    old_pseudonym_secrets: OldSecrets = None,
+    forget_secret: ForgetSecret = None,
 ) -> None:
     """Serve decisions over HTTP."""
     from propense.processes.keys import KeySources
     from propense.processes.serve import ServeOptions, serve
 
     with plain_errors():
-        pseudonyms = Pseudonyms(pseudonym_secret)
+        pseudonyms = pseudonyms_of(pseudonym_secret, old_pseudonym_secrets, forget_secret)
+        replicas = _wait_replicas(wait_replicas)
+        most_bytes = size_in_bytes("--max-memory", max_memory) if max_memory else None
     options = ServeOptions(
         host=host,
         port=port,
@@ -128,7 +156,8 @@ def serve(
         data_dir=data_dir,
         redis_url=redis_url,
         archive_interval_s=archive_interval,
-        wait_replicas=wait_replicas,
+        wait_replicas=replicas,
+        max_memory=most_bytes,
         keys=KeySources(comma_separated(decide_keys), comma_separated(admin_keys), keys_file),
         cors_origins=comma_separated(cors_origins),
         allow_no_keys=allow_no_keys,
@@ -149,6 +178,8 @@ def archive(
     archive_interval: ArchiveInterval = _ARCHIVE_INTERVAL_S,
     retain_days: RetainDays = None,
     pseudonym_secret: PseudonymSecret = None,
+    old_pseudonym_secrets: OldSecrets = None,
+    forget_secret: ForgetSecret = None,
 ) -> None:
     """Move closed decisions from Redis to the Parquet log."""
     from propense.processes.archiver import archive
@@ -156,7 +187,8 @@ def archive(
 
     configure_logging()
     with plain_errors():
-        asyncio.run(archive(redis_url, logs, archive_interval, retain_days, pseudonym_secret))
+        pseudonyms = pseudonyms_of(pseudonym_secret, old_pseudonym_secrets, forget_secret)
+        asyncio.run(archive(redis_url, logs, archive_interval, retain_days, pseudonyms))
 
 
 def upgrade(redis_url: Annotated[str, Option(envvar="PROPENSE_REDIS_URL")]) -> None:

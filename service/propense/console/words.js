@@ -61,6 +61,7 @@ export const TROUBLE = {
   sticky_units_full: "Sticky units are full",
   requests_refused: "Requests are refused",
   redis_nearly_full: "Redis is nearly full",
+  replicas_missing: "A Redis replica is missing",
   metric_late: "A metric's values are late",
   values_clipped: "Values are clipped",
   holdout_without_units: "The holdout has no units",

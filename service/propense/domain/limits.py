@@ -1,5 +1,6 @@
 """Limits on what a client may send. docs/api.md states them."""
 
+HEAD_BYTES = 64 * 1024  # a request's first line and its headers
 BODY_BYTES = 2 * 1024 * 1024
 ARMS = 5_000  # configured in an experiment, or candidates in one request
 CATALOGUE = 50_000  # arms configured for a trained model; one in the model file has no limit
@@ -18,6 +19,7 @@ ID_LENGTH = 256  # arm ids, keys and field names
 TEXT_LENGTH = 4_096  # a text value in a context or in features
 IN_FLIGHT = 1_024  # requests to /choose and /reward that one worker holds at a time
 IN_FLIGHT_BYTES = 64 * 1024 * 1024
+BACKLOG = 2_048  # connections that wait to be accepted
 REQUEST_TIMEOUT_S = 30.0
 # Longer than load balancers keep an idle connection, so that they never reuse a closed one.
 KEEP_ALIVE_S = 620

@@ -26,7 +26,9 @@ from propense.store import models, versions
 from propense.store.audit import AuditEntry, add_to_audit
 from propense.store.erasure import erase_unit
 from propense.store.experiments import ListedExperiment, list_experiments, read_experiment
+from propense.store.fingerprints import read_fingerprints
 from propense.store.link import Link
+from propense.store.models import Upload
 from propense.store.trials import read_trial
 from propense.store.versions import Version
 from propense_policies.rules.base import Policy
@@ -96,24 +98,27 @@ class ExperimentService:
             except UnknownModelError:
                 if not models_may_follow:
                     raise
-        before = None
-        with suppress(UnknownExperimentError):
-            before = await self.config_of(name)
-        config, change = carried_on(before, config), transition(before, config, undoes)
-        outcome, number = await versions.put_experiment(
-            self.link, name, config, source, expected, change
-        )
-        if outcome == "created":
-            await self._note("create", experiment=name, version=number)
-        elif outcome == "changed":
-            earlier = await versions.read_versions(self.link, name, range(number - 1, number))
-            changed = list(config.differences_from(earlier[0].config)) if earlier else []
-            action = versions.without_evidence(source)
-            await self._note(action, experiment=name, version=number, changed=changed)
-        return outcome == "created"
-
-    async def _note(self, action: str, **what: Any) -> None:
-        await add_to_audit(self.link, AuditEntry(actor=self._caller.name, action=action, **what))
+        for _ in range(_ATTEMPTS):
+            live = None
+            with suppress(UnknownExperimentError):
+                live = await versions.live_version(self.link, name)
+            before, number = (live.config, live.number) if live else (None, versions.ABSENT)
+            stored = carried_on(before, config)
+            change = transition(before, stored, undoes)._replace(
+                changed=list(stored.differences_from(before)) if before else (),
+                actor=self._caller.name,
+            )
+            replaces = number if expected is None else expected
+            try:
+                outcome, _ = await versions.put_experiment(
+                    self.link, name, stored, source, replaces, change
+                )
+            except StaleVersionError:
+                if expected is not None:
+                    raise
+            else:
+                return outcome == "created"
+        raise _keeps_changing(name)
 
     async def _check_reach(self, name: str, config: ExperimentConfig) -> None:
         """Refuses a model beyond the caller's reach, unless the experiment already has it."""
@@ -226,15 +231,17 @@ class ExperimentService:
 
     async def delete(self, name: str, expected: int | None = None) -> None:
         """Stops an experiment, and drops its versions and what it learned. Its log stays."""
-        await versions.delete_experiment(self.link, name, expected)
-        await self._note("delete", experiment=name)
+        await versions.delete_experiment(self.link, name, self._caller.name, expected)
 
     async def erase(self, unit: str) -> None:
         """Erases a unit from every experiment. The audit trail does not say which unit it was."""
         if self._caller.patterns is not None:
             raise ForbiddenError("a unit is erased everywhere, so this needs a key without limits")
+        if fault := self.pseudonyms.fault_with(await read_fingerprints(self.link), "Redis"):
+            raise ConflictError(f"nothing was erased, as this service needs a restart: {fault}")
+        # First, since an erasure that is cut short has changed things too.
+        await add_to_audit(self.link, AuditEntry(actor=self._caller.name, action="erase unit"))
         await erase_unit(self.link, self.pseudonyms.spellings(unit))
-        await self._note("erase unit")
 
     async def _change(self, name: str, expected: int | None, change: _Change) -> None:
         for _ in range(_ATTEMPTS):
@@ -247,7 +254,7 @@ class ExperimentService:
             except StaleVersionError:
                 continue
             return
-        raise ConflictError(f"{name!r} keeps being changed by others; try again")
+        raise _keeps_changing(name)
 
     async def model(self, name: str) -> ModelSummary:
         summary = await models.model_field(self.link, name, "summary")
@@ -257,21 +264,22 @@ class ExperimentService:
         found = map(ModelSummary.model_validate_json, await models.model_summaries(self.link))
         return [model for model in found if self._caller.reaches(model.name)]
 
-    async def put_model(self, name: str, file: bytes) -> tuple[ModelSummary, bool]:
-        """Stores a model's file, and says whether its name is new. Experiments switch to it."""
-        summary = await asyncio.to_thread(_summarise, name, file)
-        for experiment in await self._serving(name):
-            _check_catalogue(experiment.config, summary)
-        document = summary.model_dump_json()
-        is_new = await models.put_model(self.link, name, file, summary.digest, document)
-        await self._note("upload model", model=name)
-        return summary, is_new
+    async def put_model(self, upload: Upload) -> tuple[ModelSummary, bool]:
+        """Makes an upload a model, which experiments switch to. Says whether its name is new."""
+        try:
+            file = await upload.read(self.link)
+            summary = await asyncio.to_thread(_summarise, upload.name, file)
+            for experiment in await self._serving(upload.name):
+                _check_catalogue(experiment.config, summary)
+            document, actor = summary.model_dump_json(), self._caller.name
+            return summary, await upload.commit(self.link, summary.digest, document, actor)
+        finally:
+            await upload.discard(self.link)
 
     async def delete_model(self, name: str) -> None:
         for experiment in await self._serving(name):
             raise ConflictError(f"name: the experiment {experiment.name!r} is serving this model")
-        await models.delete_model(self.link, name)
-        await self._note("delete model", model=name)
+        await models.delete_model(self.link, name, self._caller.name)
 
     async def _serving(self, model: str) -> list[ListedExperiment]:
         """The experiments that a change to this model would affect. The caller must reach all."""
@@ -281,6 +289,10 @@ class ExperimentService:
         if not all(self._caller.reaches(one.name) for one in found):
             raise ForbiddenError("name: this model is shared beyond what this key is for")
         return found
+
+
+def _keeps_changing(name: str) -> ConflictError:
+    return ConflictError(f"{name!r} keeps being changed by others; try again")
 
 
 def _promoted(config: ExperimentConfig) -> ExperimentConfig:

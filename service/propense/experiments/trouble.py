@@ -12,6 +12,7 @@ from propense.domain.experiment import ExperimentConfig
 from propense.domain.losses import LostValues
 from propense.domain.verdict import TrialVerdict
 from propense.store.history import Activity
+from propense.store.memory import NEARLY_FULL
 from propense.store.totals import ClosedTotals
 
 _PATIENCE_S = 300
@@ -32,6 +33,7 @@ class Trouble(BaseModel):
         "sticky_units_full",
         "requests_refused",
         "redis_nearly_full",
+        "replicas_missing",
         "metric_late",
         "values_clipped",
         "holdout_without_units",
@@ -65,12 +67,7 @@ def troubles(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
             message=f"Closed decisions have waited {activity.archive_lag_s / 60:,.0f} minutes in "
             "Redis for the log. Check that an archiver runs and that its disk has room.",
         )
-    if activity.redis_share:
-        yield Trouble(
-            code="redis_nearly_full",
-            message=f"Redis is {activity.redis_share:.0%} full, and refuses decisions at 100%. "
-            "Raise its maxmemory, shorten reward windows, or check that an archiver runs.",
-        )
+    yield from _with_redis(activity)
     for code, requests, message in activity.refusals:
         if requests < _LEAST_REFUSED or code == WindowClosedError.code:  # Those are counted above.
             continue
@@ -87,6 +84,26 @@ def troubles(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
                 message=f"{requests:,} requests were refused as {code} in the last few minutes. "
                 f"An app with a fallback may not notice. The latest: {message}",
             )
+
+
+def _with_redis(activity: Activity) -> Iterator[Trouble]:
+    if activity.was_refused_room or activity.redis.share >= NEARLY_FULL:
+        refusing = (
+            "has refused this experiment's new decisions in the last minute"
+            if activity.was_refused_room
+            else "refuses new decisions as it fills, those of the largest experiment first"
+        )
+        yield Trouble(
+            code="redis_nearly_full",
+            message=f"Redis is {activity.redis.share:.0%} full, and {refusing}. Give it more "
+            "memory, shorten reward windows, or check that an archiver runs.",
+        )
+    if activity.redis.is_short_of_replicas:
+        yield Trouble(
+            code="replicas_missing",
+            message="In the last minute, writes were acknowledged without all of Redis's replicas, "
+            "so a failover may lose some. Check whether a replica is down or catching up.",
+        )
 
 
 def _with_losses(losses: Sequence[LostValues], config: ExperimentConfig) -> Iterator[Trouble]:

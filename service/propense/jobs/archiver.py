@@ -20,6 +20,7 @@ from propense.domain.units import AS_THEY_ARE, Pseudonyms
 from propense.jobs.closed_rows import ClosedRows
 from propense.jobs.totals import totals_after
 from propense.jobs.trials import trial_after
+from propense.log.fingerprints import keep_fingerprints
 from propense.log.format import SCHEMA, to_table
 from propense.log.losses import write_losses
 from propense.log.retention import delete_old_days
@@ -37,6 +38,7 @@ from propense.store.closed import (
     unlist,
 )
 from propense.store.experiments import all_names
+from propense.store.fingerprints import read_fingerprints
 from propense.store.link import Link
 from propense.store.losses import unlogged_losses
 from propense.store.memory import nearly_full
@@ -77,6 +79,9 @@ async def archive_step(link: Link, archive: Archive, name: str) -> bool:
             catalogues = await read_catalogues(link, name, digests)
             if not await claim.renew():
                 return False  # A successor may have deleted buckets while they were being read.
+            # Workers may have been given a new secret since this archiver started.
+            in_use = await read_fingerprints(link) | archive.pseudonyms.fingerprints
+            keep_fingerprints(archive.logs, in_use)
             for file in writer.stage(table, closed.through_us, catalogues):
                 # Staged before this check, the file is swept by whoever claims after it.
                 with file.deleted_on_failure():

@@ -1,7 +1,7 @@
 """What a learner does every few seconds beside learning.
 
-It samples the history, clears absent arms and units, settles automatic trials, and warns of a Redis
-that is nearly full.
+It samples the history, clears absent arms and units, settles automatic trials, completes the audit
+trail, warns of a Redis that is nearly full, and has a private one rewrite its files after erasures.
 """
 
 import logging
@@ -10,11 +10,13 @@ import time
 
 from propense.domain.errors import RequestError, StaleVersionError, UnknownExperimentError
 from propense.experiments.service import ExperimentService
+from propense.store.audit import deliver_all
 from propense.store.erasure import ask_to_expire
 from propense.store.experiments import clear_absent, clear_units, list_experiments
 from propense.store.history import STEPS, record_history
 from propense.store.link import Link
 from propense.store.memory import nearly_full
+from propense.store.rewrites import Rewrites
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +28,9 @@ _EXPIRY_PAUSE_S = 6 * 3600
 class Chores:
     """With `expires`, it also has examples dropped once the retention period is over."""
 
-    def __init__(self, link: Link, expires: bool) -> None:
+    def __init__(self, link: Link, expires: bool, is_private: bool) -> None:
         self._link = link
+        self._rewrites = Rewrites(link) if is_private else None
         self._due_at = self._warns_at = -math.inf
         self._expires_at = -math.inf if expires else math.inf
 
@@ -35,6 +38,9 @@ class Chores:
         if (now := time.monotonic()) < self._due_at:
             return
         link = self._link
+        if self._rewrites:
+            await self._rewrites.advance()
+        await deliver_all(link)
         experiments = await list_experiments(link)
         names = [experiment.name for experiment in experiments]
         await record_history(link, names)
@@ -45,7 +51,7 @@ class Chores:
                 await self._settle_trial(one.name)
         if now >= self._warns_at and (shares := await nearly_full(link, names)):
             percent = 100 * max(shares.values())
-            logger.warning("Redis is %.0f%% full, and refuses decisions at 100%%", percent)
+            logger.warning("Redis is %.0f%% full, and refuses new decisions as it fills", percent)
             self._warns_at = now + _WARNING_PAUSE_S
         if now >= self._expires_at:
             await ask_to_expire(link)

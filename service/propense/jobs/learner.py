@@ -156,8 +156,10 @@ class Learner:
         return None if due_in_s is None else now_s + due_in_s
 
 
-async def learn_until(stop: asyncio.Event, link: Link, retain_days: int | None = None) -> None:
-    learner, chores = Learner(link, retain_days), Chores(link, expires=bool(retain_days))
+async def learn_until(
+    stop: asyncio.Event, link: Link, retain_days: int | None, is_private: bool
+) -> None:
+    learner, chores = Learner(link, retain_days), Chores(link, bool(retain_days), is_private)
     while not stop.is_set():
         try:
             more = await learner.one_pass()

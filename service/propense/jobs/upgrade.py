@@ -15,7 +15,8 @@ from propense.jobs import trials
 from propense.store import format1, format2, keys
 from propense.store.checks import STATE_FORMAT, UPGRADING, check_server
 from propense.store.experiments import all_names
-from propense.store.link import Link, Script
+from propense.store.link import Link
+from propense.store.script import Script
 from propense.store.trials import TrialRecord, read_sums, trial_with
 from propense.store.versions import read_versions
 
@@ -49,7 +50,10 @@ async def upgrade(link: Link, progress: Callable[[float], None]) -> bool:
             await format2.rewrite_units(link, name)
             await format2.drop_holdout_sums(link, name)
             await _carry_trial_over(link, name)
+        await format2.measure_buckets(link, name)
         progress(done / len(names))
+    for name in await all_names(link, keys.MODELS):
+        await format2.split_model(link, name)
     await link.one(("SET", keys.FORMAT, STATE_FORMAT), durable=True)
     return True
 

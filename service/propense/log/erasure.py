@@ -13,6 +13,7 @@ from propense.domain.errors import LogError
 from propense.domain.units import PSEUDONYM, Pseudonyms
 from propense.log import format, staging
 from propense.log.encoding import encode, open_own
+from propense.log.fingerprints import check_secrets, read_fingerprints
 from propense.log.staging import ReplacedError, Staging
 from propense.log.storage import Location
 
@@ -28,6 +29,8 @@ class Erasure:
     files: int = 0
     files_searched: int = 0
     has_pseudonyms: bool = False
+    matched_pseudonym: bool = False
+    is_in_doubt: bool = False  # whether the secret is the one that the pseudonyms were made with
     faults: list[str] = field(default_factory=list)
 
 
@@ -43,6 +46,8 @@ def erase_units(
         raise LogError(
             f"{logs} has no folder named experiment=NAME; give the folder that the archiver writes"
         )
+    if are_ids := not all(map(PSEUDONYM.fullmatch, units)):
+        check_secrets(logs, pseudonyms)
     _discard_staged(logs)
     files = [(name, file) for name, folder in experiments.items() for file in folder.walk()]
     erasure = Erasure()
@@ -54,6 +59,9 @@ def erase_units(
                 erasure.faults.append(f"{file}: {str(error).strip()}")
         progress(done / len(files))
     _discard_staged(logs)
+    if are_ids and erasure.has_pseudonyms and not (read_fingerprints(logs) or pseudonyms.forgotten):
+        # An earlier release kept no fingerprint, so only a match shows that the secret is right.
+        erasure.is_in_doubt = not erasure.matched_pseudonym
     return erasure
 
 
@@ -87,7 +95,8 @@ def _erase(file: Location, staged: Staging, wanted: Any, erasure: Erasure) -> No
         if "unit" in reader.schema_arrow.names:
             units = reader.read(["unit"])["unit"]
             erasure.has_pseudonyms = erasure.has_pseudonyms or _has_pseudonyms(units)
-            if count := len(units.filter(is_theirs := pc.is_in(units, wanted))):
+            if count := len(theirs := units.filter(is_theirs := pc.is_in(units, wanted))):
+                erasure.matched_pseudonym |= _has_pseudonyms(theirs)
                 table = reader.read()
     if table is not None:
         for name, blank in _BLANKS.items():

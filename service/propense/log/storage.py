@@ -8,9 +8,11 @@ import io
 import os
 import re
 import secrets
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, ClassVar, Literal, NoReturn, Self, TypeAlias
 from urllib.parse import parse_qsl, unquote
@@ -21,6 +23,8 @@ from pyarrow import fs
 from propense.domain.errors import LogError
 
 HIDDEN = (".", "_")
+# A log has personal data, so it is for its owner and its group alone.
+_FILE_MODE, _FOLDER_MODE = 0o640, 0o750
 
 # The day's, the experiment's and the log's own: each may have just gained an entry.
 _FOLDERS_TO_SYNC = 3
@@ -110,19 +114,26 @@ class LocalLocation:
         return self.path.open("rb")
 
     def prepare_folder(self) -> None:
-        """Fails at once if this cannot be the folder of a log."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        """Fails at once if this cannot be the folder of a log. Closes what is there to others."""
+        _make_folder(self.path)
+        for top in (*self.path.glob("experiment=*"), *self.path.glob("_staging")):
+            if top.stat().st_mode & stat.S_IRWXO:
+                for path in (*top.rglob("*"), top):  # It goes last, to say that this was done.
+                    with suppress(PermissionError, FileNotFoundError):
+                        path.chmod(path.stat().st_mode & ~stat.S_IRWXO)
 
     def write(self, content: pa.Buffer) -> None:
         """Writes the file durably. A failure may leave a part of it."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_bytes(memoryview(content))
+        _make_folder(self.path.parent)
+        with open(self.path, "wb", opener=partial(os.open, mode=_FILE_MODE)) as file:
+            file.write(memoryview(content))
+        _take_folders_owner(self.path)
         _sync(self.path)
 
     def move_to(self, target: "Location") -> None:
         """Replaces `target` atomically and durably. Fails if this file has been deleted."""
         final = Path(target.path)
-        final.parent.mkdir(parents=True, exist_ok=True)
+        _make_folder(final.parent)
         self.path.replace(final)
         for folder in final.parents[:_FOLDERS_TO_SYNC]:
             _sync(folder)
@@ -331,6 +342,22 @@ def _parse_s3_uri(uri: str) -> S3Location:
 
 def _variable(*names: str) -> str | None:
     return next(filter(None, map(os.environ.get, names)), None)
+
+
+def _make_folder(path: Path) -> None:
+    if not path.is_dir():
+        if not path.parent.exists():
+            _make_folder(path.parent)
+        path.mkdir(_FOLDER_MODE, exist_ok=True)
+        _take_folders_owner(path)
+
+
+def _take_folders_owner(path: Path) -> None:
+    """Keeps what root writes, as in `sudo propense erase`, open to the archiver's own user."""
+    if os.geteuid() == 0:
+        folder = path.parent.stat()
+        with suppress(PermissionError):  # as on a network disk that does not trust root
+            os.chown(path, folder.st_uid, folder.st_gid)
 
 
 def _sync(path: Path) -> None:

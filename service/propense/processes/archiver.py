@@ -7,10 +7,13 @@ import os
 from propense.domain.errors import LogError, SetupError, explaining
 from propense.domain.units import Pseudonyms
 from propense.jobs.archiver import Archive, archive_until
+from propense.log import fingerprints as log_secrets
 from propense.log.storage import locate
 from propense.processes.child import settings_from_supervisor, stop_event
+from propense.store import fingerprints as redis_secrets
 from propense.store.checks import NoRedisError, require_present_format
 from propense.store.link import Link
+from propense.store.replicas import WaitReplicas
 
 logger = logging.getLogger(__name__)
 
@@ -22,17 +25,22 @@ async def archive(
     logs: str,
     interval_s: float,
     retain_days: int | None,
-    pseudonym_secret: str | None,
+    pseudonyms: Pseudonyms,
+    wait_replicas: WaitReplicas = "auto",
 ) -> None:
-    stop, pseudonyms = stop_event(), Pseudonyms(pseudonym_secret)
+    stop = stop_event()
     try:
         folder = locate(logs)
     except LogError as error:
         raise SetupError(f"--logs: {error}") from None
     with explaining(f"--logs: cannot use {folder}"):
         await asyncio.to_thread(folder.prepare_folder)
-    async with Link(redis_url) as link:
+        log_secrets.check_secrets(folder, pseudonyms)
+    async with Link(redis_url, wait_replicas) as link:
         if await _wait_for_redis(stop, link):
+            await redis_secrets.check_secrets(link, pseudonyms)
+            with explaining(f"--logs: cannot use {folder}"):
+                log_secrets.keep_fingerprints(folder, pseudonyms.fingerprints)
             await archive_until(stop, link, Archive(folder, pseudonyms, retain_days), interval_s)
 
 
@@ -51,4 +59,5 @@ async def _wait_for_redis(stop: asyncio.Event, link: Link) -> bool:
 
 if __name__ == "__main__":
     os.nice(5)  # Where they share a core, requests and Redis come first.
-    asyncio.run(archive(**settings_from_supervisor()))
+    settings = settings_from_supervisor()
+    asyncio.run(archive(pseudonyms=Pseudonyms(**settings.pop("pseudonyms")), **settings))

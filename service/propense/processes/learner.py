@@ -6,12 +6,15 @@ import os
 from propense.jobs.learner import learn_until
 from propense.processes.child import settings_from_supervisor, stop_event
 from propense.store.link import Link
+from propense.store.replicas import WaitReplicas
 
 
-async def learn(redis_url: str, retain_days: int | None) -> None:
+async def learn(
+    redis_url: str, wait_replicas: WaitReplicas, retain_days: int | None, is_private: bool
+) -> None:
     stop = stop_event()
-    async with Link(redis_url) as link:
-        await learn_until(stop, link, retain_days)
+    async with Link(redis_url, wait_replicas) as link:
+        await learn_until(stop, link, retain_days, is_private)
 
 
 if __name__ == "__main__":

@@ -18,10 +18,12 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from propense.domain.errors import SetupError
 from propense.domain.experiment import ExperimentConfig
-from propense.domain.units import Pseudonyms
+from propense.domain.limits import BACKLOG
+from propense.domain.units import FINGERPRINT, FINGERPRINTS_FOLDER, Pseudonyms
 from propense.experiments.config_file import apply_from_file, read_config_file
 from propense.experiments.service import ExperimentService
 from propense.processes.child import spawn
@@ -29,8 +31,10 @@ from propense.processes.json_logging import configure_logging
 from propense.processes.keys import KeySources
 from propense.processes.supervisor import Supervisor
 from propense.store.checks import check_server, require_present_format
+from propense.store.fingerprints import check_secrets, keep_fingerprint
 from propense.store.link import Link
 from propense.store.private_server import PrivateServer, private_server
+from propense.store.replicas import WaitReplicas
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +50,8 @@ class ServeOptions:
     data_dir: Path
     redis_url: str | None
     archive_interval_s: float
-    wait_replicas: int
+    wait_replicas: WaitReplicas
+    max_memory: int | None
     keys: KeySources
     cors_origins: list[str]
     allow_no_keys: bool
@@ -58,14 +63,19 @@ class ServeOptions:
 
 def serve(options: ServeOptions) -> None:
     configure_logging()
-    if options.wait_replicas and not options.redis_url:
+    if options.wait_replicas not in (0, "auto") and not options.redis_url:
         raise SetupError("--wait-replicas needs --redis-url: the private Redis has no replica")
+    if options.max_memory is not None and options.redis_url:
+        raise SetupError("--max-memory is for the private Redis; set your own server's maxmemory")
     experiments = read_config_file(options.config) if options.config else {}
     with ExitStack() as stack:
         server = None
         if not options.redis_url:
-            server = stack.enter_context(private_server(options.data_dir))
-        redis_url = server.url if server else str(options.redis_url)
+            server = stack.enter_context(private_server(options.data_dir, options.max_memory))
+        redis: dict[str, Any] = {
+            "redis_url": server.url if server else options.redis_url,
+            "wait_replicas": 0 if server else options.wait_replicas,
+        }
         listener = stack.enter_context(_listen(options.host, options.port))
         access = _access(options, listener)
         metrics_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="propense-metrics-"))
@@ -73,28 +83,27 @@ def serve(options: ServeOptions) -> None:
 
         if server and not _start_redis(supervisor, server):
             return
-        asyncio.run(_prepare(redis_url, experiments, private=server is not None))
         logs = options.data_dir / "logs" if server else None
+        asyncio.run(_prepare(Link(*redis.values()), experiments, options.pseudonyms, logs))
         if logs:
             archiver = {
-                "redis_url": redis_url,
+                **redis,
                 "logs": logs,
                 "interval_s": options.archive_interval_s,
                 "retain_days": options.retain_days,
-                "pseudonym_secret": options.pseudonyms.secret,
+                "pseudonyms": asdict(options.pseudonyms),
             }
             supervisor.add("the archiver", partial(spawn, "archiver", archiver))
-        learner = {"redis_url": redis_url, "retain_days": options.retain_days}
+        learner = {**redis, "retain_days": options.retain_days, "is_private": bool(server)}
         supervisor.add("the learner", partial(spawn, "learner", learner))
         worker = {
-            "redis_url": redis_url,
-            "wait_replicas": options.wait_replicas,
+            **redis,
             "listener_fd": listener.fileno(),
             "keys": asdict(options.keys),
             "access": access,
             "keep_alive_s": options.keep_alive_s,
             "request_timeout_s": options.request_timeout_s,
-            "pseudonym_secret": options.pseudonyms.secret,
+            "pseudonyms": asdict(options.pseudonyms),
         }
         environment = {"PROMETHEUS_MULTIPROC_DIR": metrics_dir}
         start_worker = partial(spawn, "worker", worker, environment, [listener.fileno()])
@@ -125,7 +134,7 @@ def _access(options: ServeOptions, listener: socket.socket) -> dict[str, object]
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host, port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise SetupError(
             f"cannot listen on {host}:{port} ({error.strerror}); choose another --host or --port"
@@ -143,15 +152,24 @@ def _start_redis(supervisor: Supervisor, server: PrivateServer) -> bool:
 
 
 async def _prepare(
-    redis_url: str, experiments: Mapping[str, ExperimentConfig], private: bool
+    link: Link,
+    experiments: Mapping[str, ExperimentConfig],
+    pseudonyms: Pseudonyms,
+    logs: Path | None,
 ) -> None:
-    async with Link(redis_url) as link:
-        if not private:
+    """`logs` is given with a private Redis, whose archiver must not be left to refuse them."""
+    async with link:
+        if logs is None:
             await require_present_format(link)
         elif not await check_server(link):  # No other release can be using it.
             from propense.jobs.upgrade import upgrade  # Its libraries are slow to load.
 
             await upgrade(link, lambda done: logger.info("upgrading the state: %.0f%%", 100 * done))
+        kept = [file.name for file in (logs / FINGERPRINTS_FOLDER).glob("*")] if logs else []
+        if fault := pseudonyms.fault_with(list(filter(FINGERPRINT.fullmatch, kept)), "the log"):
+            raise SetupError(fault)
+        await check_secrets(link, pseudonyms)
+        await keep_fingerprint(link, pseudonyms)
         for name, config in experiments.items():
             await apply_from_file(ExperimentService(link), name, config)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from random import Random
+from typing import Any
 
 from msgspec.json import encode as to_json
 
@@ -19,10 +20,14 @@ from propense.domain.messages import ChooseRequest
 from propense.domain.units import AS_THEY_ARE, Pseudonyms, sticky_digest
 from propense.serving.chooser import Chooser
 from propense.serving.distributions import Distribution
-from propense.serving.snapshots import Snapshot, Snapshots
+from propense.serving.snapshots import LargeModelsError, Snapshot, Snapshots
 from propense.serving.sticky import Drawn, as_copy
-from propense.store.decisions import DRAW_AGAIN, STORED, DecisionStore, Held, random_pieces
+from propense.store.decisions import DRAW_AGAIN, NO_ROOM, STORED, DecisionStore, Held, random_pieces
+from propense.store.memory import no_room
 from propense.store.records import PackedOffer, arms_of
+
+# Has another process do a job: the one for these large models, or with none the general helper.
+Delegate = Callable[[object, tuple[str, ...]], Awaitable[Any]]
 
 _MAX_DRAWS = 10
 _MOST_WORK = 15_000
@@ -31,7 +36,7 @@ _MOST_WORK = 15_000
 class Decider:
     """What /choose does, for one worker. `on_stored` is told each new decision's experiment.
 
-    A page that would take long to fill goes to `delegate`, if there is one.
+    Any `delegate` gets the pages that would take long to fill, or that need a large model.
     """
 
     def __init__(
@@ -41,7 +46,7 @@ class Decider:
         random: Random,
         on_stored: Callable[[str], None],
         pseudonyms: Pseudonyms = AS_THEY_ARE,
-        delegate: Callable[[ChooseRequest], Awaitable[Drawn]] | None = None,
+        delegate: Delegate | None = None,
     ) -> None:
         self._delegate = delegate
         self._pseudonym_of = pseudonyms.of if pseudonyms.secret else None
@@ -53,10 +58,21 @@ class Decider:
 
     async def choose(self, request: ChooseRequest) -> Drawn:
         """A decision for each slot, and their offers. There are none if the key had these."""
+        try:
+            return await self._choose(request)
+        except LargeModelsError as error:
+            return await self._hand_over(request, error.models)
+
+    async def _hand_over(self, request: ChooseRequest, models: tuple[str, ...]) -> Drawn:
+        assert self._delegate is not None
+        drawn: Drawn = await self._delegate(request, models)
+        return drawn
+
+    async def _choose(self, request: ChooseRequest) -> Drawn:
         name, replaces, kept, distribution = request.experiment, b"", None, None
         snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
         if request.slots and self._delegate and snapshot.work_for(request) > _MOST_WORK:
-            return await self._delegate(request)
+            return await self._hand_over(request, ())
         # A draw is discarded only for reasons that do not depend on the arm it gave,
         # so the one that is kept still has its stated propensity.
         for _ in range(_MAX_DRAWS):
@@ -87,6 +103,8 @@ class Decider:
                 snapshot, distribution = await self._snapshots.refresh(name), None
                 kept, replaces = None, b""
                 continue
+            if reply == NO_ROOM:
+                raise no_room(f"more decisions of {name!r}")
             held = Held.of(name, reply)
             if held.by != "key":
                 kept = held
@@ -111,7 +129,11 @@ class Decider:
 
     async def config_of(self, name: str) -> ExperimentConfig:
         """An experiment's configuration as of a moment ago."""
-        return (self._snapshots.recent(name) or await self._snapshots.refresh(name)).stored.config
+        try:
+            snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
+        except LargeModelsError as error:
+            return error.config
+        return snapshot.stored.config
 
     def _draw(
         self,

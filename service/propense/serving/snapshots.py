@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from propense.domain.decision import SIDES, Side, make_mark
 from propense.domain.errors import UnknownExperimentError
+from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
 from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets
 from propense.serving.chooser import Chooser
@@ -17,18 +18,27 @@ from propense.serving.sticky import StickyDraws
 from propense.store.experiments import StoredExperiment, mark_offered, read_experiment
 from propense.store.learned import LearnedModels
 from propense.store.link import Link
-from propense.store.models import keep_catalogue, model_field
+from propense.store.models import keep_catalogue, model_field, read_model
 from propense_policies.state.base import PolicyState
 
 _MAX_AGE_S = 0.1
-# With many experiments busy at once, refreshes of counting policies are spaced out instead, so
-# that they take about a tenth of the worker's time. Each snapshot then serves few decisions.
-_REFRESH_SPACING_S = 0.015
-_MAX_SPACED_AGE_S = 15.0
+# A worker affords one refresh of a counting policy in this time, and may run ahead by a burst.
+# Beyond that, all such snapshots are kept longer, by _AGE_PER_DEBT times as far as it is ahead.
+_REFRESH_SPACING_S, _BURST_S, _AGE_PER_DEBT = 0.03, 1.0, 100
+_MAX_SPACED_AGE_S = 60.0
 # A newer contextual model is solved in the background, unless the one in use is older than this.
 _MAX_MODEL_AGE_S = 0.35
 _WORK_TO_EXCLUDE = 10
 _IDLE_S = 300.0  # an experiment is forgotten after one to two times this without a request
+# Loading a model holds the interpreter's lock, for about 15 ms with this much.
+_LARGE_MODELS_BYTES = 1024 * 1024
+
+
+class LargeModelsError(Exception):
+    """An experiment's trained models are too large for a worker, so another process serves it."""
+
+    def __init__(self, config: ExperimentConfig) -> None:
+        self.config, self.models = config, tuple(sorted(config.model_names))
 
 
 @lru_cache(maxsize=1024)
@@ -98,10 +108,14 @@ class Snapshot:
 
 
 class Snapshots:
-    """Each experiment's snapshot, refreshed on demand, once for all the requests that wait."""
+    """Each experiment's snapshot, refreshed on demand, once for all the requests that wait.
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    Unless it `loads_large_models`, it raises LargeModelsError for an experiment that has any.
+    """
+
+    def __init__(self, link: Link, loads_large_models: bool = True) -> None:
+        self._link, self._loads_large_models = link, loads_large_models
+        self._large: dict[str, tuple[float, ExperimentConfig]] = {}  # and until when that holds
         self._latest: dict[str, Snapshot] = {}
         self._configured: dict[str, _Configured] = {}
         self._next_turn = 0.0
@@ -110,11 +124,23 @@ class Snapshots:
         self._forget_idle()
 
     def recent(self, name: str) -> Snapshot | None:
-        snapshot = self._latest.get(name)
-        return snapshot if snapshot and time.monotonic() < snapshot.expires_at else None
+        if (snapshot := self._latest.get(name)) is None:
+            return None
+        if (overdue_s := (now := time.monotonic()) - snapshot.expires_at) < 0:
+            return snapshot
+        allowed_s = _AGE_PER_DEBT * (self._next_turn - now - _BURST_S)
+        if snapshot.only_counts and overdue_s < min(allowed_s, _MAX_SPACED_AGE_S):
+            return snapshot
+        return None
 
     async def refresh(self, name: str) -> Snapshot:
+        if (large := self._large.get(name)) and time.monotonic() < large[0]:
+            raise LargeModelsError(large[1])
         if name not in self._refreshing:
+            if (latest := self._latest.get(name)) and latest.only_counts:
+                now = time.monotonic()
+                furthest = now + _BURST_S + _MAX_SPACED_AGE_S / _AGE_PER_DEBT
+                self._next_turn = min(max(self._next_turn, now) + _REFRESH_SPACING_S, furthest)
             self._refreshing[name] = asyncio.create_task(self._refresh(name))
         return await self._refreshing[name]
 
@@ -127,7 +153,8 @@ class Snapshots:
         self._used.add(stored.name)
         configured = self._configured.get(stored.name)
         if configured is None or not await configured.stands(stored):
-            files = {n: await model_field(self._link, n, "file") for n in stored.config.model_names}
+            await self._refuse_large_models(stored)
+            files = {name: await read_model(self._link, name) for name in stored.config.model_names}
             if files:
                 policies = await asyncio.to_thread(ServedPolicies, stored.config, files)
             else:
@@ -135,13 +162,24 @@ class Snapshots:
             configured = self._configured[stored.name] = _Configured(self._link, stored, policies)
         return configured
 
+    async def _refuse_large_models(self, stored: StoredExperiment) -> None:
+        if self._loads_large_models:
+            return
+        sizes = [await model_field(self._link, one, "bytes") for one in stored.config.model_names]
+        if sum(map(int, sizes)) > _LARGE_MODELS_BYTES:
+            self._forget(stored.name)
+            self._large[stored.name] = time.monotonic() + _MAX_AGE_S, stored.config
+            raise LargeModelsError(stored.config)
+
     def _forget(self, name: str) -> None:
-        for kept in (self._latest, self._configured):
+        for kept in (self._latest, self._configured, self._large):
             kept.pop(name, None)
 
     def _forget_idle(self) -> None:
         """Drops the experiments that have had no request lately, which frees deleted ones too."""
-        for name in (self._latest.keys() | self._configured.keys()) - self._used:
+        for name in (
+            self._latest.keys() | self._configured.keys() | self._large.keys()
+        ) - self._used:
             self._forget(name)
         self._used.clear()
         asyncio.get_running_loop().call_later(_IDLE_S, self._forget_idle)
@@ -161,10 +199,6 @@ class Snapshots:
         stored = await read_experiment(self._link, name, earlier.stored if earlier else None)
         snapshot = await (await self._configured_for(stored)).snapshot(stored)
         snapshot.expires_at = asked_at + _MAX_AGE_S
-        if snapshot.only_counts:
-            turn = max(self._next_turn, asked_at) + _REFRESH_SPACING_S
-            self._next_turn = min(turn, asked_at + _MAX_SPACED_AGE_S)
-            snapshot.expires_at = max(snapshot.expires_at, self._next_turn)
         return snapshot
 
 

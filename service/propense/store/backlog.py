@@ -16,8 +16,9 @@ from propense.domain.decision import TOKEN_BYTES, Decision
 from propense.domain.units import unit_number
 from propense.store import keys
 from propense.store.experiments import unpack_forgetting
-from propense.store.link import Link, Script, lua
+from propense.store.link import Link
 from propense.store.records import unpack_decisions
+from propense.store.script import Script, lua
 from propense_policies.features.fields import fields_of
 from propense_policies.slots import in_slot
 from propense_policies.state.auto.model import AutoModel

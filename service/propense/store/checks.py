@@ -9,7 +9,9 @@ from propense.domain.errors import SetupError, StoreUnavailableError
 from propense.store import keys
 from propense.store.closed import archive_lags
 from propense.store.experiments import all_names
-from propense.store.link import Link, Script
+from propense.store.link import Link
+from propense.store.memory import conditions
+from propense.store.script import Command, Script
 
 STATE_FORMAT = 3
 # Stands for the format during an upgrade. It is no number, so that no release starts on it.
@@ -24,13 +26,18 @@ class NoRedisError(SetupError):
     """Redis could not be reached at the start, which may pass."""
 
 
-async def check_writable(link: Link) -> None:
-    """Raises StoreUnavailableError if Redis is down, full, read-only or short of replicas.
+def probes(link: Link) -> list[Command]:
+    """A command for each primary that changes nothing, but is treated as a write."""
+    return [_PROBE([key]) for key in link.primaries().values()]
 
-    One working shard is enough: taking every worker out of service would only spread the fault.
+
+async def check_writable(link: Link) -> None:
+    """Raises StoreUnavailableError if Redis is down, read-only or waiting for its replicas.
+
+    A full one passes, as it still takes rewards. So does one working shard, since taking every
+    worker out of service would only spread the fault.
     """
-    probes = [_PROBE([key]) for key in link.primaries().values()]
-    replies = await link.each(probes, durable=True)
+    replies = await link.each(probes(link), durable=True)
     if all(isinstance(reply, StoreUnavailableError) for reply in replies):
         raise replies[0]
 
@@ -43,7 +50,7 @@ async def check_server(link: Link) -> bool:
     try:
         found = await link.one(("GET", keys.FORMAT))
         # Managed services disable CONFIG, but INFO has the same facts.
-        for info in (await _infos(link)).values():
+        for info in (await read_infos(link)).values():
             _check_settings(info)
         if found is None:
             await link.one(("SETNX", keys.FORMAT, STATE_FORMAT))
@@ -95,6 +102,7 @@ class StoreHealth:
     learner_backlog: Mapping[str, float]
     redis_used_bytes: Mapping[str, float]
     redis_max_bytes: Mapping[str, float]
+    redis_replicas_missing: Mapping[str, float]
 
 
 async def read_health(link: Link) -> StoreHealth:
@@ -102,7 +110,7 @@ async def read_health(link: Link) -> StoreHealth:
     lags = {name: max(lag, 0.0) for name, lag in lags.items()}
     contextual = await all_names(link, keys.CONTEXTUAL)
     backlogs = await link.all([("LLEN", keys.backlog(name)) for name in contextual])
-    infos = await _infos(link)
+    infos = await read_infos(link)
     used, most = (
         {server or "local": float(info.get(field, 0)) for server, info in infos.items()}
         for field in ("used_memory", "maxmemory")
@@ -111,10 +119,13 @@ async def read_health(link: Link) -> StoreHealth:
     with suppress(StoreUnavailableError):
         await check_writable(link)
         is_writable = True
-    return StoreHealth(is_writable, lags, dict(zip(contextual, backlogs, strict=True)), used, most)
+    found = await conditions(link)
+    short = {server or "local": float(one.is_short_of_replicas) for server, one in found.items()}
+    backlog = dict(zip(contextual, backlogs, strict=True))
+    return StoreHealth(is_writable, lags, backlog, used, most, short)
 
 
-async def _infos(link: Link) -> dict[str, dict[str, str]]:
+async def read_infos(link: Link) -> dict[str, dict[str, str]]:
     infos = {}
     for server, reply in (await link.on_each_primary(("INFO",))).items():
         lines = reply.decode(errors="replace").splitlines() if isinstance(reply, bytes) else []

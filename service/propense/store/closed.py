@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from propense.domain.decision import Decision
 from propense.store import keys
+from propense.store.audit import deliver
 from propense.store.buckets import BucketReader, Closed
-from propense.store.link import Link, Script, in_pieces
+from propense.store.link import Link
+from propense.store.script import Script, in_pieces
 
 LEASE_US = 10_000_000
 # Over a slow link, a read that outlasted the lease would lose it to another that does the same.
@@ -52,6 +54,7 @@ async def close_deleted(link: Link, names: Sequence[str]) -> list[str]:
 
 async def unlist(link: Link, name: str) -> None:
     """Stops the jobs from looking after a deleted experiment that has nothing left to log."""
+    await deliver(link, [name])
     listings = keys.EXPERIMENTS, keys.CONTEXTUAL
     await link.all([("SREM", listing, name) for listing in listings])
     if (await archive_lags(link, [name])).get(name, 0) >= 0:  # It has just been made again.

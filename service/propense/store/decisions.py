@@ -16,20 +16,24 @@ from propense.domain.messages import RewardRequest
 from propense.domain.stays import Origin
 from propense.store import keys, records
 from propense.store.group_commit import GroupCommit
-from propense.store.link import Argument, Command, Link, Script, in_pieces, lua
+from propense.store.link import Link
+from propense.store.memory import ROOM_LUA
 from propense.store.outcomes import pack_reward
 from propense.store.records import RECORD_LUA, PackedOffer
+from propense.store.script import Argument, Run, SharedScript, in_pieces, lua
 
 # What `DecisionStore.add` replies, unless the key or the unit already has arms.
 STORED = 1
 DRAW_AGAIN = 0
+NO_ROOM = 2
 
 _KEY_SAMPLE = Template(lua("key_sample")).substitute(keys_sampled=limits.KEYS_SAMPLED)
 _OUTCOMES = RECORD_LUA, lua("units"), lua("lost"), lua("outcomes")
-_DECIDE = Script("decide", RECORD_LUA, lua("units"), _KEY_SAMPLE)
-_ACTIVATE = Script("activate", *_OUTCOMES)
-_REWARD = Script("reward", *_OUTCOMES)
-_LOSE_KEYED = Script("lose_keyed", RECORD_LUA, lua("lost"), _KEY_SAMPLE)
+_DECIDE = SharedScript("decide", RECORD_LUA, ROOM_LUA, lua("units"), _KEY_SAMPLE, lua("storing"))
+_ACTIVATE = SharedScript("activate", *_OUTCOMES)
+_REWARD = SharedScript("reward", *_OUTCOMES)
+_FIND = SharedScript("find_keyed")
+_LOSE_KEYED = SharedScript("lose_keyed", RECORD_LUA, lua("lost"), _KEY_SAMPLE)
 
 _Write = tuple[bytes, bytes, str | None, bytes, Sequence[tuple[bytes, bytes]]]
 
@@ -72,7 +76,7 @@ class DecisionStore:
     def add(
         self, page: Sequence[Decision], offers: Sequence[PackedOffer], replaces: bytes
     ) -> "asyncio.Future[Any]":
-        """Stores a page. Replies STORED, DRAW_AGAIN, or what `Held.of` takes."""
+        """Stores a page. Replies STORED, DRAW_AGAIN, NO_ROOM, or what `Held.of` takes."""
         first = page[0]
         shared: Sequence[tuple[bytes, bytes]] = offers
         if len(page) == 1 and len(first.probabilities) <= records.LONGEST_OWN_VECTOR:
@@ -87,18 +91,18 @@ class DecisionStore:
                 )
         second = closing_time_us(first.token) // 1_000_000
         write = first.token, record, first.key, replaces, shared
-        return self._submit((_decide, first.experiment, second), write)
+        return self._submit((_DECIDE, _decide, first.experiment, second), write)
 
     def reward(self, experiment: str, token: bytes, sent: RewardRequest) -> "asyncio.Future[Any]":
         """Stores a reward. scripts/reward.lua lists the replies."""
         details = sent.slot, sent.arm, sent.metric, sent.reward_id
         packed = to_json([one or False for one in details]) if any(details) else b""
         write = token, pack_reward(sent.reward, next(self._nonces)), packed
-        return self._submit((_reward, experiment), write)
+        return self._submit((_REWARD, _reward, experiment), write)
 
     def activate(self, experiment: str, token: bytes) -> "asyncio.Future[Any]":
         """Replies recorded, duplicate, late or unknown."""
-        return self._submit((_activate, experiment), (token, next(self._nonces)))
+        return self._submit((_ACTIVATE, _activate, experiment), (token, next(self._nonces)))
 
     async def read(self, one: Decision) -> tuple[list[Decision], list[PackedOffer]] | None:
         """An open decision whole, with those of its other slots and their offers."""
@@ -117,11 +121,11 @@ class DecisionStore:
 
     def find(self, experiment: str, key: str) -> "asyncio.Future[Any]":
         """Replies the summary of the key's open decision, which starts with its token, or None."""
-        return self._submit((_find, experiment), key)
+        return self._submit((_FIND, _find, experiment), key)
 
     def lose(self, experiment: str, key: str, sent: RewardRequest) -> "asyncio.Future[Any]":
         """Counts a reward for a key that has no open decision as late, if the key once had one."""
-        return self._submit((_lose, experiment), (key, sent.reward, sent.metric or ""))
+        return self._submit((_LOSE_KEYED, _lose, experiment), (key, sent.reward, sent.metric or ""))
 
 
 def digests_of(decisions: Sequence[Decision]) -> set[bytes]:
@@ -141,36 +145,39 @@ async def read_shared(
     return found if len(found) == len(digests) else None
 
 
-def _decide(name: str, second: int, batch: Sequence[_Write]) -> Command:
+def _decide(name: str, second: int, batch: Sequence[_Write]) -> Run:
     used = [*keys.for_deciding(name), keys.bucket(name, second)]
     shared = dict(chain.from_iterable([write[-1] for write in batch]))
-    arguments: list[Argument] = [limits.REMEMBERED_ARMS, second, len(shared)]
-    arguments += chain.from_iterable(shared.items())
+    # As one argument, since a script can be handed only a few thousand.
+    packed = b"".join(
+        [digest + len(one).to_bytes(4, "little") + one for digest, one in shared.items()]
+    )
+    arguments: list[Argument] = [limits.REMEMBERED_ARMS, second, packed]
     for token, record, key, replaces, _ in batch:
         if key:
             used.append(keys.keyed(name, key))
         arguments += token, record, (b"k" + replaces) if key else (replaces and b"-" + replaces)
-    return _DECIDE(used, *arguments)
+    return used, arguments
 
 
 def _buckets(name: str, batch: Sequence[tuple[bytes, ...]]) -> list[str]:
     return [keys.bucket(name, closing_time_us(write[0]) // 1_000_000) for write in batch]
 
 
-def _reward(name: str, batch: Sequence[tuple[bytes, ...]]) -> Command:
+def _reward(name: str, batch: Sequence[tuple[bytes, ...]]) -> Run:
     used = [*keys.for_deciding(name), *_buckets(name, batch)]
-    return _REWARD(used, limits.REWARDS, *chain.from_iterable(batch))
+    return used, [limits.REWARDS, *chain.from_iterable(batch)]
 
 
-def _activate(name: str, batch: Sequence[tuple[bytes, ...]]) -> Command:
+def _activate(name: str, batch: Sequence[tuple[bytes, ...]]) -> Run:
     used = [*keys.for_deciding(name), *_buckets(name, batch)]
-    return _ACTIVATE(used, limits.REMEMBERED_ARMS, *chain.from_iterable(batch))
+    return used, [limits.REMEMBERED_ARMS, *chain.from_iterable(batch)]
 
 
-def _find(name: str, batch: Sequence[str]) -> Command:
-    return ("MGET", *(keys.keyed(name, key) for key in batch))
+def _find(name: str, batch: Sequence[str]) -> Run:
+    return [keys.keyed(name, key) for key in batch], ()
 
 
-def _lose(name: str, batch: Sequence[tuple[str, float, str]]) -> Command:
+def _lose(name: str, batch: Sequence[tuple[str, float, str]]) -> Run:
     used = [*keys.for_deciding(name), *(keys.keyed(name, key) for key, _, _ in batch)]
-    return _LOSE_KEYED(used, *(str(part) for write in batch for part in write[1:]))
+    return used, [str(part) for write in batch for part in write[1:]]

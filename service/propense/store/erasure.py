@@ -13,14 +13,17 @@ from propense.domain.units import sticky_digest, unit_number
 from propense.store import keys, records
 from propense.store.backlog import erasure_entry
 from propense.store.buckets import next_count
+from propense.store.checks import probes
 from propense.store.experiments import all_names, clear_units
-from propense.store.link import Link, Script, lua
+from propense.store.link import Link
 from propense.store.parts import sweep
+from propense.store.script import Script, lua
 
 _FIND = Script("erase_find")
 _DECISION = Script("erase_decision")
 _LEARNED = Script("erase_learned")
 _STICKY = Script("erase_sticky", records.RECORD_LUA, lua("units"))
+_NOTE = Script("note_erasure")
 _BUCKETS_AT_ONCE = 200
 _PATIENCE_S, _PAUSE_S = 30, 0.05
 
@@ -47,11 +50,14 @@ async def erase_unit(link: Link, spellings: Collection[str]) -> None:
         waiting = [name for name, at in zip(waiting, places, strict=True) if at is not None]
     for name in learning:
         await sweep(link, name)
+    # The learner's own writes do not wait for replicas, so a failover could still undo them.
+    await link.all([_NOTE([keys.ERASED]), *probes(link)], durable=True)
 
 
 async def ask_to_expire(link: Link) -> None:
     """Has the learners look for examples past the retention period, as they do at an erasure."""
     await _tell_learners(link, await all_names(link, keys.CONTEXTUAL), erasure_entry(()))
+    await link.one(_NOTE([keys.ERASED]))  # Redis's files have decisions that closed long ago too.
 
 
 async def _tell_learners(link: Link, names: Sequence[str], entry: bytes) -> list[str]:

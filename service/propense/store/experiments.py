@@ -15,8 +15,9 @@ from propense.domain.errors import UnknownExperimentError
 from propense.domain.experiment import ExperimentConfig
 from propense.store import keys
 from propense.store.arm_stats import StoredArms, Totals
-from propense.store.link import Command, Link, Script, in_pieces, lua
+from propense.store.link import Link
 from propense.store.records import RECORD_LUA
+from propense.store.script import Command, Script, in_pieces, lua
 from propense_policies.arrays import Floats
 from propense_policies.state.counts import ArmCounts
 from propense_policies.state.delays import BINS, Delays

@@ -13,7 +13,8 @@ from pydantic_core import from_json, to_json
 from propense.domain.decision import TOKEN_BYTES, Decision, Offer
 from propense.store import keys, records
 from propense.store.backlog import EVENT, split_entry
-from propense.store.link import Command, Link
+from propense.store.link import Link
+from propense.store.script import Command
 
 # Version, propensity, lowest, highest and default reward, window, and the length of the arm.
 _HEAD = struct.Struct("<IdddddH")

@@ -16,7 +16,11 @@ from propense.domain.verdict import default_method
 from propense.store import keys, records
 from propense.store.format1 import scan
 from propense.store.link import Link
+from propense.store.models import PIECE_BYTES
+from propense.store.script import Script, in_pieces
 from propense.store.versions import live_version
+
+_MEASURE = Script("measure_bucket")
 
 
 async def restate_settings(link: Link, name: str) -> None:
@@ -110,3 +114,22 @@ async def replace_trial(link: Link, name: str, record: str | None, sums: bytes =
     else:
         await link.one(("SET", keys.trial(name), sums), durable=True)
         await link.one(("HSET", keys.meta(name), "verdict", record), durable=True)
+
+
+async def split_model(link: Link, name: str) -> None:
+    """Stores a model's file in pieces. The whole goes last, as it says whether that was done."""
+    if (file := await link.one(("HGET", keys.model(name), "file"), within_s=60)) is None:
+        return
+    for number in range(len(file) // PIECE_BYTES + 1):
+        piece = file[number * PIECE_BYTES : (number + 1) * PIECE_BYTES]
+        await link.one(("HSET", keys.model_file(name), number, piece), within_s=60, durable=True)
+    await link.one(("HSET", keys.model(name), "bytes", len(file)), durable=True)
+    await link.one(("HDEL", keys.model(name), "file"), durable=True)
+
+
+async def measure_buckets(link: Link, name: str) -> None:
+    """Counts the open decisions towards what the experiment holds, which decides who is refused."""
+    held, seconds = 0, await link.one(("ZRANGE", keys.closing(name), 0, -1))
+    for some in in_pieces(seconds):
+        held += sum(await link.all([_MEASURE([keys.bucket(name, int(one))]) for one in some], 60))
+    await link.one(("HSET", keys.meta(name), "held", held), durable=True)

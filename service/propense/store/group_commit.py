@@ -6,18 +6,20 @@ The queue is bounded by the number of requests that a worker holds (limits.IN_FL
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from propense.domain.errors import StoreUnavailableError
-from propense.store.link import DEADLINE_S, Command, Link
+from propense.store.link import DEADLINE_S, Link
+from propense.store.script import Run, SharedScript
 
-# Redis serves nobody else while a script runs.
-_MAX_PER_COMMAND = 512
+# Redis serves nobody else while a script runs, and a command can have only so many keys.
+_MOST_WRITES, _MOST_RUNS = 512, 64
 
-# A function, an experiment, and any further arguments. Called with those and a list of writes,
-# the function gives one command, whose reply is a list with an entry for each write.
-Group = tuple[Callable[..., Command], str, *tuple[Any, ...]]
+# A script, a function, an experiment, and any further arguments. Called with the last two and a
+# list of writes, the function gives a run of the script, whose reply has an entry for each write.
+Group = tuple[SharedScript, Callable[..., Run], str, *tuple[Any, ...]]
 
+_Futures = tuple["asyncio.Future[Any]", ...]
 _Waiting = dict[Group, list[tuple[object, "asyncio.Future[Any]"]]]
 
 
@@ -30,7 +32,15 @@ class GroupCommit:
 
     def submit(self, group: Group, write: object) -> "asyncio.Future[Any]":
         """A future that has the write's reply, or StoreUnavailableError, within DEADLINE_S."""
-        return self._lanes[self._link.lane_of(group[1])].submit(group, write)
+        return self._lanes[self._link.lane_of(group[2])].submit(group, write)
+
+
+class _ScriptCall(NamedTuple):
+    """Runs of one script, each with those who wait for its replies."""
+
+    script: SharedScript
+    runs: list[Run]
+    waiting: list[_Futures]
 
 
 class _Lane:
@@ -63,18 +73,36 @@ class _Lane:
             self._writer = None
 
     async def _write(self, batch: _Waiting, deadline: float) -> None:
-        commands, waiting = [], []
-        for (make_command, *arguments), entries in batch.items():
-            for start in range(0, len(entries), _MAX_PER_COMMAND):
-                writes, futures = zip(*entries[start : start + _MAX_PER_COMMAND], strict=True)
-                commands.append(make_command(*arguments, writes))
-                waiting.append(futures)
+        calls = _calls(batch, most_runs=1 if self._link.is_cluster else _MOST_RUNS)
+        commands = [call.script.for_each(call.runs) for call in calls]
         answers = await self._link.each(commands, deadline - self._loop.time(), durable=True)
-        for futures, replies in zip(waiting, answers, strict=True):
-            for position, future in enumerate(futures):
-                if future.cancelled():
-                    continue
-                if isinstance(replies, StoreUnavailableError):
-                    future.set_exception(StoreUnavailableError(*replies.args))
-                else:
-                    future.set_result(replies[position])
+        for call, answer in zip(calls, answers, strict=True):
+            for place, futures in enumerate(call.waiting):
+                _settle(futures, answer if isinstance(answer, Exception) else answer[place])
+
+
+def _calls(batch: _Waiting, most_runs: int) -> list[_ScriptCall]:
+    """The writes in as few calls as the limits allow."""
+    calls = []
+    filling: dict[SharedScript, tuple[_ScriptCall, int]] = {}
+    for (script, make_run, *arguments), entries in batch.items():
+        for start in range(0, len(entries), _MOST_WRITES):
+            writes, futures = zip(*entries[start : start + _MOST_WRITES], strict=True)
+            call, count = filling.get(script, (None, 0))
+            if call is None or len(call.runs) == most_runs or count + len(writes) > _MOST_WRITES:
+                call, count = _ScriptCall(script, [], []), 0
+                calls.append(call)
+            call.runs.append(make_run(*arguments, writes))
+            call.waiting.append(futures)
+            filling[script] = call, count + len(writes)
+    return calls
+
+
+def _settle(futures: _Futures, replies: list[Any] | Exception) -> None:
+    for place, future in enumerate(futures):
+        if future.cancelled():
+            continue
+        if isinstance(replies, Exception):
+            future.set_exception(StoreUnavailableError(str(replies)))
+        else:
+            future.set_result(replies[place])

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from propense.domain.losses import LostValues
 from propense.store import keys
-from propense.store.link import Link, Script
+from propense.store.link import Link
 from propense.store.losses import unpack_losses
-from propense.store.memory import nearly_full
+from propense.store.memory import Condition, conditions_for
 from propense.store.refusals import Refused, recent_refusals
+from propense.store.script import Script
 
 # Seconds between samples, and how many are kept: 10 minutes, a day and 30 days of traffic.
 STEPS = {5: 120, 900: 96, 21_600: 120}
@@ -88,7 +89,8 @@ class Activity(NamedTuple):
     refusals: Sequence[Refused] = ()
     losses: Sequence[LostValues] = ()  # that have grown in the last RECENT_S
     decisions_at_unit: int = 0  # that there had been by the last one with a unit
-    redis_share: float | None = None  # of its server's memory that is in use, if that is too much
+    was_refused_room: bool = False  # in the last minute
+    redis: Condition = Condition()
 
 
 async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
@@ -98,9 +100,11 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
         for n in names
     )
     calls = [_ACTIVITY(some, RECENT_S * 1_000_000, STEPS[step_s]) for some in used]
-    found, replies, shares = [], await link.all(calls), await nearly_full(link, names)
-    for name, (now_us, lag_us, totals, before, refusals, lost) in zip(names, replies, strict=True):
-        decisions, rewards, late, decisions_then, rewarded_at, at_unit = (
+    found, replies, servers = [], await link.all(calls), await conditions_for(link, names)
+    for server, (now_us, lag_us, totals, before, refusals, lost) in zip(
+        servers, replies, strict=True
+    ):
+        decisions, rewards, late, decisions_then, rewarded_at, at_unit, no_room_at = (
             int(n or 0) for n in totals
         )
         then = Sample.unpack(before or bytes(_TOTALS.size))
@@ -118,7 +122,8 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
                 refusals=recent_refusals(refusals, now_us),
                 losses=[o for o in unpack_losses(lost) if o.last_at_s > now_us / 1e6 - RECENT_S],
                 decisions_at_unit=at_unit,
-                redis_share=shares.get(name),
+                was_refused_room=now_us - no_room_at < 60e6,
+                redis=server,
             )
         )
     return found

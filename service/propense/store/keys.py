@@ -9,6 +9,9 @@ EXPERIMENTS = "propense:experiments"
 CONTEXTUAL = "propense:contextual"
 MODELS = "propense:models"
 AUDIT = "propense:audit"  # a sorted set, by time
+SECRETS = "propense:secrets"  # the fingerprints of those that units have been stored under
+# The first is set by an erasure, and becomes the second while a private Redis rewrites its files.
+ERASED, REWRITING = "propense:erased", "propense:rewriting"
 
 
 def meta(name: str) -> str:
@@ -137,8 +140,21 @@ def shared(name: str) -> tuple[str, str]:
 
 
 def model(model_name: str) -> str:
-    """Hash: a trained model's file, its digest and its summary."""
+    """Hash: a trained model's digest, its size and its summary."""
     return f"propense:model:{model_name}"
+
+
+def model_file(model_name: str, upload: str = "") -> str:
+    """Hash: the pieces of a model's file, by number; or those of an upload, which expire."""
+    return f"propense:{{{model(model_name)}}}:file{upload and ':' + upload}"
+
+
+def outbox(tag: str) -> str:
+    """Sorted set: audit entries that have yet to reach the trail, by time.
+
+    The tag is an experiment's name, or a model's key.
+    """
+    return f"propense:{{{tag}}}:outbox"
 
 
 @lru_cache(maxsize=16_384)

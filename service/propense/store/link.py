@@ -4,15 +4,12 @@ Every command that Propense sends is idempotent, so one whose reply was lost is 
 """
 
 import asyncio
-import hashlib
-import struct
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from importlib.resources import files
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import hiredis
 from redis import exceptions
@@ -20,53 +17,19 @@ from redis.asyncio.connection import AbstractConnection
 from redis.crc import key_slot
 
 from propense.domain.errors import StoreUnavailableError
+from propense.store.replicas import CONFIRM_WITHIN_MS, Replicas, WaitReplicas
+from propense.store.script import Argument, Command, lua, with_source
 from propense.store.topology import Discovery, Routes, address_of
 from propense.store.url import RedisUrl
 
 DEADLINE_S = 2.0
 _RETRY_PAUSE_S = 0.05
-_REPLICA_WAIT_MS = 1000
-# ElastiCache Serverless refuses a command that has more.
-MOST_ARGUMENTS = 3_999
 # A slot is moving, or a failover is under way.
 _PASSING = (exceptions.TryAgainError, exceptions.ClusterDownError, exceptions.ReadOnlyError)
 
-T = TypeVar("T")
-Argument = str | bytes | int | float
-Command = tuple[Argument, ...]
-
-_SOURCES: dict[Argument, str] = {}
+# It is sent whole each time, so that no server can be without it.
+_FENCE = lua("fence")
 _pack: Callable[[Any], bytes] = hiredis.pack_command
-
-
-def lua(name: str) -> str:
-    """The text of a file of store/scripts."""
-    return (files("propense.store") / "scripts" / f"{name}.lua").read_text("utf-8")
-
-
-class Script:
-    """A file of store/scripts. common.lua and any `preludes` are placed after its first line."""
-
-    def __init__(self, name: str, *preludes: str) -> None:
-        shebang, body = lua(name).split("\n", 1)
-        source = "\n".join([shebang, lua("common"), *preludes, body])
-        self._sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
-        _SOURCES[self._sha] = source
-
-    def __call__(self, keys: Sequence[str], *arguments: Argument) -> Command:
-        if 3 + len(keys) + len(arguments) > MOST_ARGUMENTS:
-            arguments = "\0joined", b"".join(map(_with_length, arguments))
-        return ("EVALSHA", self._sha, len(keys), *keys, *arguments)
-
-
-def _with_length(argument: Argument) -> bytes:
-    text = argument if isinstance(argument, bytes) else str(argument).encode()
-    return struct.pack("<I", len(text)) + text
-
-
-def in_pieces(values: Sequence[T], size: int = 1_000) -> Iterator[Sequence[T]]:
-    """The values in runs that are short enough for one command."""
-    return (values[start : start + size] for start in range(0, len(values), size))
 
 
 @dataclass(slots=True)
@@ -84,18 +47,19 @@ class _Call:
 class Link:
     """Sends each command to the primary that holds its key, over connections that it keeps.
 
-    With `wait_replicas`, a durable command succeeds only once that many replicas have it.
+    A durable command succeeds only once the replicas have it that `wait_replicas` asks for.
     """
 
-    def __init__(self, url: str, wait_replicas: int = 0) -> None:
+    def __init__(self, url: str, wait_replicas: WaitReplicas = "auto") -> None:
         parsed = RedisUrl(url)
-        self._wait_replicas = wait_replicas
         self._idle: defaultdict[str, list[AbstractConnection]] = defaultdict(list)
         self._new_connection = parsed.new_connection
         self._discovery = Discovery(parsed, self._ask)
+        self._replicas = Replicas(wait_replicas, self._ask, self._discovery.standing)
         self._discovering = asyncio.Lock()
-        self._routes = Routes(parsed.seeds[0], [])
+        self._routes = Routes(parsed.seeds[0], [], is_cluster=True)
         self._routes_expire_at = 0.0
+        self._primaries: tuple[Routes, dict[str, str]] | None = None
 
     async def one(
         self, command: Command, within_s: float = DEADLINE_S, durable: bool = False
@@ -125,7 +89,7 @@ class Link:
                     # A second attempt usually follows a redirection, and needs no pause.
                     if (attempts := attempts + 1) > 2:
                         await asyncio.sleep(_RETRY_PAUSE_S)
-                    await self._attempt(waiting, durable and self._wait_replicas > 0)
+                    await self._attempt(waiting, durable)
                     waiting = [call for call in waiting if not call.done]
         except TimeoutError:
             self._expire_routes()
@@ -139,13 +103,21 @@ class Link:
         routes = self._routes
         return routes.slots[_slot_of_tag(_hash_tag(key))] if routes.slots else routes.primary
 
+    @property
+    def is_cluster(self) -> bool:
+        """Whether a command's keys must share a hash tag. Until the routes are known, they must."""
+        return self._routes.is_cluster
+
     def primaries(self) -> dict[str, str]:
         """Each primary's address, with a key that it holds. Any command first finds them."""
+        if self._primaries and self._primaries[0] is self._routes:
+            return self._primaries[1]
         found: dict[str, str] = {}
         wanted, number = set(self._routes.slots) or {self._routes.primary}, 0
         while len(found) < len(wanted):
             key, number = f"propense:{{probe {number}}}", number + 1
             found[self.lane_of(key)] = key
+        self._primaries = self._routes, found
         return found
 
     async def on_each_primary(self, command: Command) -> dict[str, Any]:
@@ -161,7 +133,7 @@ class Link:
                 ) from None
         return replies
 
-    async def _attempt(self, calls: list[_Call], wait: bool) -> None:
+    async def _attempt(self, calls: list[_Call], durable: bool) -> None:
         if time.monotonic() >= self._routes_expire_at:
             try:
                 await self._renew_routes()
@@ -171,42 +143,44 @@ class Link:
         by_address = defaultdict(list)
         for call in calls:
             by_address[call.asking or self.lane_of(call.key)].append(call)
-        sends = [self._send(address, some, wait) for address, some in by_address.items()]
+        sends = [self._send(address, some, durable) for address, some in by_address.items()]
         await (sends[0] if len(sends) == 1 else asyncio.gather(*sends))
 
-    async def _send(self, address: str, calls: list[_Call], wait: bool) -> None:
+    async def _send(self, address: str, calls: list[_Call], durable: bool) -> None:
         commands: list[Command] = []
         positions = []
         for call in calls:
             commands += [("ASKING",), call.command] if call.asking else [call.command]
             positions.append(len(commands) - 1)
-        if wait:
-            # WAIT covers this connection's writes, and a resent command may have written nothing.
-            fence = f"propense:{{{_hash_tag(calls[0].key)}}}:fence"
-            commands += [("ASKING",)] if calls[0].asking else []
-            commands += (
-                ("SET", fence, "", "PX", 1000),
-                ("WAIT", self._wait_replicas, _REPLICA_WAIT_MS),
-            )
         try:
+            wanted, is_short = await self._replicas.wanted(address) if durable else (0, False)
+            if wanted or is_short:
+                commands += self._fence(address, calls[0].key, is_short)
+            if wanted:
+                commands.append(("WAIT", wanted, CONFIRM_WITHIN_MS))
             answers = await self._exchange(address, commands)
         except (exceptions.RedisError, OSError) as error:
             self._failed(calls, error)
             return
-        replicated = not wait or (
-            answers[-2] == b"OK" and _at_least(answers[-1], self._wait_replicas)
+        is_kept = not wanted or (
+            answers[-2] == b"OK" and await self._replicas.are_enough(address, wanted, answers[-1])
         )
         for call, position in zip(calls, positions, strict=True):
             call.asking = None
             if isinstance(answers[position], Exception):
                 self._refused(call, answers[position])
-            elif replicated:
+            elif is_kept:
                 call.done, call.reply = True, answers[position]
             else:
-                call.trouble = (
-                    f"fewer than {self._wait_replicas} Redis replicas confirmed the write"
-                )
+                call.trouble = f"fewer than {wanted} Redis replicas confirmed the write"
                 self._expire_routes()
+
+    def _fence(self, address: str, key: str, is_short: bool) -> list[Command]:
+        """A write for WAIT to wait for, since a command that is sent again may write nothing."""
+        if own_key := self.primaries().get(address):
+            return [("EVAL", _FENCE, 1, own_key, int(is_short))]
+        fence = f"propense:{{{_hash_tag(key)}}}:fence"  # This node is importing its first slot.
+        return [("ASKING",), ("EVAL", _FENCE, 1, fence, int(is_short))]
 
     async def _exchange(self, address: str, commands: list[Command]) -> list[Any]:
         """Each command's reply or error, from one server.
@@ -218,6 +192,8 @@ class Link:
         answers: list[Any] = []
         is_sound = True
         try:
+            if not connection.is_connected:
+                await connection.connect()  # type: ignore[no-untyped-call]
             await connection.send_packed_command(b"".join(map(_pack, commands)), check_health=False)
             for _ in commands:
                 try:
@@ -235,7 +211,7 @@ class Link:
 
     def _refused(self, call: _Call, error: Exception) -> None:
         if isinstance(error, exceptions.NoScriptError):
-            call.command = ("EVAL", _SOURCES[call.command[1]], *call.command[2:])
+            call.command = with_source(call.command)
         elif isinstance(error, exceptions.MovedError):
             self._routes = self._routes.moved(error.slot_id, address_of(error.host, error.port))
             self._expire_routes()
@@ -271,6 +247,7 @@ class Link:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._replicas.close()
         for connections in list(self._idle.values()):
             await _close(connections)
 
@@ -288,7 +265,3 @@ def _hash_tag(key: str) -> str:
 @lru_cache(maxsize=8192)
 def _slot_of_tag(tag: str) -> int:
     return key_slot(tag.encode())
-
-
-def _at_least(answer: object, count: int) -> bool:
-    return isinstance(answer, int) and answer >= count

@@ -10,7 +10,8 @@ from itertools import chain
 
 from propense.store import keys
 from propense.store.backlog import LEASE_US, Backlog
-from propense.store.link import Link, Script
+from propense.store.link import Link
+from propense.store.script import Script
 
 BYTES_AT_ONCE = 1 << 19
 _NAMES_AT_ONCE = 256

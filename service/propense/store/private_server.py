@@ -18,6 +18,12 @@ from propense.domain.errors import SetupError, explaining
 
 _MAX_SOCKET_PATH = 100
 _LEFTOVER_GRACE_S = 20
+_LEAST_MEMORY = 4 * 2**20
+# Under cgroup v2 and v1.
+_LIMIT_FILES = {
+    "": "sys/fs/cgroup{}/memory.max",
+    "memory": "sys/fs/cgroup/memory{}/memory.limit_in_bytes",
+}
 
 _NOT_INSTALLED = """neither redis-server nor valkey-server is on PATH. Install one (7.0 or later):
   Debian, Ubuntu:  sudo apt-get install redis-server
@@ -29,7 +35,10 @@ or point --redis-url at a server that is already running."""
 class PrivateServer:
     """A Redis server that keeps its data in `folder`, and listens only on a unix socket."""
 
-    def __init__(self, program: str, folder: Path, socket_path: Path, lock: IO[str]) -> None:
+    def __init__(
+        self, program: str, folder: Path, socket_path: Path, lock: IO[str], max_memory: int
+    ) -> None:
+        self._max_memory = max_memory
         self._program = program
         self._folder = folder
         self._socket_path = socket_path
@@ -44,8 +53,12 @@ class PrivateServer:
             "appendonly": "yes",
             "appendfsync": "always",
             "save": "",
+            "maxmemory": str(self._max_memory),
             "maxmemory-policy": "noeviction",
         }
+        # A rewrite that was killed leaves its file, which no erasure would reach.
+        for unfinished in self._folder.glob("temp-*"):
+            unfinished.unlink()
         arguments = [part for name, value in settings.items() for part in (f"--{name}", value)]
         with (self._folder / "server.log").open("ab") as log:
             # The server inherits the lock and so holds it for as long as it lives. In its own
@@ -78,15 +91,20 @@ class PrivateServer:
 
 
 @contextmanager
-def private_server(data_dir: Path) -> Iterator[PrivateServer]:
+def private_server(data_dir: Path, max_memory: int | None) -> Iterator[PrivateServer]:
     """Takes sole charge of `data_dir`. The server is yet to be started."""
     program = shutil.which("redis-server") or shutil.which("valkey-server")
     if program is None:
         raise SetupError(_NOT_INSTALLED)
+    if max_memory is None:
+        max_memory = _machines_memory() // 2  # The rest is for Redis's rewrites and the workers.
+    if max_memory < _LEAST_MEMORY:
+        raise SetupError("--max-memory: give at least 4mb, with its unit, as in 512mb or 4gb")
     folder = data_dir.resolve() / "redis"
     with ExitStack() as stack:
         with explaining(f"--data-dir: cannot use {data_dir}"):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            data_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, exist_ok=True)
             service_lock = stack.enter_context((folder / "serve.lock").open("a"))
             server_lock = stack.enter_context((folder / "server.pid").open("a"))
         if not _try_lock(service_lock):
@@ -99,7 +117,22 @@ def private_server(data_dir: Path) -> Iterator[PrivateServer]:
         if len(os.fsencode(socket_path)) > _MAX_SOCKET_PATH:
             short = stack.enter_context(tempfile.TemporaryDirectory(prefix="propense-", dir="/tmp"))
             socket_path = Path(short) / "redis.sock"
-        yield PrivateServer(str(Path(program).absolute()), folder, socket_path, server_lock)
+        yield PrivateServer(
+            str(Path(program).absolute()), folder, socket_path, server_lock, max_memory
+        )
+
+
+def _machines_memory(root: Path = Path("/")) -> int:
+    """The bytes that this machine has, or the lowest limit of the control groups around us."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    with suppress(FileNotFoundError):  # as on macOS
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if pattern := _LIMIT_FILES.get(controllers):
+                for each in (Path(group), *Path(group).parents):
+                    with suppress(OSError, ValueError):  # It has no limit, or is out of sight.
+                        limits.append(int((root / pattern.format(each)).read_text()))
+    return min(limits)
 
 
 def _try_lock(file: IO[str]) -> bool:

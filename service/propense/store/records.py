@@ -33,7 +33,7 @@ from propense.domain.decision import (
     Source,
     field_types,
 )
-from propense.store.link import lua
+from propense.store.script import lua
 
 # The number is that of the format in which this layout began.
 TAG = b"\x02rec"

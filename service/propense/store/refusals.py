@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from propense.store import keys
-from propense.store.link import Link, Script
+from propense.store.link import Link
+from propense.store.script import Script
 
 # Counts are kept for the present period and the one before.
 PERIOD_S = 300

@@ -8,10 +8,12 @@ from propense.domain.decision import Decision
 from propense.domain.errors import ConflictError, StaleVersionError
 from propense.store import keys
 from propense.store.backlog import Learners
-from propense.store.link import Argument, Link, Script
+from propense.store.link import Link
+from propense.store.memory import ROOM_LUA, no_room
 from propense.store.records import RECORD_LUA, pack_decisions
+from propense.store.script import Argument, Script
 
-_TEACH = Script("teach", RECORD_LUA)
+_TEACH = Script("teach", RECORD_LUA, ROOM_LUA)
 
 
 async def add_taught(link: Link, rows: Sequence[tuple[Decision, Learners]]) -> int:
@@ -27,6 +29,8 @@ async def add_taught(link: Link, rows: Sequence[tuple[Decision, Learners]]) -> i
     reply = await link.one(_TEACH(used, *arguments), durable=True)
     if reply == b"stale":
         raise StaleVersionError(f"{name!r} was changed meanwhile")
+    if reply == b"no room":
+        raise no_room("more taught rows")
     if reply == b"full":
         raise ConflictError(
             f"{name!r} has been taught the {limits.TAUGHT_ROWS:,} rows that it can remember; to "

@@ -9,6 +9,7 @@ import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from redis import exceptions
@@ -19,6 +20,16 @@ from propense.store.url import RedisUrl
 _ASK_WITHIN_S = 0.5
 # A primary that was demoted may still answer, so Sentinel is asked again even when all seems well.
 _SENTINEL_PAUSE_S = 1.0
+_HEARD_WITHIN_MS = 2_500  # A Sentinel pings each server once a second.
+
+
+class Standing(Enum):
+    """What Sentinel or the Cluster says of a primary, as to whether it could be failed over."""
+
+    NO_REPLICA_ALIVE = auto()
+    REPLICA_ALIVE = auto()
+    CUT_OFF = auto()  # from those who decide, who may be about to replace it
+    UNKNOWN = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +39,13 @@ class Routes:
     primary: str
     slots: list[str]  # the address of each slot's primary
     good_for_s: float = math.inf  # unless a command fails
+    is_cluster: bool = False  # or may be one
 
     def moved(self, slot: int, address: str) -> "Routes":
         """After a redirection. Where CLUSTER SLOTS is forbidden, these are all that is known."""
         slots = self.slots or [self.primary] * REDIS_CLUSTER_HASH_SLOTS
         slots[slot] = address
-        return Routes(self.primary, slots, self.good_for_s)
+        return Routes(self.primary, slots, self.good_for_s, is_cluster=True)
 
 
 class Discovery:
@@ -68,10 +80,54 @@ class Discovery:
             if primary is None:
                 raise exceptions.ConnectionError(f"Sentinel knows no primary named {name!r}")
             return Routes(address_of(primary[0].decode(), int(primary[1])), [], _SENTINEL_PAUSE_S)
-        with suppress(exceptions.ResponseError):
-            return Routes(address, _slots(await self._ask(address, "CLUSTER", "SLOTS"), address))
-        # It is not a cluster, or is a shard that may not say, or is too busy to.
-        return Routes(address, known.slots)
+        try:
+            ranges = await self._ask(address, "CLUSTER", "SLOTS")
+        except exceptions.ResponseError as error:
+            # Unless it says that it is no cluster, it may be a shard that is forbidden to answer.
+            return Routes(address, known.slots, is_cluster="support disabled" not in str(error))
+        return Routes(address, _slots(ranges, address), is_cluster=True)
+
+    async def standing(self, primary: str) -> Standing:
+        with suppress(exceptions.RedisError, OSError):
+            async with asyncio.timeout(_ASK_WITHIN_S):
+                if self._primary_name:
+                    return await self._standing_with_sentinel()
+                return _standing_in_cluster((await self._ask(primary, "CLUSTER", "NODES")).decode())
+        return Standing.UNKNOWN
+
+    async def _standing_with_sentinel(self) -> Standing:
+        primary, others, replicas = [
+            await self._ask(self._seeds[0], "SENTINEL", which, self._primary_name)
+            for which in ("MASTER", "SENTINELS", "REPLICAS")
+        ]
+        is_in_majority = 2 * (1 + sum(map(_is_heard, others))) > 1 + len(others)
+        if not (_is_heard(primary) and is_in_majority):
+            return Standing.CUT_OFF
+        is_any_alive = any(map(_is_heard, replicas))
+        return Standing.REPLICA_ALIVE if is_any_alive else Standing.NO_REPLICA_ALIVE
+
+
+def _is_heard(described: list[bytes]) -> bool:
+    """Whether a Sentinel is in touch with a server that it has described."""
+    fields = dict(zip(described[::2], described[1::2], strict=True))
+    is_linked = b"disconnected" not in fields[b"flags"]
+    return is_linked and int(fields[b"last-ok-ping-reply"]) < _HEARD_WITHIN_MS
+
+
+def _standing_in_cluster(listing: str) -> Standing:
+    """From a primary's own reply to CLUSTER NODES."""
+    voters, alive, own_id = [], set(), ""
+    for node, _, flags, follows, ping_sent, _, _, link, *slots in map(
+        str.split, listing.splitlines()
+    ):
+        own_id = node if "myself" in flags else own_id
+        if "master" in flags and slots:
+            voters.append(link == "connected" and ping_sent == "0")  # No ping awaits its answer.
+        elif link == "connected" and "fail" not in flags:
+            alive.add(follows)
+    if 2 * sum(voters) <= len(voters):
+        return Standing.CUT_OFF
+    return Standing.REPLICA_ALIVE if own_id in alive else Standing.NO_REPLICA_ALIVE
 
 
 def _slots(ranges: list[Any], asked: str) -> list[str]:

@@ -2,10 +2,10 @@
 
 import re
 import ssl
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from redis import exceptions
 from redis.asyncio.connection import AbstractConnection, Connection, SSLConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -16,11 +16,25 @@ _SCHEME = re.compile(r"(rediss?)(\+sentinel)?|(unix)")
 _FORMS = "redis://HOST:PORT, rediss://, unix:// or redis+sentinel://HOST:PORT,HOST:PORT/NAME"
 # The link keeps the deadline and does the retrying.
 _DEFAULTS: dict[str, Any] = {
-    "protocol": 2,
     "retry": Retry(NoBackoff(), 0),
     "socket_timeout": None,
     "connection_class": Connection,
 }
+# These only shape the replies, which the store reads in one way whatever a shared URL asks for.
+_FIXED = {"protocol": 2, "decode_responses": False}
+
+
+class _CheckingName(ssl.SSLContext):
+    """Stands for a TLS context, and has it check another name. redis-py has no setting for that."""
+
+    def __new__(cls, context: ssl.SSLContext, name: str) -> Self:
+        return super().__new__(cls, ssl.PROTOCOL_TLS_CLIENT)
+
+    def __init__(self, context: ssl.SSLContext, name: str) -> None:
+        self._context, self._name = context, name
+
+    def wrap_bio(self, incoming: Any, outgoing: Any, *_: Any, **__: Any) -> ssl.SSLObject:
+        return self._context.wrap_bio(incoming, outgoing, server_hostname=self._name)
 
 
 class _TlsConnection(SSLConnection):
@@ -31,17 +45,16 @@ class _TlsConnection(SSLConnection):
 
     def __init__(self, cluster_name: str, **settings: Any) -> None:
         super().__init__(**settings)
-        self._names = [self.host, cluster_name]
+        self._cluster_name = cluster_name
 
-    def _connection_arguments(self) -> Mapping[str, Any]:
-        return {**super()._connection_arguments(), "server_hostname": self._names[0]}
-
-    async def _connect(self) -> None:
+    async def connect(self) -> None:
         try:
-            await super()._connect()  # type: ignore[no-untyped-call]
-        except ssl.SSLCertVerificationError:
-            self._names.reverse()
-            await super()._connect()  # type: ignore[no-untyped-call]
+            await super().connect()  # type: ignore[no-untyped-call]
+        except exceptions.ConnectionError as error:
+            if not isinstance(error.__context__, ssl.SSLCertVerificationError):
+                raise
+            self.ssl_context.context = _CheckingName(self.ssl_context.get(), self._cluster_name)
+            await super().connect()  # type: ignore[no-untyped-call]
 
 
 class RedisUrl:
@@ -82,7 +95,7 @@ class RedisUrl:
         """A connection to one server or Sentinel, which is opened when it is first used."""
         is_sentinel = self.primary_name and address in self.seeds
         settings = self._for_sentinels if is_sentinel else self._for_servers
-        settings = _DEFAULTS | settings | self._settings(address)
+        settings = _DEFAULTS | settings | self._settings(address) | _FIXED
         if self._scheme == "rediss":
             name = self._settings(self.seeds[0]).get("host")
             settings |= {"connection_class": _TlsConnection, "cluster_name": name}

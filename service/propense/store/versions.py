@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from propense.domain import limits
+from propense.domain.callers import ITSELF
 from propense.domain.errors import (
     ConflictError,
     StaleVersionError,
@@ -18,8 +19,10 @@ from propense.domain.errors import (
 from propense.domain.experiment import Counts, ExperimentConfig, policy_checksum
 from propense.domain.verdict import TrialVerdict
 from propense.store import keys
+from propense.store.audit import AuditEntry, deliver_or_leave
 from propense.store.history import history_keys
-from propense.store.link import Argument, Link, Script, in_pieces, lua
+from propense.store.link import Link
+from propense.store.script import Argument, Script, in_pieces, lua
 from propense_policies.rules.base import Policy
 
 ABSENT = 0  # the version of an experiment that does not exist
@@ -57,10 +60,12 @@ def without_evidence(source: str) -> str:
 
 
 class Transition(NamedTuple):
-    """What a new configuration does to the one before."""
+    """What a new configuration does to the one before, and who has made it."""
 
     starts_trial: bool = False
     withdrawn: Sequence[Policy] = ()  # whose sticky units are to draw again
+    changed: Sequence[str] = ()  # the fields
+    actor: str = ITSELF.name
 
 
 async def put_experiment(
@@ -81,7 +86,8 @@ async def put_experiment(
         if not await link.one(("SISMEMBER", listing, name)):
             await _check_version(link, name, replaces)
             await link.one(("SADD", listing, name), durable=True)
-    starts_trial, withdrawn = transition or Transition()
+    starts_trial, withdrawn, changed, actor = transition or Transition()
+    action = "create" if replaces == ABSENT else without_evidence(source)
     arguments: list[Argument] = [
         config.model_dump_json(),
         config.half_life_s * 1e6 if config.half_life_s else "",
@@ -95,10 +101,12 @@ async def put_experiment(
         secrets.token_hex(8),
         "trial" if starts_trial else "1" if config.challenger or config.holdout else "",
         b"".join(policy_checksum(policy).to_bytes(4, "little") for policy in withdrawn),
+        AuditEntry(actor=actor, action=action, experiment=name, changed=list(changed)).packed(),
+        int(not config.treats_visitors_alike),
     ]
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
-    used = [*keys.statistics(name), keys.versions(name), keys.key_sample(name)]
+    used = [*keys.statistics(name), keys.versions(name), keys.key_sample(name), keys.outbox(name)]
     outcome, live = await link.one(_PUT(used, *arguments), durable=True)
     if outcome == b"stale":
         raise stale(name, int(live), replaces)
@@ -109,8 +117,7 @@ async def put_experiment(
         )
     if outcome == b"created":  # An archiver may have just unlisted it, as one that was deleted.
         await link.all([("SADD", listing, name) for listing in listings], durable=True)
-    if not config.treats_visitors_alike:
-        await link.one(("HSET", keys.meta(name), "personal", 1))
+    await deliver_or_leave(link, name)
     return outcome.decode(), int(live)
 
 
@@ -194,7 +201,7 @@ async def first_alike(
     return known.since_version
 
 
-async def delete_experiment(link: Link, name: str, expected: int | None = None) -> None:
+async def delete_experiment(link: Link, name: str, actor: str, expected: int | None = None) -> None:
     learned = [
         keys.parts(name),
         keys.part_changes(name),
@@ -210,8 +217,11 @@ async def delete_experiment(link: Link, name: str, expected: int | None = None) 
         *keys.units(name),
         *keys.stays(name),
     ]
-    used = [*keys.statistics(name), *learned, keys.versions(name), *history_keys(name)]
-    live = await link.one(_DELETE(used, "" if expected is None else expected), durable=True)
+    meta, *counts = keys.statistics(name)
+    used = [meta, keys.outbox(name), *counts, *learned, keys.versions(name), *history_keys(name)]
+    entry = AuditEntry(actor=actor, action="delete", experiment=name).packed()
+    live = await link.one(_DELETE(used, "" if expected is None else expected, entry), durable=True)
+    await deliver_or_leave(link, name)
     if live == ABSENT:
         raise UnknownExperimentError(name)
     if expected not in (None, live):

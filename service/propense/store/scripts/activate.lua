@@ -1,4 +1,4 @@
-#!lua
+#!lua flags=allow-oom
 -- Counts deferred decisions as shown, with any rewards that came before.
 -- KEYS: those of keys.for_deciding, then a bucket for each decision.
 -- ARGV: arm limit, then (token, nonce) for each decision.

@@ -8,6 +8,7 @@ if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then
   return 0
 end
 for i = 7, #KEYS do
+  redis.call('HINCRBY', KEYS[1], 'held', 0 - (redis.call('HGET', KEYS[i], BUCKET_SIZE) or 0))
   redis.call('UNLINK', KEYS[i])
   redis.call('ZREM', KEYS[2], ARGV[i + 1])
 end

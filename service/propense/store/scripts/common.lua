@@ -1,24 +1,16 @@
--- Placed at the top of every script. In one about an experiment, KEYS[1] is its meta hash.
+-- Placed before the steps of every script. In one about an experiment, KEYS[1] is its meta hash.
 -- Redis rolls nothing back after an error, so each script checks before it writes.
 
--- Arguments that are too many for one command come as one; see Script in store/link.py.
-local ARGV = ARGV
-if ARGV[1] == '\0joined' then
-  local joined, at = ARGV[2], 1
-  ARGV = {}
-  while at <= #joined do
-    ARGV[#ARGV + 1], at = struct.unpack('<I4c0', joined, at)
+-- Notes how a prelude sets up what it keeps about an experiment. That is done before each run.
+local set_ups = {}
+local function at_start(set_up)
+  set_ups[#set_ups + 1] = set_up
+end
+
+local function start()
+  for i = 1, #set_ups do
+    set_ups[i]()
   end
-end
-
--- A whole number as text. Lua would print a large one with an exponent.
-local function digits(number)
-  return string.format('%.0f', number)
-end
-
-local function clock_us()
-  local time = redis.call('TIME')
-  return time[1] * 1000000 + time[2]
 end
 
 -- The experiment's time. It never reads earlier than what the archiver has sealed, so a clock that

@@ -3,15 +3,17 @@
 
 -- An arm's entry is its totals, any extras, its slots and its cohorts; see store.arm_stats.py.
 local TOTALS, TOTALS_BYTES, HAS_EXTRAS = '<dddddd', 48, '\255\255'
-local settings = redis.call(
-  'HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'sealed', 'version', 'born', 'sticky_for'
-)
-local now = now_us(settings[3] or 0)
--- Both are nil once the experiment has been deleted. `born` is its first version.
-local born = tonumber(settings[5])
-local live_version = born and tonumber(settings[4])
-local half_life, ended = tonumber(settings[1]) or math.huge, settings[2] or ''
-local sticky_for = tonumber(settings[6]) or 0
+-- `born` is the experiment's first version. It and `live_version` are nil once it has been deleted.
+local settings, now, born, live_version, half_life, ended, sticky_for, held_bytes, changes
+at_start(function()
+  settings = redis.call(
+    'HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'sealed', 'version', 'born', 'sticky_for', 'held'
+  )
+  now, born = now_us(settings[3] or 0), tonumber(settings[5])
+  live_version = born and tonumber(settings[4])
+  half_life, ended = tonumber(settings[1]) or math.huge, settings[2] or ''
+  sticky_for, held_bytes, changes = tonumber(settings[6]) or 0, tonumber(settings[7]) or 0, {}
+end)
 
 -- The half-lives that have passed since a time. Each one counts for the period in which it held.
 local function halvings(since)
@@ -31,7 +33,6 @@ end
 -- What was not drawn at random is `given` as one of these, and also summed apart. A head start is
 -- shadow mode's decisions and taught rows.
 local HEAD_START, INITIAL = 0, 3
-local changes = {}
 local function tally(arm, pulls, reward, square, since, window, slot, given)
   local weight = (half_life < math.huge or ended ~= '') and 2 ^ -halvings(since) or 1
   local change = changes[arm] or { 0, 0, 0, 0, 0 }

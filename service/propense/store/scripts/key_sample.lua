@@ -2,7 +2,11 @@
 -- forgotten when its window closes, so this is what tells who lost a reward that came late by key.
 -- SAMPLE keeps the keys whose hashes are lowest, so whether it has one does not depend on its side.
 
-local SAMPLE, HASHES, SAMPLED = KEYS[12], 2 ^ 48, $keys_sampled
+local HASHES, SAMPLED = 2 ^ 48, $keys_sampled
+local SAMPLE, samples_up_to
+at_start(function()
+  SAMPLE, samples_up_to = KEYS[12], nil
+end)
 
 local function hash_of(key)
   return digits(tonumber(redis.sha1hex(key):sub(1, 12), 16))
@@ -14,7 +18,6 @@ local function sample_end()
   return is_full and tonumber(redis.call('ZRANGE', SAMPLE, -1, -1, 'WITHSCORES')[2]) or HASHES
 end
 
-local samples_up_to
 local function sample_key(key, token)
   samples_up_to = samples_up_to or (redis.call('HGET', KEYS[1], 'compares') == '1' and sample_end() or -1)
   local hash = samples_up_to >= 0 and hash_of(key)

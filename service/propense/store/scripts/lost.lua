@@ -1,8 +1,11 @@
 -- Counts the rewards and metric values that were late, refused or clipped, so that a verdict can
 -- allow for them. LOST has their sums by version, group, kind and metric; see store/losses.py.
 
-local LOST, MARKED_VERSIONS, LARGEST_LOSS = KEYS[11], 8192, 1e15
-local losses = {}
+local MARKED_VERSIONS, LARGEST_LOSS = 8192, 1e15
+local LOST, losses, blanks
+at_start(function()
+  LOST, losses, blanks = KEYS[11], {}, nil
+end)
 
 local function within_reason(value)
   return math.max(math.min(value, LARGEST_LOSS), -LARGEST_LOSS)
@@ -39,7 +42,6 @@ local function lose_excess(token, metric, excess, earlier)
 end
 
 -- Notes a late value. Its decision may be gone, so the live terms say what it would have added.
-local blanks
 local function lose_late(token, metric, value, weight)
   blanks = blanks or cjson.decode(redis.call('HGET', KEYS[1], 'blanks') or '{}')
   local blank = blanks[metric or '']

@@ -1,7 +1,11 @@
 -- Counts a shown decision's rewards and metric values: in the totals, in its stay, and for the
 -- policies. It follows record.lua, units.lua and lost.lua.
 
-local SHARED, LARGEST = KEYS[10], 1.7976931348623157e308
+local LARGEST = 1.7976931348623157e308
+local SHARED, histograms
+at_start(function()
+  SHARED, histograms = KEYS[10], {}
+end)
 
 -- The metrics as they were defined when the decision was made, which are a line of its offer.
 local function metric_definitions(page)
@@ -48,7 +52,6 @@ local function raw_of(outcome)
 end
 
 -- The meta hash has two histograms: `delays` since a decision, and `stay_delays` since its draw.
-local histograms = {}
 local function note_delay(name, since)
   histograms[name] = with_delay(histograms[name] or redis.call('HGET', KEYS[1], name) or '', '<d', now - since)
 end

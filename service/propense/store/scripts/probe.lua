@@ -1,3 +1,3 @@
-#!lua
--- Changes nothing. It declares that it may write, so a full or read-only Redis refuses it.
+#!lua flags=allow-oom
+-- Changes nothing. It declares that it may write, so a read-only Redis refuses it.
 return 1

@@ -2,13 +2,13 @@
 -- Creates or changes an experiment, and keeps the version. Versions keep rising across a deletion,
 -- so that a version in the log means one configuration; `born` is the first of the present life.
 -- A full Redis allows it, since a change may be the way out.
--- KEYS: meta, stats, touched, backlog, seeds, versions, the sample of keys.
+-- KEYS: meta, stats, touched, backlog, seeds, versions, the sample of keys, the outbox.
 -- ARGV: config, half-life in microseconds or "", the version that it must replace (0 for none) or
 --       "" for any, source, the packed limits on versions, each outcome's blank value, the reward
 --       window in microseconds, a sticky unit's time in those, the most such units, a nonce,
 --       "trial" if this starts one, or "1" if sides go on being compared, or "", the checksums of
---       the policies whose sticky units are to draw again, then (arm, packed counts) for each
---       initial count.
+--       the policies whose sticky units are to draw again, its audit entry, "1" if the visitor can
+--       sway the choice, then (arm, packed counts) for each initial count.
 -- Replies created, changed, same, stale or draining, and the live version.
 local meta, seeds, versions = KEYS[1], KEYS[5], KEYS[6]
 local state = redis.call('HMGET', meta, 'config', 'version', 'changed_at', 'nonce', 'born')
@@ -40,6 +40,10 @@ if ARGV[12] ~= '' then
   end
   redis.call('HSET', meta, 'withdrawn', withdrawn:sub(-8 * 256))
 end
+if ARGV[14] == '1' then
+  redis.call('HSET', meta, 'personal', 1)
+end
+redis.call('ZADD', KEYS[8], changed_at, ARGV[13]:sub(1, -2) .. ',"version":' .. version .. '}')
 redis.call('HSETNX', meta, 'series', digits(now))
 redis.call('HSET', versions, version, digits(now) .. '\n' .. ARGV[4] .. '\n' .. ARGV[1])
 
@@ -67,7 +71,7 @@ elseif (tonumber(ARGV[2]) or math.huge) ~= half_life then
 end
 
 -- Only the difference from an arm's earlier counts is added, as of when those were given.
-for i = 13, #ARGV, 2 do
+for i = 15, #ARGV, 2 do
   local arm, earlier = ARGV[i], redis.call('HGET', seeds, ARGV[i])
   local pulls, sum, squares = struct.unpack('<ddd', ARGV[i + 1])
   local given_at, taught = now, ''

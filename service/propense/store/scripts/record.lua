@@ -72,7 +72,10 @@ local function refusal(token, record)
   return not record and 'unknown'
 end
 
-local events, earned, shown, pulls, credited, has_units = {}, 0, 0, 0, 0, false
+local events, earned, shown, pulls, credited, has_units
+at_start(function()
+  events, earned, shown, pulls, credited, has_units = {}, 0, 0, 0, 0, false
+end)
 
 local function teach(page, kind, reward, more) -- see store/backlog.py
   local prefix = struct.pack('<BdI', kind, reward, page.taught)
@@ -118,7 +121,7 @@ local function save_counts(most_arms)
     redis.call('HINCRBYFLOAT', KEYS[1], 'earned', earned)
   end
   if shown > 0 then
-    local decisions = redis.call('HINCRBY', KEYS[1], 'decisions', shown)
+    local decisions = redis.call('HINCRBY', KEYS[1], 'decisions', digits(shown))
     if has_units then
       redis.call('HSET', KEYS[1], 'decisions_at_unit', digits(decisions))
     end

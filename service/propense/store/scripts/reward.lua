@@ -1,4 +1,4 @@
-#!lua
+#!lua flags=allow-oom
 -- Records rewards and metrics, and corrects what each rewarded pull was counted at.
 -- KEYS: those of keys.for_deciding, then one bucket for each reward.
 -- ARGV: the most rewards for a decision, then for each reward its token, its value and a nonce

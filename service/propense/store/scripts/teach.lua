@@ -4,7 +4,7 @@
 -- KEYS: meta, stats, touched, backlog, seeds, taught.
 -- ARGV: the version that the records are of, arm limit, most rows to remember, a nonce, then for
 --       each row its token, whose last 8 bytes are its digest, its record, and what is to learn it.
--- Replies the number that were new to something, or 'stale' or 'full'.
+-- Replies the number that were new to something, or 'stale', 'full' or 'no room'.
 local COUNTS, MODELS = 1, 6 -- Learners, in store/backlog.py
 local state = redis.call('HMGET', KEYS[1], 'born', 'version', 'taught')
 local last = redis.call('HMGET', KEYS[6], 'nonce', 'reply')
@@ -14,6 +14,8 @@ elseif not state[1] or state[2] ~= ARGV[1] then
   return 'stale'
 elseif (tonumber(state[3]) or 0) >= tonumber(ARGV[3]) then
   return 'full'
+elseif not has_room(held_bytes) then
+  return 'no room'
 end
 
 -- Notes what has learned a row, and gives what had not yet. A field holds all the digests that

@@ -8,7 +8,10 @@
 -- shown, and its outcomes so far. A stay lasts while its unit is bound to it, and then until its
 -- last decision closes, which STAY_ENDS has.
 
-local UNITS, UNIT_TIMES, STAYS, STAY_ENDS = KEYS[6], KEYS[7], KEYS[8], KEYS[9]
+local UNITS, UNIT_TIMES, STAYS, STAY_ENDS, most_units
+at_start(function()
+  UNITS, UNIT_TIMES, STAYS, STAY_ENDS, most_units = KEYS[6], KEYS[7], KEYS[8], KEYS[9], nil
+end)
 local SEEN, UNSEEN = 'S', 'U'
 
 -- A unit's binding, even if its time is up.
@@ -50,7 +53,6 @@ local function unbind(unit)
 end
 
 -- Binds a page's unit to its arms, in place of any stored binding, which is `earlier`.
-local most_units
 local function bind(page, seen, earlier)
   local held = { seen = seen, open_until = page.closes_at_us, origin = page.origin, summary = summary(page) }
   if earlier and earlier.root == page.root then
