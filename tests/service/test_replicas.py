@@ -3,10 +3,12 @@
 import asyncio
 import signal
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
+from redis import Redis
 
-from loadtest.drills.stores import REPLICATED, cut_off
+from loadtest.drills.stores import REPLICATED, cut_off, failover
 from propense.domain.errors import StoreUnavailableError
 from propense.store import replicas
 from propense.store.link import Link
@@ -131,3 +133,79 @@ def test_a_primarys_standing_in_its_cluster(ping_sent, link, standing):
         "e h:9@10 slave b 0 9 2 connected",
     ]
     assert _standing_in_cluster("\n".join(listing)) == standing
+
+
+def test_a_primary_that_is_demoted_during_the_wait_acknowledges_nothing(replicated):
+    async def scenario(write):
+        await write()
+        cut_off(primary)
+        writing = asyncio.ensure_future(write(within_s=2))
+        await asyncio.to_thread(eventually, lambda: primary.client.info()["blocked_clients"])
+        primary.client.replicaof("127.0.0.1", replica.port)
+        with pytest.raises(StoreUnavailableError):
+            await writing
+
+    primary, replica = replicated(1)
+    on_link(primary.url, scenario)
+
+
+def listing(*lags_s):
+    """A server's reply to INFO, where its replicas have been silent for so long."""
+    lines = [f"slave{n}:state=online,offset=0,lag={lag_s}" for n, lag_s in enumerate(lags_s)]
+    return "\n".join(lines).encode()
+
+
+@pytest.mark.parametrize(
+    ("lags_s", "confirmed", "standing", "is_kept"),
+    [
+        ((0, 0), 1, Standing.REPLICA_ALIVE, True),
+        ((0, 0), 1, Standing.CUT_OFF, False),
+        ((5,), 0, Standing.UNKNOWN, False),
+        ((), 0, Standing.CUT_OFF, False),
+    ],
+)
+def test_a_first_write_that_is_short_of_replicas(lags_s, confirmed, standing, is_kept):
+    async def scenario():
+        watch = replicas.Replicas(
+            "auto",
+            lambda *_: asyncio.sleep(0, listing(*lags_s)),
+            lambda _: asyncio.sleep(0, standing),
+        )
+        wanted, _ = await watch.wanted("primary")
+        return await watch.are_enough("primary", wanted, confirmed)
+
+    assert asyncio.run(scenario()) == is_kept
+
+
+@pytest.mark.parametrize(("later", "is_kept"), [(listing(2), False), (listing(), True)])
+def test_an_earlier_fault_counts_only_if_it_may_have_lasted(monkeypatch, later, is_kept):
+    async def scenario():
+        replies = iter([listing(0), later])
+        watch = replicas.Replicas(
+            "auto",
+            lambda *_: asyncio.sleep(0, next(replies)),
+            lambda _: asyncio.sleep(0, Standing.UNKNOWN),
+        )
+        kept = []
+        for now in (100, 200):
+            clock.now = now
+            kept.append(await watch.are_enough("primary", (await watch.wanted("primary"))[0], 0))
+        return kept
+
+    clock = SimpleNamespace(monotonic=lambda: clock.now)
+    monkeypatch.setattr(replicas, "time", clock)
+    assert asyncio.run(scenario()) == [False, is_kept]
+
+
+def test_a_cluster_that_will_not_list_its_slots_is_waited_for_on_every_shard(tmp_path):
+    async def scenario(url):
+        async with Link(url) as link:
+            return [await link.one(("SET", tag, 1), 10, durable=True) for tag in "abcdef"]
+
+    with ExitStack() as stack:
+        nodes = failover(stack, tmp_path, [])[0].removeprefix("redis://").split(",")
+        for node in nodes:
+            with Redis.from_url(f"redis://{node}") as redis:
+                redis.execute_command("ACL", "SETUSER", "default", "-cluster")
+        for seed in nodes[:3]:
+            assert asyncio.run(scenario(f"redis://{seed}")) == [b"OK"] * 6

@@ -162,6 +162,8 @@ class Link:
         except (exceptions.RedisError, OSError) as error:
             self._failed(calls, error)
             return
+        if wanted and isinstance(moved := answers[-2], exceptions.MovedError):  # the fence's key
+            self._routes = self._routes.moved(moved.slot_id, address_of(moved.host, moved.port))
         is_kept = not wanted or (
             answers[-2] == b"OK" and await self._replicas.are_enough(address, wanted, answers[-1])
         )

@@ -31,6 +31,7 @@ PATIENCE_S = {
     Standing.UNKNOWN: 10.0,
     Standing.CUT_OFF: 60.0,
 }
+_MAY_BE_PROMOTED = Standing.REPLICA_ALIVE, Standing.CUT_OFF
 _SURVEY_PAUSE_S, _SURVEY_GOOD_FOR_S = 1.0, 3.0
 _MISSED_FOR_S = 3600  # After that, a replica that has gone is taken to have been removed.
 _WARNING_PAUSE_S = 60
@@ -43,7 +44,8 @@ class _Primary:
     wanted: int = 0
     usual: int = 0  # how many it should have
     usual_at: float = 0.0  # when it last had them
-    silent_since: float | None = None  # since when none has confirmed
+    short_since: float | None = None  # since when too few have confirmed
+    short_at: float = 0.0  # when that was last seen
     offset: float = 0  # that a replica must have reached to be keeping up, or else the present one
     surveyed_at: float = -math.inf
     survey: "asyncio.Task[None] | None" = None
@@ -84,46 +86,55 @@ class Replicas:
             return isinstance(reply, int) and reply >= wanted
         primary = self._primaries[address]
         if isinstance(reply, Exception):
+            if not _is_refusal(reply):  # as when the primary is demoted during the wait
+                return False
             primary.refuses_wait, reply = True, 0
-        elif reply:
-            primary.silent_since = None
-        elif not await self._has_waited_enough(address, primary):
+        elif reply < wanted and not await self._has_waited_enough(address, primary, reply):
             return False
-        # Where some have the write, a failover promotes one of those, as the furthest ahead.
+        primary.short_since = None
         if reply < wanted:
             primary.wanted, primary.offset = min(primary.wanted, reply), math.inf
             _report(address, primary)
         return True
 
-    async def _has_waited_enough(self, address: str, primary: _Primary) -> bool:
-        now = time.monotonic()
-        since = primary.silent_since = primary.silent_since or now - CONFIRM_WITHIN_MS / 1000
-        return now - since >= PATIENCE_S[await self._standing(address)]
+    async def _has_waited_enough(self, address: str, primary: _Primary, confirmed: int) -> bool:
+        now = primary.short_at = time.monotonic()
+        since = primary.short_since = primary.short_since or now - CONFIRM_WITHIN_MS / 1000
+        standing = await self._standing(address)
+        # A failover promotes the replica that is furthest ahead, if those who decide can reach it.
+        return (confirmed > 0 and standing != Standing.CUT_OFF) or now - since >= PATIENCE_S[
+            standing
+        ]
 
     async def _survey(self, address: str, primary: _Primary) -> None:
         with suppress(exceptions.RedisError, OSError):  # The write will meet the same fault.
             async with asyncio.timeout(_SURVEY_GOOD_FOR_S):
-                known, keeping_up = await self._count(address, primary)
-                if primary.surveyed_at == -math.inf and not known:
-                    # Sentinel or the Cluster may know of one that has only just lost its link.
-                    known = keeping_up = await self._standing(address) == Standing.REPLICA_ALIVE
+                known, keeping_up, lags_s = await self._count(address, primary)
+                if primary.surveyed_at == -math.inf:
+                    # A fault that began just before this process did gets its patience too.
+                    keeping_up = len(lags_s)
+                    if not known and await self._standing(address) in _MAY_BE_PROMOTED:
+                        known = keeping_up = 1
             now = primary.surveyed_at = time.monotonic()
+            if primary.short_since and lags_s and now > primary.short_at + _SURVEY_GOOD_FOR_S:
+                # Nothing has been written for a while, in which the replicas may have been back.
+                primary.short_since = max(primary.short_since, now - max(lags_s))
             if keeping_up > primary.wanted and not primary.refuses_wait:
-                primary.wanted, primary.silent_since = int(keeping_up), None
+                primary.wanted, primary.short_since = keeping_up, None
             if known >= primary.usual or now > primary.usual_at + _MISSED_FOR_S:
-                primary.usual, primary.usual_at = int(known), now
+                primary.usual, primary.usual_at = known, now
             _report(address, primary)
 
-    async def _count(self, address: str, primary: _Primary) -> tuple[int, int]:
-        """The replicas that are connected, and those of them that are keeping up."""
+    async def _count(self, address: str, primary: _Primary) -> tuple[int, int, list[int]]:
+        """How many are connected, how many keep up, and each online one's lag."""
         try:
             text = (await self._ask(address, "INFO", "replication")).decode()
         except exceptions.ResponseError:
             primary.refuses_info = True
             with suppress(exceptions.ResponseError):
                 count = await self._ask(address, "WAIT", primary.wanted + 1, 100)
-                return count, count
-            return 0, 0
+                return count, count, [0] * count
+            return 0, 0, []
         info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
         replicas = [
             dict(part.partition("=")[::2] for part in value.split(","))
@@ -131,17 +142,25 @@ class Replicas:
             if name.removeprefix("slave").isdigit()
         ]
         earlier, primary.offset = primary.offset, int(info.get("master_repl_offset", 0))
-        return len(replicas), sum(
-            one.get("state") == "online"
-            and int(one.get("lag", 0)) <= 1
-            and int(one.get("offset", 0)) >= min(earlier, primary.offset)
-            for one in replicas
+        online = [one for one in replicas if one.get("state") == "online"]
+        lags_s = [int(one.get("lag", 0)) for one in online]
+        keeping_up = sum(
+            lag_s <= 1 and int(one.get("offset", 0)) >= min(earlier, primary.offset)
+            for one, lag_s in zip(online, lags_s, strict=True)
         )
+        return len(replicas), keeping_up, lags_s
 
     def close(self) -> None:
         for primary in self._primaries.values():
             if primary.survey:
                 primary.survey.cancel()
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether a server will never run the command, as some managed ones do not."""
+    phrases = "unknown command", "not allowed", "not supported", "disabled"
+    is_forbidden = isinstance(error, exceptions.NoPermissionError)
+    return is_forbidden or any(phrase in str(error).lower() for phrase in phrases)
 
 
 def _report(address: str, primary: _Primary) -> None:

@@ -101,7 +101,7 @@ class Discovery:
             for which in ("MASTER", "SENTINELS", "REPLICAS")
         ]
         is_in_majority = 2 * (1 + sum(map(_is_heard, others))) > 1 + len(others)
-        if not (_is_heard(primary) and is_in_majority):
+        if replicas and not (_is_heard(primary) and is_in_majority):
             return Standing.CUT_OFF
         is_any_alive = any(map(_is_heard, replicas))
         return Standing.REPLICA_ALIVE if is_any_alive else Standing.NO_REPLICA_ALIVE
@@ -116,16 +116,17 @@ def _is_heard(described: list[bytes]) -> bool:
 
 def _standing_in_cluster(listing: str) -> Standing:
     """From a primary's own reply to CLUSTER NODES."""
-    voters, alive, own_id = [], set(), ""
+    voters, followed, alive, own_id = [], set(), set(), ""
     for node, _, flags, follows, ping_sent, _, _, link, *slots in map(
         str.split, listing.splitlines()
     ):
         own_id = node if "myself" in flags else own_id
+        followed.add(follows)
         if "master" in flags and slots:
             voters.append(link == "connected" and ping_sent == "0")  # No ping awaits its answer.
         elif link == "connected" and "fail" not in flags:
             alive.add(follows)
-    if 2 * sum(voters) <= len(voters):
+    if own_id in followed and 2 * sum(voters) <= len(voters):
         return Standing.CUT_OFF
     return Standing.REPLICA_ALIVE if own_id in alive else Standing.NO_REPLICA_ALIVE
 
