@@ -45,7 +45,8 @@ class Plan:
     wait_replicas: str = "auto"
     window_s: float = 10
     pause_s: float = 2
-    batch_senders: int = 12  # of the 128 visitors
+    visitors: int = 128
+    batch_senders: int = 12  # of the visitors
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ def run_drill(plan: Plan, folder: Path) -> Outcome:
         urls = [one.url for one in processes.services]
         # A step of Redis's clock shortens or lengthens the windows that are open.
         step_s = CLOCK_STEP_S if plan.store == "managed" else 0
-        with visitors(urls, EXPERIMENTS, plan.window_s - step_s, plan.batch_senders) as ledger:
+        crowd = plan.batch_senders, plan.visitors
+        with visitors(urls, EXPERIMENTS, plan.window_s - step_s, *crowd) as ledger:
             if plan.store == "full":
                 faults = {"fill Redis": partial(fill, service, url, ledger)}
             faults |= processes.faults()

@@ -164,13 +164,17 @@ class Visitor:
 
 @contextmanager
 def visitors(
-    urls: Sequence[str], experiments: Mapping[str, dict], window_s: float, batch_senders: int = 0
+    urls: Sequence[str],
+    experiments: Mapping[str, dict],
+    window_s: float,
+    batch_senders: int = 0,
+    at_once: int = 128,
 ) -> Iterator[Ledger]:
     """They run in a thread until the block ends. `window_s` is the least that a key lasts."""
     ledger, stop = Ledger(), threading.Event()
 
     async def crowd() -> None:
-        everyone = [Visitor(number, urls, ledger, window_s) for number in range(128)]
+        everyone = [Visitor(number, urls, ledger, window_s) for number in range(at_once)]
         visits = (
             one.visit_until(stop, experiments, n < batch_senders) for n, one in enumerate(everyone)
         )

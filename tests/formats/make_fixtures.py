@@ -75,9 +75,9 @@ def record(redis, path):
 
 
 def trial_traffic(service):
-    for decision in service.choose_many("trial", [{"unit": f"u{n}"} for n in range(400)]):
-        if decision["arm"] == "b":
-            service.reward(decision).raise_for_status()
+    told = service.choose_many("trial", [{"unit": f"u{n}"} for n in range(400)])
+    rewards = [{"decision_id": one["decision_id"]} for one in told if one["arm"] == "b"]
+    assert "error" not in service.http.post("/reward/batch", json={"requests": rewards}).text
 
 
 def trial_verdict(service, redis, rows):

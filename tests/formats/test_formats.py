@@ -123,6 +123,10 @@ def test_nothing_starts_before_the_upgrade_is_done(stored, redis_server, tmp_pat
         assert (refused.returncode, "`propense upgrade" in refused.stderr) == (1, True)
 
 
+# An upgrade estimates these from a random sample.
+SAMPLED_SIZES = "held", b"s" + bytes(20)
+
+
 class DyingLink(Link):
     """A link whose process is killed after so many round trips."""
 
@@ -151,6 +155,10 @@ def test_an_upgrade_that_is_killed_at_any_step_can_be_run_again(stored, redis_se
         redis_server.client.flushall()
         load(stored, redis_server, dump)
         is_done = [asyncio.run(attempt(trips)) for trips in attempts]
+        for key in itertools.chain(*map(redis_server.client.keys, ("*:meta", "*:open:*"))):
+            for field in SAMPLED_SIZES:
+                if redis_server.client.hexists(key, field):
+                    redis_server.client.hset(key, field, "some")
         return is_done[0], list(commands_to_rebuild(redis_server.client))
 
     _, expected = state_after(math.inf)

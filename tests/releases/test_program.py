@@ -9,9 +9,13 @@ from tests.support.processes import KEYS
 
 PROGRAM = Path(__file__).with_name("program.py")
 # A decision whose reward may still come counts only in part, where release 0.1 counted a miss.
-PROBABILITY = re.compile(r".*/arms/\d+/probability was ([\d.e-]+) and is ([\d.e-]+)")
+PROBABILITY = re.compile(
+    r".*/(?:arms/\d+/probability|leader/chance) was ([\d.e-]+) and is ([\d.e-]+)"
+)
+# The program's arms are level, so the leader among them depends on how far the clock has gone.
+LEADER = re.compile(r".*/leader/arm was .*")
 OBSERVED = re.compile(
-    r".*/arms/\d+/(?:observed/\w+|pending|assumed_mean) was ([\d.e-]+) and is ([\d.e-]+)"
+    r".*/(?:arms/\d+/(?:observed/\w+|pending|assumed_mean)|delays/\w+) was ([\d.e-]+) and is ([\d.e-]+)"
 )
 WITH_A_DELAY = re.compile(r"/simulation/\d/policies/\d/[\w/]+ was [\d.e-]+ and is [\d.e-]+")
 
@@ -19,7 +23,7 @@ WITH_A_DELAY = re.compile(r"/simulation/\d/policies/\d/[\w/]+ was [\d.e-]+ and i
 def is_from_pending_rewards(difference):
     if found := PROBABILITY.fullmatch(difference):
         return abs(float(found[1]) - float(found[2])) < 0.1
-    return bool(OBSERVED.fullmatch(difference) or WITH_A_DELAY.fullmatch(difference))
+    return any(kind.fullmatch(difference) for kind in (LEADER, OBSERVED, WITH_A_DELAY))
 
 
 def test_a_users_program_gives_the_same_output(release, start_service, tmp_path):

@@ -12,7 +12,7 @@ from loadtest.drills.stores import REPLICATED, cut_off, failover
 from propense.domain.errors import StoreUnavailableError
 from propense.store import replicas
 from propense.store.link import Link
-from propense.store.topology import Standing, _standing_in_cluster
+from propense.store.topology import FailoverRisk, _risk_in_cluster
 from tests.support.processes import RedisServer, eventually
 
 
@@ -54,7 +54,7 @@ def test_the_last_replica_is_waited_for_but_not_for_ever(replicated, monkeypatch
         assert not caplog.text
         await write()
 
-    monkeypatch.setitem(replicas.PATIENCE_S, Standing.UNKNOWN, 4)
+    monkeypatch.setitem(replicas.PATIENCE_S, FailoverRisk.UNKNOWN, 4)
     primary, replica = replicated(1)
     primary.client.execute_command("ACL", "SETUSER", "app", "on", ">p", "~*", "+@all", *acl)
     on_link(primary.url.replace("//", "//app:p@"), scenario)
@@ -73,7 +73,7 @@ def test_a_number_is_kept_to(replicated, monkeypatch, setting):
         else:
             await write(within_s=0.9)
 
-    monkeypatch.setitem(replicas.PATIENCE_S, Standing.UNKNOWN, 0)
+    monkeypatch.setitem(replicas.PATIENCE_S, FailoverRisk.UNKNOWN, 0)
     primary, _ = replicated(1)
     on_link(primary.url, scenario, wait_replicas=setting)
 
@@ -104,7 +104,7 @@ def test_sentinel_says_whether_a_silent_replica_could_be_promoted(
         replica.kill()
         await write(within_s=10)
 
-    monkeypatch.setitem(replicas.PATIENCE_S, Standing.REPLICA_ALIVE, 60)
+    monkeypatch.setitem(replicas.PATIENCE_S, FailoverRisk.REPLICA_ALIVE, 60)
     primary, replica = replicated(1)
     settings = f"sentinel monitor main 127.0.0.1 {primary.port} 1\n"
     sentinel = RedisServer(tmp_path / "sentinel", sentinel=settings)
@@ -117,14 +117,14 @@ def test_sentinel_says_whether_a_silent_replica_could_be_promoted(
 
 
 @pytest.mark.parametrize(
-    ("ping_sent", "link", "standing"),
+    ("ping_sent", "link", "failover_risk"),
     [
-        (0, "connected", Standing.REPLICA_ALIVE),
-        (0, "disconnected", Standing.NO_REPLICA_ALIVE),
-        (17, "disconnected", Standing.CUT_OFF),
+        (0, "connected", FailoverRisk.REPLICA_ALIVE),
+        (0, "disconnected", FailoverRisk.NO_REPLICA_ALIVE),
+        (17, "disconnected", FailoverRisk.CUT_OFF),
     ],
 )
-def test_a_primarys_standing_in_its_cluster(ping_sent, link, standing):
+def test_a_primarys_risk_in_its_cluster(ping_sent, link, failover_risk):
     listing = [
         "a h:1@2 myself,master - 0 0 1 connected 0-9",
         f"b h:3@4 master - {ping_sent} 9 2 connected 10-19",
@@ -132,7 +132,7 @@ def test_a_primarys_standing_in_its_cluster(ping_sent, link, standing):
         f"d h:7@8 slave a 0 9 1 {link}",
         "e h:9@10 slave b 0 9 2 connected",
     ]
-    assert _standing_in_cluster("\n".join(listing)) == standing
+    assert _risk_in_cluster("\n".join(listing)) == failover_risk
 
 
 def test_a_primary_that_is_demoted_during_the_wait_acknowledges_nothing(replicated):
@@ -156,20 +156,20 @@ def listing(*lags_s):
 
 
 @pytest.mark.parametrize(
-    ("lags_s", "confirmed", "standing", "is_kept"),
+    ("lags_s", "confirmed", "failover_risk", "is_kept"),
     [
-        ((0, 0), 1, Standing.REPLICA_ALIVE, True),
-        ((0, 0), 1, Standing.CUT_OFF, False),
-        ((5,), 0, Standing.UNKNOWN, False),
-        ((), 0, Standing.CUT_OFF, False),
+        ((0, 0), 1, FailoverRisk.REPLICA_ALIVE, True),
+        ((0, 0), 1, FailoverRisk.CUT_OFF, False),
+        ((5,), 0, FailoverRisk.UNKNOWN, False),
+        ((), 0, FailoverRisk.CUT_OFF, False),
     ],
 )
-def test_a_first_write_that_is_short_of_replicas(lags_s, confirmed, standing, is_kept):
+def test_a_first_write_that_is_short_of_replicas(lags_s, confirmed, failover_risk, is_kept):
     async def scenario():
         watch = replicas.Replicas(
             "auto",
             lambda *_: asyncio.sleep(0, listing(*lags_s)),
-            lambda _: asyncio.sleep(0, standing),
+            lambda _: asyncio.sleep(0, failover_risk),
         )
         wanted, _ = await watch.wanted("primary")
         return await watch.are_enough("primary", wanted, confirmed)
@@ -184,7 +184,7 @@ def test_an_earlier_fault_counts_only_if_it_may_have_lasted(monkeypatch, later, 
         watch = replicas.Replicas(
             "auto",
             lambda *_: asyncio.sleep(0, next(replies)),
-            lambda _: asyncio.sleep(0, Standing.UNKNOWN),
+            lambda _: asyncio.sleep(0, FailoverRisk.UNKNOWN),
         )
         kept = []
         for now in (100, 200):

@@ -52,10 +52,10 @@ class Shared:
     # An app sends the same few heads again and again, so each is parsed only now and then. These
     # are those that lately led to a shortcut, each with that and the length of its body.
     known_heads: dict[bytes, tuple[Shortcut, int]] = field(default_factory=dict)
-    connections: "set[Connection]" = field(default_factory=set)
+    connections: "set[HttpConnection]" = field(default_factory=set)
 
 
-class Connection(asyncio.Protocol):
+class HttpConnection(asyncio.Protocol):
     """The methods named `on_` are the parser's callbacks."""
 
     def __init__(self, shared: Shared) -> None:

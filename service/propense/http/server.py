@@ -10,7 +10,7 @@ from email.utils import formatdate
 from typing import Any
 
 from propense.domain.limits import BACKLOG, KEEP_ALIVE_S, REQUEST_TIMEOUT_S
-from propense.http.connection import Connection, Shared
+from propense.http.connection import HttpConnection, Shared
 from propense.http.exchange import Site
 
 _STARTS_PER_TURN = 16
@@ -49,7 +49,9 @@ async def serve_until(
         Shared(site, keep_alive_s, request_timeout_s, _Starter().start),
         asyncio.get_running_loop(),
     )
-    server = await loop.create_server(lambda: Connection(shared), sock=listener, backlog=BACKLOG)
+    server = await loop.create_server(
+        lambda: HttpConnection(shared), sock=listener, backlog=BACKLOG
+    )
     while not stop.is_set():
         shared.date_line = b"date: %b\r\n" % formatdate(usegmt=True).encode()
         shared.known_heads.clear()  # A key may have been withdrawn.

@@ -1,6 +1,8 @@
 """How the supervisor starts a Python process, and what that process does first."""
 
 import asyncio
+import atexit
+import gc
 import json
 import os
 import signal
@@ -36,6 +38,7 @@ def spawn(
 def settings_from_supervisor() -> dict[str, Any]:
     """Reads a child's settings, and makes it stop when the supervisor dies, however it dies."""
     configure_logging()
+    atexit.register(gc.freeze)  # so that stopping does not wait for a last collection
     settings: dict[str, Any] = json.loads(sys.stdin.buffer.readline())
 
     def stop_when_pipe_closes() -> None:

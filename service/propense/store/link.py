@@ -55,7 +55,7 @@ class Link:
         self._idle: defaultdict[str, list[AbstractConnection]] = defaultdict(list)
         self._new_connection = parsed.new_connection
         self._discovery = Discovery(parsed, self._ask)
-        self._replicas = Replicas(wait_replicas, self._ask, self._discovery.standing)
+        self._replicas = Replicas(wait_replicas, self._ask, self._discovery.failover_risk)
         self._discovering = asyncio.Lock()
         self._routes = Routes(parsed.seeds[0], [], is_cluster=True)
         self._routes_expire_at = 0.0

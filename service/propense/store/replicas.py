@@ -17,7 +17,7 @@ from typing import Any, Literal
 
 from redis import exceptions
 
-from propense.store.topology import Standing
+from propense.store.topology import FailoverRisk
 
 logger = logging.getLogger(__name__)
 
@@ -26,12 +26,12 @@ WaitReplicas = int | Literal["auto"]
 CONFIRM_WITHIN_MS = 1000
 # How long writes are refused while no replica at all confirms them.
 PATIENCE_S = {
-    Standing.NO_REPLICA_ALIVE: 0.0,
-    Standing.REPLICA_ALIVE: 10.0,
-    Standing.UNKNOWN: 10.0,
-    Standing.CUT_OFF: 60.0,
+    FailoverRisk.NO_REPLICA_ALIVE: 0.0,
+    FailoverRisk.REPLICA_ALIVE: 10.0,
+    FailoverRisk.UNKNOWN: 10.0,
+    FailoverRisk.CUT_OFF: 60.0,
 }
-_MAY_BE_PROMOTED = Standing.REPLICA_ALIVE, Standing.CUT_OFF
+_MAY_BE_PROMOTED = FailoverRisk.REPLICA_ALIVE, FailoverRisk.CUT_OFF
 _SURVEY_PAUSE_S, _SURVEY_GOOD_FOR_S = 1.0, 3.0
 _MISSED_FOR_S = 3600  # After that, a replica that has gone is taken to have been removed.
 _WARNING_PAUSE_S = 60
@@ -61,10 +61,10 @@ class Replicas:
         self,
         setting: WaitReplicas,
         ask: Callable[..., Awaitable[Any]],
-        standing: Callable[[str], Awaitable[Standing]],
+        failover_risk: Callable[[str], Awaitable[FailoverRisk]],
     ) -> None:
         self._fixed = None if setting == "auto" else setting
-        self._ask, self._standing = ask, standing
+        self._ask, self._risk_of = ask, failover_risk
         self._primaries: defaultdict[str, _Primary] = defaultdict(_Primary)
 
     async def wanted(self, address: str) -> tuple[int, bool]:
@@ -100,11 +100,9 @@ class Replicas:
     async def _has_waited_enough(self, address: str, primary: _Primary, confirmed: int) -> bool:
         now = primary.short_at = time.monotonic()
         since = primary.short_since = primary.short_since or now - CONFIRM_WITHIN_MS / 1000
-        standing = await self._standing(address)
+        risk = await self._risk_of(address)
         # A failover promotes the replica that is furthest ahead, if those who decide can reach it.
-        return (confirmed > 0 and standing != Standing.CUT_OFF) or now - since >= PATIENCE_S[
-            standing
-        ]
+        return (confirmed > 0 and risk != FailoverRisk.CUT_OFF) or now - since >= PATIENCE_S[risk]
 
     async def _survey(self, address: str, primary: _Primary) -> None:
         with suppress(exceptions.RedisError, OSError):  # The write will meet the same fault.
@@ -113,7 +111,7 @@ class Replicas:
                 if primary.surveyed_at == -math.inf:
                     # A fault that began just before this process did gets its patience too.
                     keeping_up = len(lags_s)
-                    if not known and await self._standing(address) in _MAY_BE_PROMOTED:
+                    if not known and await self._risk_of(address) in _MAY_BE_PROMOTED:
                         known = keeping_up = 1
             now = primary.surveyed_at = time.monotonic()
             if primary.short_since and lags_s and now > primary.short_at + _SURVEY_GOOD_FOR_S:

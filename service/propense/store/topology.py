@@ -23,7 +23,7 @@ _SENTINEL_PAUSE_S = 1.0
 _HEARD_WITHIN_MS = 2_500  # A Sentinel pings each server once a second.
 
 
-class Standing(Enum):
+class FailoverRisk(Enum):
     """What Sentinel or the Cluster says of a primary, as to whether it could be failed over."""
 
     NO_REPLICA_ALIVE = auto()
@@ -87,24 +87,24 @@ class Discovery:
             return Routes(address, known.slots, is_cluster="support disabled" not in str(error))
         return Routes(address, _slots(ranges, address), is_cluster=True)
 
-    async def standing(self, primary: str) -> Standing:
+    async def failover_risk(self, primary: str) -> FailoverRisk:
         with suppress(exceptions.RedisError, OSError):
             async with asyncio.timeout(_ASK_WITHIN_S):
                 if self._primary_name:
-                    return await self._standing_with_sentinel()
-                return _standing_in_cluster((await self._ask(primary, "CLUSTER", "NODES")).decode())
-        return Standing.UNKNOWN
+                    return await self._risk_with_sentinel()
+                return _risk_in_cluster((await self._ask(primary, "CLUSTER", "NODES")).decode())
+        return FailoverRisk.UNKNOWN
 
-    async def _standing_with_sentinel(self) -> Standing:
+    async def _risk_with_sentinel(self) -> FailoverRisk:
         primary, others, replicas = [
             await self._ask(self._seeds[0], "SENTINEL", which, self._primary_name)
             for which in ("MASTER", "SENTINELS", "REPLICAS")
         ]
         is_in_majority = 2 * (1 + sum(map(_is_heard, others))) > 1 + len(others)
         if replicas and not (_is_heard(primary) and is_in_majority):
-            return Standing.CUT_OFF
+            return FailoverRisk.CUT_OFF
         is_any_alive = any(map(_is_heard, replicas))
-        return Standing.REPLICA_ALIVE if is_any_alive else Standing.NO_REPLICA_ALIVE
+        return FailoverRisk.REPLICA_ALIVE if is_any_alive else FailoverRisk.NO_REPLICA_ALIVE
 
 
 def _is_heard(described: list[bytes]) -> bool:
@@ -114,7 +114,7 @@ def _is_heard(described: list[bytes]) -> bool:
     return is_linked and int(fields[b"last-ok-ping-reply"]) < _HEARD_WITHIN_MS
 
 
-def _standing_in_cluster(listing: str) -> Standing:
+def _risk_in_cluster(listing: str) -> FailoverRisk:
     """From a primary's own reply to CLUSTER NODES."""
     voters, followed, alive, own_id = [], set(), set(), ""
     for node, _, flags, follows, ping_sent, _, _, link, *slots in map(
@@ -127,8 +127,8 @@ def _standing_in_cluster(listing: str) -> Standing:
         elif link == "connected" and "fail" not in flags:
             alive.add(follows)
     if own_id in followed and 2 * sum(voters) <= len(voters):
-        return Standing.CUT_OFF
-    return Standing.REPLICA_ALIVE if own_id in alive else Standing.NO_REPLICA_ALIVE
+        return FailoverRisk.CUT_OFF
+    return FailoverRisk.REPLICA_ALIVE if own_id in alive else FailoverRisk.NO_REPLICA_ALIVE
 
 
 def _slots(ranges: list[Any], asked: str) -> list[str]:
