@@ -9,14 +9,13 @@ from tests.support.processes import KEYS
 
 PROGRAM = Path(__file__).with_name("program.py")
 # A decision whose reward may still come counts only in part, where release 0.1 counted a miss.
-PROBABILITY = re.compile(
-    r".*/(?:arms/\d+/probability|leader/chance) was ([\d.e-]+) and is ([\d.e-]+)"
+_FIGURES = r" was ([\d.e-]+) and is ([\d.e-]+)"
+PROBABILITY = re.compile(r".*/(?:arms/\d+/probability|leader/chance)" + _FIGURES)
+OBSERVED = re.compile(
+    r".*/(?:arms/\d+/(?:observed/\w+|pending|assumed_mean)|delays/\w+)" + _FIGURES
 )
 # The program's arms are level, so the leader among them depends on how far the clock has gone.
 LEADER = re.compile(r".*/leader/arm was .*")
-OBSERVED = re.compile(
-    r".*/(?:arms/\d+/(?:observed/\w+|pending|assumed_mean)|delays/\w+) was ([\d.e-]+) and is ([\d.e-]+)"
-)
 WITH_A_DELAY = re.compile(r"/simulation/\d/policies/\d/[\w/]+ was [\d.e-]+ and is [\d.e-]+")
 
 
