@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from propense import evaluate
+from propense.errors import LogError
 from propense.log import format
 from propense.log.query import Query
 from propense.log.reading import read_log
@@ -98,3 +99,19 @@ def test_a_trial_is_read_beside_files_that_lack_its_columns(tmp_path):
     trial = {"challenger": '{"type": "thompson"}', "challenger_share": 0.5}
     write(tmp_path, decisions(3, champion_propensity=0.5, challenger_propensity=0.5, **trial))
     assert evaluate(tmp_path, "challenger").rows == 1
+
+
+def test_an_export_without_its_empty_columns_still_joins_repeats_to_their_draws(tmp_path):
+    (export := tmp_path / "export.csv").write_text(
+        "decision_id,arm,propensity,reward,unit,source,draw_id,stay_reward\n"
+        "d1,a,0.5,0,u1,drawn,,0\n"
+        "d2,b,0.5,0,u2,drawn,,0\n"
+        "d3,a,1,1,u1,repeat,d1,1\n"
+        "d4,b,1,1,u3,holdout,,\n"
+    )
+    result = evaluate(export, "uniform")
+    assert (result.rows, result.logged_value) == (2, 0.5)
+
+    export.write_text(export.read_text().replace("source", "origin"))
+    with pytest.raises(LogError, match="no column 'source'"):
+        evaluate(export, "uniform")

@@ -36,6 +36,8 @@ PROBABILITY_PREFIX = "column:"
 OF_DRAWS = frozenset({"drawn_by", "sticky_s", "holdout_share", "raw_reward"})
 OF_STAYS = frozenset({"draw_id", "stay_reward", "stay_metrics", "raw_reward", "rewarded"})
 
+# One of these shows an export of our log for what it is, whichever columns were left out of it.
+_OURS_ALONE = (OF_DRAWS | OF_STAYS | {"policy_parameters"}) - {"rewarded", "raw_reward"}
 _TRIAL_COLUMNS = (
     "challenger",
     "challenger_model",
@@ -145,6 +147,9 @@ def choose_columns(
     if query.experiment is not None and not experiment:
         chosen["experiment"] = require("experiment", ", which --experiment needs")
 
+    if find_column(source, header, "stay_reward") and query.name_of("source"):
+        require("source", ", which tells a sticky unit's repeats from its draws")
+
     own = own or "policy_parameters" in map(fold, header)
     if query.metric:
         chosen |= _metric_columns(source, header, query.metric, own)
@@ -187,7 +192,8 @@ def _metric_columns(source: str, header: Sequence[str], name: str, own: bool) ->
 def _foreign_names(header: Sequence[str], query: Query) -> set[str]:
     """The columns that format 2 added, and that this log may use for something else."""
     names = set(map(fold, header))
-    if {"slot", "source", "shown"} <= names and not {"source", "shown"} & _taken(query):
+    is_ours = "source" in names and ({"slot", "shown"} <= names or bool(names & _OURS_ALONE))
+    if is_ours and not {"source", "shown"} & _taken(query):
         return set()
     foreign = set(SCHEMA.names[len(FORMAT_1_COLUMNS) :]).difference(query.columns)
     is_context = any(_matches("slot", pattern) for pattern in query.context_columns)
