@@ -10,7 +10,7 @@ from itertools import cycle
 from pathlib import Path
 from random import Random
 
-from redis import Redis, RedisError
+from redis import BusyLoadingError, Redis, RedisError
 
 from loadtest.drills.proxy import RedisProxy
 from tests.support.processes import RedisServer, eventually, free_port
@@ -198,7 +198,12 @@ def failover(stack: ExitStack, folder: Path, experiments: Sequence[str]) -> tupl
         def is_online(primary: RedisServer) -> bool:
             return primary.client.info().get("slave0", {}).get("state") == "online"
 
-        eventually(lambda: is_known_to_all() and all(is_online(p) for p, _ in pairs), within=60)
+        def is_settled() -> bool:
+            with suppress(BusyLoadingError):  # A replica is taking its primary's data.
+                return is_known_to_all() and all(is_online(primary) for primary, _ in pairs)
+            return False
+
+        eventually(is_settled, within=60)
         time.sleep(2)  # Workers look for a replica that has caught up once a second.
 
     wait_until_replicated()
