@@ -26,7 +26,7 @@ def test_a_slot_that_steals_its_neighbours_clicks_is_worse(service, name):
     trials.start(service, name, arms=["hero", "a", "b"])
     random, request = Random(0), {"slots": [{"id": "top", "pin": "hero"}, {"id": "side"}]}
     rates = {"a": {"top": 0.30, "side": 0.03}, "b": {"top": 0.15, "side": 0.10}}
-    for _ in range(14):
+    for _ in range(32):  # The pages then differ by eight standard errors.
         rewards = [
             {"decision_id": told["decision_id"], "slot": slot}
             for told in service.choose_many(name, [request] * 300)
@@ -264,7 +264,7 @@ def test_a_holdout_without_units_says_why_it_has_no_verdict(service, name):
 def test_an_arm_that_loses_visitors_before_it_is_activated_is_trouble(service, name, bored):
     service.put(name, arms=["quick", "slow"], floor=1, reward_window_s=trials.WINDOW_S)
     random = Random(0)
-    for _ in range(8):
+    for _ in range(16):  # The shortfall then passes the tolerance by five standard deviations.
         for told in service.choose_many(name, [{"deferred": True}] * 80):
             if told["arm"] == "quick" or random.random() >= bored:
                 service.activate(told)
