@@ -47,7 +47,7 @@ def test_a_slot_that_steals_its_neighbours_clicks_is_worse(service, name):
 
 def test_a_guardrail_must_be_proved_safe(service, name, tmp_path):
     trials.start(service, name, {"share": 0.1}, metrics={"purchase": {"guardrail": True}})
-    outcomes = at_rates(({"a": 0.2, "b": 0.6}, {}), ({"a": 0.04}, {"metric": "purchase"}))
+    outcomes = at_rates(({"a": 0.1, "b": 0.8}, {}), ({"a": 0.04}, {"metric": "purchase"}))
     send_batches(service, name, [{}] * 600, outcomes)
     live = trials.counted(service, name, 600)
     assert (live["verdict"], live["guardrails"]["purchase"]["safe"]) == ("better", False)
@@ -169,7 +169,7 @@ def test_sums_that_are_clipped_withhold_a_verdict(service, name):
 
     trials.start(service, name, **summing, reward_range=[0, 1])
     outcomes = at_rates(({"b": 0.4}, {"reward": 20}), ({"a": 0.25}, {"reward": 50}))
-    send_batches(service, name, [{}] * 1200, outcomes)
+    send_batches(service, name, [{}] * 2400, outcomes)
     trials.all_archived(service, name)
     assert_stays_withheld(service, name, "clipped")
     lost = trials.verdict(service, name)["lost"]

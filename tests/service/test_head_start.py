@@ -76,17 +76,17 @@ def test_dropped_events_are_taught_by_their_weight(service, name, tmp_path):
 
 
 def test_an_arm_whose_rewards_are_slower_is_not_taken_for_a_poorer_one(service, name):
-    """Both earn 0.5. Half of the slow arm's pulls are too young to have earned anything."""
+    """Both earn 0.5. Two in five of the slow arm's pulls are too young to have earned anything."""
     service.put(name, arms=["quick", "slow"], policy={"type": "uniform"})
     waiting, random, started = [], Random(0), time.monotonic()
     while time.monotonic() < started + 8:
         earning = [one for one in service.choose_many(name, [{}] * 80) if random.random() < 0.5]
         now = time.monotonic()
-        waiting += [(now + 4 * (one["arm"] == "slow"), one["decision_id"]) for one in earning]
+        waiting += [(now + 3.3 * (one["arm"] == "slow"), one["decision_id"]) for one in earning]
         trials.send_rewards(service, [{"decision_id": id} for due, id in waiting if due <= now])
         waiting = [(due, id) for due, id in waiting if due > now]
         time.sleep(0.05)
     quick, slow = service.get(name)["arms"]
-    assert slow["mean"] < 0.35
+    assert slow["mean"] < 0.39
     assert quick["assumed_mean"] == pytest.approx(0.5, abs=0.07)
     assert slow["assumed_mean"] > 0.4

@@ -28,7 +28,7 @@ def visit_four_times(service, name, count):
 
 
 def test_a_challenger_that_wins_only_the_first_visit_is_worse(service, name):
-    trials.start(service, name, {"policy": A}, policy=B, sticky_s=86_400)
+    trials.start(service, name, {"policy": A, "min_duration_s": None}, policy=B, sticky_s=86_400)
     visit_four_times(service, name, 1600)
     step = trials.automatic_step(service, name)
     assert (step["source"], step["evidence"]["verdict"]) == ("automatic end", "worse")
