@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import Counter
 from random import Random
 
 import pytest
@@ -57,7 +58,13 @@ def test_a_head_start_that_is_borne_out_is_kept(service, name, policy):
     service.put(name, arms=list(RATES), policy={"type": policy})
     teach(service, name, RATES, 2000)
     eventually(lambda: chance(service, name, "good") > 0.95)
-    live_traffic(service, name, 400, seed=0)
+    pulls = Counter()
+
+    def at_exactly_its_rate(request, arm, random):
+        pulls[arm] += 1
+        return [{}] * (int(pulls[arm] * RATES[arm]) - int((pulls[arm] - 1) * RATES[arm]))
+
+    send_batches(service, name, [{}] * 400, at_exactly_its_rate)
     time.sleep(1)
     assert chance(service, name, "good") > 0.95
 

@@ -1,6 +1,7 @@
 """The two halves of an evaluation: summarising a log or a part of one, and concluding from that."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
@@ -93,16 +94,18 @@ class Summary(Summable):
         summary = cls(candidates=[Candidate(tally()) for _ in specs])
         # A trial is scored as the service scores it live, where no model of the context is kept.
         is_plain = terms.by_unit or all(spec.name in CONTESTANTS for spec in specs)
-        score(
-            summary.checks.watch(log, log.blocks(progress, on_ids)),
-            [spec.build(log.survey.floor) for spec in specs],
-            summary.candidates,
-            terms,
-            MeanReward() if is_plain else RewardModel(),
-            Schedule(),
-            breakdown,
-            keeps_history=log.number == 0,
-        )
+        # After an error, the reading thread must not be left for the garbage collector to join.
+        with closing(log.blocks(progress, on_ids)) as blocks:
+            score(
+                summary.checks.watch(log, blocks),
+                [spec.build(log.survey.floor) for spec in specs],
+                summary.candidates,
+                terms,
+                MeanReward() if is_plain else RewardModel(),
+                Schedule(),
+                breakdown,
+                keeps_history=log.number == 0,
+            )
         return summary
 
     def conclude(

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -181,7 +181,7 @@ class Log:
 
     def blocks(
         self, progress: Progress = no_progress, on_ids: Callable[[Hashes], None] | None = None
-    ) -> Iterator[Block]:
+    ) -> Generator[Block, None, None]:
         """Reads the rows as blocks, in time order. `on_ids` gets the hashes of any decision ids."""
         survey, part = self.survey, self.part
         fields = _FIELDS | ({"decision_id"} if on_ids or survey.slots else set())
@@ -204,18 +204,19 @@ class Log:
         # Counts up to 0 through the rows that are skipped.
         done, total = -self._rows_skipped, part.rows - self._rows_skipped
         played_count = len(self._played)
-        for batch in read_ahead(batches):
-            if done + len(batch) <= 0:
-                done += len(batch)
-                continue
-            if done < 0:
-                batch, done = batch.take(np.arange(-done, len(batch))), 0
-            if done == 0 and batch.timestamp is not None:
-                self.first_time_us = int(batch.timestamp[0])
-            for block in to_blocks(batch, self.codes, played_count, ranges):
-                yield block
-                done += len(block)
-                progress(done / total)
+        with closing(read_ahead(batches)) as ahead:
+            for batch in ahead:
+                if done + len(batch) <= 0:
+                    done += len(batch)
+                    continue
+                if done < 0:
+                    batch, done = batch.take(np.arange(-done, len(batch))), 0
+                if done == 0 and batch.timestamp is not None:
+                    self.first_time_us = int(batch.timestamp[0])
+                for block in to_blocks(batch, self.codes, played_count, ranges):
+                    yield block
+                    done += len(block)
+                    progress(done / total)
 
     def _as_surveyed(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Leaves out rows that the archiver has added since the survey."""
