@@ -73,6 +73,7 @@ def store(endpoint, tmp_path_factory):
         endpoint_override=endpoint,
         scheme="http",
         allow_bucket_creation=True,
+        request_timeout=30,  # A server that has just started can take seconds over a write.
         retry_strategy=AwsStandardS3RetryStrategy(max_attempts=1),
     )
 
