@@ -21,6 +21,7 @@ from tests.support.models import random_model
 from tests.support.processes import RedisServer, Service, eventually
 from tests.support.state import commands_to_rebuild
 from tests.support.traffic import wait_for_rows
+from tests.support.trials import send_rewards
 
 ARMS = ["a", {"id": "b", "features": {"topic": "arts"}}]
 MODEL = dump_model(random_model(300, width=2))
@@ -77,7 +78,7 @@ def record(redis, path):
 def trial_traffic(service):
     told = service.choose_many("trial", [{"unit": f"u{n}"} for n in range(400)])
     rewards = [{"decision_id": one["decision_id"]} for one in told if one["arm"] == "b"]
-    assert "error" not in service.http.post("/reward/batch", json={"requests": rewards}).text
+    assert not any("error" in result for result in send_rewards(service, rewards))
 
 
 def trial_verdict(service, redis, rows):
