@@ -163,7 +163,7 @@ class Link:
             self._failed(calls, error)
             return
         if wanted and isinstance(moved := answers[-2], exceptions.MovedError):  # the fence's key
-            self._routes = self._routes.moved(moved.slot_id, address_of(moved.host, moved.port))
+            self._note_move(moved)
         is_kept = not wanted or (
             answers[-2] == b"OK" and await self._replicas.are_enough(address, wanted, answers[-1])
         )
@@ -215,7 +215,7 @@ class Link:
         if isinstance(error, exceptions.NoScriptError):
             call.command = with_source(call.command)
         elif isinstance(error, exceptions.MovedError):
-            self._routes = self._routes.moved(error.slot_id, address_of(error.host, error.port))
+            self._note_move(error)
             self._expire_routes()
         elif isinstance(error, exceptions.AskError):
             call.asking = address_of(error.host, error.port)
@@ -228,6 +228,9 @@ class Link:
         self._expire_routes()
         for call in calls:
             call.asking, call.trouble = None, f"Redis is not available ({error})"
+
+    def _note_move(self, moved: exceptions.MovedError) -> None:
+        self._routes = self._routes.moved(moved.slot_id, address_of(moved.host, moved.port))
 
     def _expire_routes(self) -> None:
         self._routes_expire_at = 0.0
