@@ -1,16 +1,24 @@
 """Changes to experiments without HTTP, as a background job or the config file makes them."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
-from propense.domain.errors import ConflictError, SetupError, StaleVersionError
+from propense.domain.errors import (
+    ConflictError,
+    SetupError,
+    StaleVersionError,
+    UnknownExperimentError,
+)
 from propense.domain.experiment import ExperimentConfig
 from propense.experiments.config_file import apply_from_file
 from propense.experiments.history import version_reports
 from propense.experiments.service import ExperimentService
+from propense.experiments.verdicts import live_verdict
 from propense.store.link import Link
 from propense.store.models import Upload
+from propense.store.totals import read_totals
 from propense_policies.trained.model import dump_model
 from tests.support.models import random_model
 
@@ -56,3 +64,32 @@ def test_the_config_file_passes_the_same_checks_as_a_request(redis_server):
 
     with pytest.raises(SetupError, match=r"\[experiments.e\] challenger: only another model"):
         with_service(redis_server, scenario)
+
+
+@pytest.mark.parametrize("read", [live_verdict, read_totals])
+@pytest.mark.parametrize("calls_before", range(6))
+def test_a_reader_that_a_deletion_overtakes_is_told_that_there_is_no_experiment(
+    redis_server, read, calls_before
+):
+    config = {"arms": ["a"], "challenger": {"policy": {"type": "ucb"}}, "holdout": {"share": 0.1}}
+
+    async def scenario(service):
+        await service.put("e", ExperimentConfig(**config))
+        await service.patch("e", {"floor": 0.1})
+        calls = []
+
+        class Overtaken:
+            async def all(self, commands):
+                calls.append(commands)
+                if len(calls) == calls_before + 1:
+                    await service.delete("e")
+                return await service.link.all(commands)
+
+            async def one(self, command):
+                return (await self.all([command]))[0]
+
+        with suppress(UnknownExperimentError):
+            await read(Overtaken(), "e")
+        return calls
+
+    assert with_service(redis_server, scenario)

@@ -29,6 +29,7 @@ ABSENT = 0  # the version of an experiment that does not exist
 
 _PUT = Script("put_experiment", lua("counts"))
 _DELETE = Script("delete_experiment")
+_LIVE = Script("live_version")
 _COUNTS = struct.Struct("<ddd")
 _VERSIONS_AT_ONCE = 20
 
@@ -145,18 +146,18 @@ def _packed(counts: Counts, low: float, high: float) -> bytes:
 
 
 async def live_version(link: Link, name: str) -> Version:
-    number, config = await link.one(("HMGET", keys.meta(name), "version", "config"))
-    if config is None:
-        raise UnknownExperimentError(name)
-    return await read_version(link, name, int(number))
+    if found := await link.one(_LIVE([keys.meta(name), keys.versions(name)])):
+        return _unpacked(int(found[0]), found[1])
+    raise UnknownExperimentError(name)
 
 
 async def present_life(link: Link, name: str) -> list[Version]:
     """The versions that are kept of an experiment since it was last created, oldest first."""
     born, live = await link.one(("HMGET", keys.meta(name), "born", "version"))
-    if born is None:
-        raise UnknownExperimentError(name)
-    return await read_versions(link, name, range(int(born), int(live) + 1)[-limits.VERSIONS :])
+    numbers = range(int(born), int(live) + 1) if born else range(0)
+    if found := await read_versions(link, name, numbers[-limits.VERSIONS :]):
+        return found
+    raise UnknownExperimentError(name)
 
 
 async def read_version(link: Link, name: str, number: int) -> Version:
@@ -170,15 +171,15 @@ async def read_version(link: Link, name: str, number: int) -> Version:
 async def read_versions(link: Link, name: str, numbers: range) -> list[Version]:
     pieces = await link.all([("HMGET", keys.versions(name), *some) for some in in_pieces(numbers)])
     entries = [entry for piece in pieces for entry in piece]
-    found = []
-    for number, entry in zip(numbers, entries, strict=True):
-        if entry is not None:
-            at_us, source, document = entry.split(b"\n", 2)
-            config = ExperimentConfig.model_validate_json(document)
-            source, _, verdict = source.partition(b"\t")
-            evidence = TrialVerdict.model_validate_json(verdict) if verdict else None
-            found.append(Version(number, int(at_us), source.decode(), config, evidence))
-    return found
+    return [_unpacked(n, entry) for n, entry in zip(numbers, entries, strict=True) if entry]
+
+
+def _unpacked(number: int, entry: bytes) -> Version:
+    at_us, source, document = entry.split(b"\n", 2)
+    source, _, verdict = source.partition(b"\t")
+    evidence = TrialVerdict.model_validate_json(verdict) if verdict else None
+    config = ExperimentConfig.model_validate_json(document)
+    return Version(number, int(at_us), source.decode(), config, evidence)
 
 
 async def first_alike(
