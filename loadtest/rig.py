@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from tests.support.processes import Service
+from harness.processes import Service
 
 _MOST_STOLEN = 0.05
 _ATTEMPTS = 50

@@ -12,9 +12,9 @@ import numpy as np
 import typer
 from redis import Redis
 
+from harness.processes import RedisServer, Service
 from loadtest.baselines import ARMS, visits
 from loadtest.rig import Result, Rig, compare
-from tests.support.processes import RedisServer, Service
 
 BODIES = [{"experiment": "headline"}]
 # visitors.lua sends the decide key.

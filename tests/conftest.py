@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import RedisServer, Service
+from harness.processes import RedisServer, Service
 
 _names = itertools.count()
 

@@ -14,7 +14,7 @@ import redis
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.processes import BIN, REDIS_SERVER, environment, eventually, free_port
+from harness.processes import BIN, REDIS_SERVER, environment, eventually, free_port
 
 ROOT = Path(__file__).parents[1]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]

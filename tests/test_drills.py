@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadtest.drills.drill import Plan, run_drill
+from harness.drills.drill import Plan, run_drill
 
 SHORT = {"operations": 0, "window_s": 4, "pause_s": 0.1, "batch_senders": 1}
 

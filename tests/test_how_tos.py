@@ -6,9 +6,9 @@ import subprocess
 import sys
 import tomllib
 
+from harness.processes import ADMIN_KEY, BIN, DECIDE_KEY, KEYS, RedisServer, eventually
+from harness.traffic import log_rows, send_visitors, wait_for_rows
 from tests.support.docs import EXAMPLE, code_blocks, examples, run_example
-from tests.support.processes import ADMIN_KEY, BIN, DECIDE_KEY, KEYS, RedisServer, eventually
-from tests.support.traffic import log_rows, send_visitors, wait_for_rows
 
 SHELL = ["bash", "-e"]
 

@@ -8,8 +8,8 @@ import zipfile
 import httpx
 import pytest
 
+from harness.processes import BIN, environment, run
 from tests.support.docs import ROOT, examples, run_example
-from tests.support.processes import BIN, environment, run
 
 WHERE = "print(__import__('propense').__file__)"
 

@@ -10,7 +10,7 @@ import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
-from tests.support.processes import BIN, environment, free_port
+from harness.processes import BIN, environment, free_port
 
 TUTORIAL = Path(__file__).parents[1] / "docs" / "tutorial.md"
 

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from harness.models import random_model
 from propense import AsyncClient, Client, PropenseError, ServiceError
 from propense_policies.trained.model import dump_model
-from tests.support.models import random_model
 
 
 @pytest.fixture

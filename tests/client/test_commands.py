@@ -5,12 +5,12 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from harness.models import random_model
+from harness.processes import free_port
+from harness.traffic import send_visitors, wait_for_rows
 from propense import evaluate
 from propense.cli.main import app
 from propense_policies.trained.model import dump_model
-from tests.support.models import random_model
-from tests.support.processes import free_port
-from tests.support.traffic import send_visitors, wait_for_rows
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from harness.processes import eventually, free_port
 from propense import AsyncClient, Client, ServiceError
-from tests.support.processes import eventually, free_port
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from harness.processes import DECIDE_KEY, KEYS, eventually
 from tests.support.docs import EXAMPLE, examples
-from tests.support.processes import DECIDE_KEY, KEYS, eventually
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-from propense.store.history import record_history
-from propense.store.link import Link
-from tests.support.browser import arm_rows, cell, region, visit
+from harness.browser import arm_rows, cell, region, visit
+from propense.store.experiments.history import record_history
+from propense.store.redis.link import Link
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 

@@ -4,9 +4,9 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.browser import MARKUP, arm_rows, cell, field, press, region, sticks_out
-from tests.support.processes import ADMIN_KEY, DECIDE_KEY, KEYS
-from tests.support.traffic import send_visitors
+from harness.browser import MARKUP, arm_rows, cell, field, press, region, sticks_out
+from harness.processes import ADMIN_KEY, DECIDE_KEY, KEYS
+from harness.traffic import send_visitors
 
 
 def test_shares_of_the_traffic_count_every_slot(page, service, name):

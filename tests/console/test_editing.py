@@ -5,9 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from harness.browser import cell, field, press, region, visit
+from harness.processes import eventually, keys_file
 from propense.domain.experiment import ExperimentConfig
-from tests.support.browser import cell, field, press, region, visit
-from tests.support.processes import eventually, keys_file
 
 TRIAL = {"arms": ["a", "b"], "challenger": {"policy": {"type": "ucb"}}}
 

@@ -9,9 +9,9 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import arm_rows, field, press, sticks_out
+from harness.browser import arm_rows, field, press, sticks_out
+from harness.processes import ADMIN_KEY, KEYS, run, self_signed
 from tests.support.logs import write_csv
-from tests.support.processes import ADMIN_KEY, KEYS, run, self_signed
 
 PREFIX = "/tools/propense"
 

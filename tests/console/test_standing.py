@@ -5,8 +5,8 @@ from random import Random
 
 from playwright.sync_api import expect
 
-from tests.support.browser import arm_rows, cell, field, press, region, visit
-from tests.support.traffic import send_batches
+from harness.browser import arm_rows, cell, field, press, region, visit
+from harness.traffic import send_batches
 
 WORKING, LEARNED = "Is it working?", "What has it learned?"
 BETTER, WRONG = "Is the challenger better?", "Is anything wrong?"

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from loadtest.simulated_logs import fixed_log
+from harness.simulated_logs import fixed_log
 from propense import evaluate, evaluation_page
-from propense.evaluation.audit import candidate_warnings
+from propense.evaluation.audit.messages import candidate_warnings
 
 LOG = fixed_log(np.array([0.6, 0.3, 0.1]), [0.05, 0.2, 0.6], 10_000, seed=0)
 WITH_IDS = LOG.append_column("decision_id", [[f"id-{row}" for row in range(len(LOG))]])

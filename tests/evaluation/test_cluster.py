@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from loadtest.simulated_logs import fixed_log
+from harness.simulated_logs import fixed_log
 from propense import PropenseError, evaluate
 from propense.evaluation.cluster import local_cluster
 from tests.support.logs import evaluate_json, write_csv

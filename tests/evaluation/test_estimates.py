@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from harness.traffic import send_visitors, wait_for_rows
 from tests.support.logs import (
     PUBLIC_DATA,
     evaluate_json,
@@ -11,7 +12,6 @@ from tests.support.logs import (
     values,
     write_csv,
 )
-from tests.support.traffic import send_visitors, wait_for_rows
 
 LISTED = "arms,probabilities,arm,propensity,reward"
 

@@ -7,11 +7,11 @@ import pytest
 import scipy
 from typer.testing import CliRunner
 
-from loadtest import simulated_logs as simulated
-from loadtest.simulated_logs import fixed_log, log_table
+from harness import simulated_logs as simulated
+from harness.simulated_logs import fixed_log, log_table
 from propense import PropenseError, evaluate, evaluation_page
 from propense.cli.main import app
-from propense.evaluation.normal import critical_value
+from propense.evaluation.intervals.normal import critical_value
 from propense_policies.sampler import draw_each
 
 NORMAL = ["asymptotic", "fixed"]

@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from propense import evaluate
-from propense.evaluation import reward_model
-from propense.evaluation.reward_model import RewardModel
-from propense.evaluation.schedule import Schedule
-from propense.evaluation.stream import Log
-from propense.log.query import Query
+from propense.evaluation.pipeline import predicting as reward_model
+from propense.evaluation.pipeline.predicting import RewardModel
+from propense.evaluation.pipeline.schedule import Schedule
+from propense.evaluation.pipeline.stream import Log
+from propense.log.read.query import Query
 from propense_policies.state.linear import model
 
 ROWS = 3_000

@@ -8,10 +8,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from loadtest.simulated_logs import fixed_log
-from loadtest.slot_study import held, slot_log
+from harness.simulated_logs import fixed_log
+from harness.slot_logs import held, slot_log
 from propense import PropenseError, evaluate
-from propense.log import pages
+from propense.log.read import pages
 from tests.support.logs import (
     PUBLIC_DATA,
     evaluate_json,

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from loadtest.simulated_logs import fixed_log
+from harness.simulated_logs import fixed_log
 from propense import PropenseError, evaluate
 from tests.support.logs import evaluate_json, invoke
 from tests.support.policies import LEARNING

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
-from loadtest import simulated_logs as simulated
+from harness import simulated_logs as simulated
 from propense import PropenseError, evaluate
 from tests.support.logs import evaluate_json
 

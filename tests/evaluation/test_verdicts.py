@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from loadtest.coverage import SCENARIOS, outcomes
-from loadtest.simulated_logs import fixed_log, log_table
+from harness.coverage import SCENARIOS, outcomes
+from harness.simulated_logs import fixed_log, log_table
 from propense import PropenseError, evaluate
-from propense.evaluation.betting import Bets, lower_bound
+from propense.evaluation.intervals.betting import Bets, lower_bound
 from propense_policies.sampler import draw_each
 
 EVEN = np.full(3, 1 / 3)

@@ -14,13 +14,13 @@ import time
 from functools import partial
 from pathlib import Path
 
+from harness.models import random_model
+from harness.processes import RedisServer, Service, eventually
+from harness.traffic import wait_for_rows
 from propense import evaluate
 from propense_policies.trained.model import dump_model
 from tests.support.archiving import archive
-from tests.support.models import random_model
-from tests.support.processes import RedisServer, Service, eventually
 from tests.support.state import commands_to_rebuild
-from tests.support.traffic import wait_for_rows
 from tests.support.trials import send_rewards
 
 ARMS = ["a", {"id": "b", "features": {"topic": "arts"}}]

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import pytest
 
+from harness.processes import eventually, run
+from harness.traffic import log_rows, wait_for_rows
 from propense import evaluate
 from propense.jobs.upgrade import upgrade
 from propense.store.checks import STATE_FORMAT, UPGRADING
-from propense.store.link import Link
+from propense.store.redis.link import Link
 from tests.formats.make_fixtures import trial_traffic, trial_verdict
 from tests.releases.comparison import differences
 from tests.support.archiving import archive
-from tests.support.processes import eventually, run
 from tests.support.state import commands_to_rebuild
-from tests.support.traffic import log_rows, wait_for_rows
 
 pytestmark = pytest.mark.parametrize(
     "stored", sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: f"format {path.name}"

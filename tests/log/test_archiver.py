@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from propense.log import format, writer
-from propense.log.storage import locate
-from propense.store import closed
+from harness.processes import BIN, eventually
+from harness.traffic import log_rows, send_visitors, wait_for_rows
+from propense.log import format
+from propense.log.storage.locations import locate
+from propense.log.write import writer
+from propense.store.archiving import closed
 from tests.support.archiving import archive
-from tests.support.processes import BIN, eventually
-from tests.support.traffic import log_rows, send_visitors, wait_for_rows
 
 
 def test_a_row_holds_all_that_rescoring_needs(service, name):

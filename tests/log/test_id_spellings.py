@@ -5,10 +5,10 @@ import pytest
 
 from propense import evaluate
 from propense.domain.errors import LogError
-from propense.log import files
-from propense.log.labelled import read_labelled
-from propense.log.query import Query
-from propense.log.reading import read_log
+from propense.log.read import lines as reading_lines
+from propense.log.read.labelled import read_labelled
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
 
 
 @pytest.fixture(params=["one batch", "several batches", "several files"])
@@ -19,7 +19,7 @@ def saved(request, tmp_path, monkeypatch):
         rows = pd.DataFrame({"arm": "a", "propensity": 0.5, "reward": [1, 0]} | columns)
         rows = rows.loc[rows.index.repeat(20)]
         if request.param == "several batches":
-            monkeypatch.setattr(files, "BLOCK_CHARACTERS", 50)
+            monkeypatch.setattr(reading_lines, "BLOCK_CHARACTERS", 50)
         parts = [rows[:20], rows[20:]] if request.param == "several files" else [rows]
         for number, part in enumerate(parts):
             part.to_csv(tmp_path / f"{number}.csv", index=False)

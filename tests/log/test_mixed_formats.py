@@ -9,10 +9,10 @@ import pytest
 from propense import evaluate
 from propense.errors import LogError
 from propense.log import format
-from propense.log.query import Query
-from propense.log.reading import read_log
-from propense.log.storage import locate
-from propense.log.writer import LogWriter
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
+from propense.log.storage.locations import locate
+from propense.log.write.writer import LogWriter
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 ROW = {

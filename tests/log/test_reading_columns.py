@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from propense.domain.errors import LogError
-from propense.evaluation.block import ArmCodes, Ranges, to_blocks
-from propense.log import context, field_columns
-from propense.log.arm_entries import ArmEntries
-from propense.log.query import Query
-from propense.log.reading import read_log
+from propense.evaluation.pipeline.block import ArmCodes, Ranges, to_blocks
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
+from propense.log.values import context, field_columns
+from propense.log.values.arm_entries import ArmEntries
 from propense_policies.arrays import NO_ARM
 from propense_policies.features.columnar import FieldColumns
 from propense_policies.features.sparse import Sparse

@@ -10,8 +10,8 @@ import pytest
 
 from propense.domain.errors import LogError
 from propense.log.importers.table import prepare
-from propense.log.query import Query
-from propense.log.reading import read_log
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
 
 FIELDS = frozenset({"context", "arm_features", "arms", "probabilities", "timestamp"})
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from propense.domain.errors import LogError
-from propense.log.query import Query
-from propense.log.reading import read_log
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
 from tests.support.logs import evaluate_json, invoke
 
 FIELDS = frozenset({"probabilities", "timestamp", "decision_id", "context", "arm_features"})

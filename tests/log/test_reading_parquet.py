@@ -13,9 +13,9 @@ import pytest
 
 from propense.domain.errors import LogError
 from propense.log.format import EXPERIMENT_KEY, FORMAT_KEY, SCHEMA
-from propense.log.query import Query
-from propense.log.reading import read_log
-from propense.log.times import parse_time
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
+from propense.log.values.times import parse_time
 
 EVERYTHING = Query(
     fields=frozenset(

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 from propense.domain.errors import LogError
-from propense.log import hashes, spill
-from propense.log.query import Query
-from propense.log.reading import read_ahead, read_log
-from propense.log.spill import in_time_order
+from propense.log.read import hashes, spill
+from propense.log.read.query import Query
+from propense.log.read.reading import read_ahead, read_log
+from propense.log.read.spill import in_time_order
 
 
 @pytest.fixture(autouse=True)

@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 from propense.domain.errors import LogError
-from propense.log import files
-from propense.log.query import Query
-from propense.log.reading import read_log
-from propense.log.times import parse_time
+from propense.log.read import lines as reading_lines
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
+from propense.log.values.times import parse_time
 
 HEADER = "arm,propensity,reward\n"
 CLEAN = HEADER + "a,0.25,1\nb,0.5,0\n"
@@ -103,7 +103,7 @@ def test_an_arm_may_be_named_total(read):
 
 @pytest.mark.parametrize("block", [1, 7, 20, 1000])
 def test_line_numbers_hold_across_blocks_and_cells_of_several_lines(read, monkeypatch, block):
-    monkeypatch.setattr(files, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(reading_lines, "BLOCK_CHARACTERS", block)
     batches = read('Title\narm,propensity,reward,note\na,1,1,\n\nb,1,0,"x\nc,1,1,y"\nd,1,1,\n')
     assert np.concatenate([batch.rows for batch in batches]).tolist() == [3, 5, 7]
     assert [arm for arm, _, _ in decisions(batches)] == ["a", "b", "d"]
@@ -114,8 +114,8 @@ def test_a_long_file_comes_in_bounded_batches(read):
 
 
 def test_an_overlong_line_is_refused(read, monkeypatch):
-    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 100)
-    monkeypatch.setattr(files, "BLOCK_CHARACTERS", 30)
+    monkeypatch.setattr(reading_lines, "MAX_LINE_CHARACTERS", 100)
+    monkeypatch.setattr(reading_lines, "BLOCK_CHARACTERS", 30)
     with pytest.raises(LogError, match="line 4 is longer than 100"):
         read(CLEAN + "x" * 101)
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from propense.domain.errors import LogError
 from propense.log.importers.vw_text import parse_features
-from propense.log.query import Query
-from propense.log.reading import read_log
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
 from tests.support.logs import evaluate_json
 
 QUERY = Query(fields=frozenset({"arms", "context", "arm_features"}))

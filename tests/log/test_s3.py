@@ -18,18 +18,19 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow.fs import AwsStandardS3RetryStrategy, FileSelector, S3FileSystem
 
+from harness.processes import BIN, eventually, free_port, run
+from harness.traffic import send_visitors
 from propense.domain.errors import LogError
 from propense.domain.units import Pseudonyms
-from propense.log import storage, writer
-from propense.log.erasure import erase_units
-from propense.log.query import Query
-from propense.log.reading import read_log
-from propense.log.retention import delete_old_days
-from propense.log.storage import locate
-from propense.store import closed
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
+from propense.log.storage import s3
+from propense.log.storage.locations import locate
+from propense.log.write import writer
+from propense.log.write.erasure import erase_units
+from propense.log.write.retention import delete_old_days
+from propense.store.archiving import closed
 from tests.support.archiving import archive
-from tests.support.processes import BIN, eventually, free_port, run
-from tests.support.traffic import send_visitors
 
 KEY, SECRET, REGION = "made-up-key", "made-up-secret", "us-east-1"
 
@@ -193,7 +194,7 @@ def test_files_and_folders_are_found_as_on_a_disk(store, monkeypatch, one_get_by
     def count(*paths):
         return sum(len(batch.reward) for batch in read_log(paths, Query()))
 
-    monkeypatch.setattr(storage, "_ONE_GET_BYTES", one_get_bytes)
+    monkeypatch.setattr(s3, "_ONE_GET_BYTES", one_get_bytes)
     text = b"arm,propensity,reward\na,0.5,1\n"
     for name in ("a.csv", "_hidden/b.csv", "notes.md"):
         put(store, f"logs/text/{name}", text)

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 
 from propense.domain.decision import Decision, Offer, Outcome, make_token
 from propense.log import format
-from propense.log.storage import locate
-from propense.log.writer import LogWriter
+from propense.log.storage.locations import locate
+from propense.log.write.writer import LogWriter
 
 ARMS = [f"item-{number}" for number in range(100)]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import ADMIN_KEY, KEYS, Service, environment, keys_file
+from harness.processes import ADMIN_KEY, KEYS, Service, environment, keys_file
 
 HERE = Path(__file__).parent
 INSTALLED = HERE.parents[1] / ".tools" / "other-clients"

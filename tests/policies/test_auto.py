@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from propense.store import auto_format
+from propense.store.learning import auto_format
 from propense_policies import POLICIES
 from propense_policies.agent import LearningAgent
 from propense_policies.arrays import NO_ARM

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from propense.store import linear_format
+from propense.store.learning import linear_format
 from propense_policies import POLICIES, ContextualPolicy
 from propense_policies.agent import LearningAgent
 from propense_policies.arrays import NO_ARM

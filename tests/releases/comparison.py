@@ -4,7 +4,7 @@ import json
 import math
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.processes import run
+from harness.processes import run
 
 
 def differences(before, now, path=""):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.releases import RELEASES, unpack_release
+from harness.releases import RELEASES, unpack_release
 
 
 @pytest.fixture(scope="session", params=RELEASES)

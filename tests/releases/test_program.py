@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
+from harness.processes import KEYS
 from tests.releases.comparison import differences, json_of, under_both
-from tests.support.processes import KEYS
 
 PROGRAM = Path(__file__).with_name("program.py")
 # A decision whose reward may still come counts only in part, where release 0.1 counted a miss.

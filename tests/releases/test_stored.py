@@ -10,10 +10,10 @@ from random import Random
 import pyarrow.parquet as pq
 import pytest
 
+from harness.processes import eventually, run
+from harness.traffic import log_rows, wait_for_rows
 from propense import evaluate
 from tests.releases.comparison import differences, json_of, under_both
-from tests.support.processes import eventually, run
-from tests.support.traffic import log_rows, wait_for_rows
 
 ARMS = ["a", {"id": "b", "features": {"topic": "arts"}}]
 ITEMS = 300  # more than a row lists, so that rows refer to the catalogue

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from propense.domain.errors import PropenseError
-from propense.log.labelled import read_labelled
+from propense.log.read.labelled import read_labelled
 from propense.simulation.engine import simulate
 from propense.simulation.environments import Dataset
 from propense_policies import POLICIES, ContextualPolicy

@@ -3,8 +3,8 @@
 import asyncio
 
 from propense.jobs.archiver import Archive, archive_pass
-from propense.log.storage import locate
-from propense.store.link import Link
+from propense.log.storage.locations import locate
+from propense.store.redis.link import Link
 
 
 def archive(url, logs, **settings):

@@ -5,7 +5,7 @@ from random import Random
 from propense.serving.decider import Decider
 from propense.serving.rewards import Rewarder
 from propense.serving.snapshots import Snapshots
-from propense.store.decisions import DecisionStore
+from propense.store.decisions.writes import DecisionStore
 
 
 class InProcess(Rewarder):

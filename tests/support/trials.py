@@ -4,8 +4,8 @@ import time
 
 import pytest
 
+from harness.processes import eventually
 from propense import evaluate
-from tests.support.processes import eventually
 
 WINDOW_S = 3
 A, B = ({"type": "fixed", "arm": arm} for arm in "ab")

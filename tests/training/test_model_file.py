@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from harness.models import random_model
 from propense_policies.trained.model import ModelFileError, dump_model, load_model
-from tests.support.models import random_model
 
 MODEL = random_model(20)
 FILE = dump_model(MODEL)

@@ -3,10 +3,10 @@ import math
 
 import pytest
 
+from harness.models import random_model
+from harness.traffic import in_parallel, wait_for_rows
 from propense import evaluate
 from propense_policies.trained.model import dump_model
-from tests.support.models import random_model
-from tests.support.traffic import in_parallel, wait_for_rows
 
 
 def serve(service, name, model, **config):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from harness.models import random_model
 from propense_policies.trained import networks
 from propense_policies.trained.shortlists import LISTED, ItemVectors
 from propense_policies.visits import Item
-from tests.support.models import random_model
 
 NONE, CONTEXT = np.zeros(0, int), {"user": "u3", "age": 41}
 

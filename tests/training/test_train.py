@@ -9,12 +9,12 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
+from harness.models import random_model
+from harness.traffic import in_parallel, wait_for_rows
 from propense.cli.main import app
 from propense.domain.errors import SetupError
 from propense_policies.trained.model import dump_model, load_model
 from tests.support.logs import evaluate_json
-from tests.support.models import random_model
-from tests.support.traffic import in_parallel, wait_for_rows
 
 TOPICS = ["sport", "arts", "money", "food"]
 ARTICLES = [{"id": f"{t}-{n}", "features": {"topic": t}} for t in TOPICS for n in range(3)]

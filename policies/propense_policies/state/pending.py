@@ -21,7 +21,7 @@ from propense_policies.state.forgetting import Forgetting
 from propense_policies.visits import Feedback, Item, ids_of
 
 # The youngest cohort spans this part of the window. At MAX_COHORTS, those of a like age are
-# merged into AGE_CLASSES, which grow geometrically. store/scripts/counts.lua does the same.
+# merged into AGE_CLASSES, which grow geometrically. store/experiments/counts.lua does the same.
 RESOLUTION = 1e-4
 MAX_COHORTS = 32
 AGE_CLASSES = 16

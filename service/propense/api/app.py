@@ -34,8 +34,8 @@ from propense.http.exchange import Site
 from propense.serving.decider import Decider, Delegate
 from propense.serving.rewards import Rewarder
 from propense.serving.snapshots import Snapshots
-from propense.store.decisions import DecisionStore
-from propense.store.link import Link
+from propense.store.decisions.writes import DecisionStore
+from propense.store.redis.link import Link
 
 
 class App(NamedTuple):

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Query
 
 from propense.api.openapi import errors
 from propense.api.parameters import KeyHolder
-from propense.experiments.audit import AuditPage, audit_page
-from propense.store.link import Link
+from propense.experiments.audit_report import AuditPage, audit_page
+from propense.store.redis.link import Link
 
 
 def audit_routes(link: Link) -> APIRouter:

@@ -1,7 +1,6 @@
 """Serves the console and the API's reference. Their files hold no data, so they need no key."""
 
-from importlib.resources import files
-from pathlib import PurePath
+from pathlib import Path
 
 from fastapi import APIRouter, HTTPException, Response
 
@@ -18,10 +17,11 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
+_FOLDER = Path(__file__).parents[1] / "console"
 _FILES = {
-    file.name: file.read_bytes()
-    for file in (files("propense") / "console").iterdir()
-    if file.name.endswith(tuple(_TYPES))
+    file.relative_to(_FOLDER).as_posix(): file.read_bytes()
+    for file in _FOLDER.rglob("*")
+    if file.suffix in _TYPES
 }
 
 PATHS = {"/", "/docs", *(f"/console/{name}" for name in _FILES)}
@@ -38,10 +38,10 @@ def console_routes() -> APIRouter:
     async def reference() -> Response:
         return await asset("reference.html")
 
-    @router.get("/console/{name}")
+    @router.get("/console/{name:path}")
     async def asset(name: str) -> Response:
         if name not in _FILES:
             raise HTTPException(404)
-        return Response(_FILES[name], media_type=_TYPES[PurePath(name).suffix], headers=_HEADERS)
+        return Response(_FILES[name], media_type=_TYPES[Path(name).suffix], headers=_HEADERS)
 
     return router

@@ -18,7 +18,7 @@ from propense.experiments.service import ModelSummary
 from propense.experiments.status import ExperimentReport, ExperimentSummary
 from propense.experiments.teaching import teach
 from propense.experiments.verdicts import VerdictReport, live_verdict
-from propense.store.models import Upload
+from propense.store.trained.models import Upload
 
 _Fields = RootModel[dict[str, Any]]
 _FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}

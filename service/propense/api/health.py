@@ -13,7 +13,7 @@ from propense.api.parameters import KeyHolder
 from propense.domain.errors import StoreUnavailableError
 from propense.experiments.verdicts import live_verdicts
 from propense.store.checks import check_writable, read_health
-from propense.store.link import Link
+from propense.store.redis.link import Link
 
 
 class Health(BaseModel):

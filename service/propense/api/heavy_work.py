@@ -9,8 +9,8 @@ from propense.experiments.service import ExperimentService, ModelSummary
 from propense.experiments.status import ExperimentReport, Reports
 from propense.serving.decider import Delegate
 from propense.serving.snapshots import LargeModelsError, Snapshots
-from propense.store.link import Link
-from propense.store.models import PIECE_BYTES, Upload
+from propense.store.redis.link import Link
+from propense.store.trained.models import PIECE_BYTES, Upload
 
 T = TypeVar("T")
 

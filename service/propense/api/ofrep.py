@@ -25,8 +25,8 @@ from propense.domain.messages import ChooseRequest
 from propense.domain.names import is_name
 from propense.domain.validation import load_json, validated
 from propense.serving.decider import Decider
-from propense.store.experiments import all_names
-from propense.store.link import Link
+from propense.store.experiments.reading import all_names
+from propense.store.redis.link import Link
 
 _PREFIX, _FLAGS = "/ofrep/", "/ofrep/v1/evaluate/flags"
 # The attribute of a context that may hold further fields of /choose, and those fields.

@@ -9,7 +9,7 @@ from propense.domain.callers import Caller
 from propense.domain.errors import RequestError
 from propense.domain.names import NAME_PATTERN, check_name
 from propense.experiments.service import ExperimentService
-from propense.store.versions import ABSENT
+from propense.store.experiments.versions import ABSENT
 
 # A proxy that compresses a reply marks its ETag as weak.
 _TAG = r'(?:W/)?"?([1-9][0-9]{0,9})"?'

@@ -7,8 +7,8 @@ from propense.api import metrics
 from propense.domain.callers import Caller
 from propense.domain.errors import RequestError, UnavailableError
 from propense.domain.names import NAME_PATTERN, is_name
-from propense.store.link import Link
-from propense.store.refusals import Refused, add_refusals
+from propense.store.experiments.refusals import Refused, add_refusals
+from propense.store.redis.link import Link
 
 _PAUSE_S = 0.1
 _MOST_WAITING = 1_000

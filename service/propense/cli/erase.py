@@ -20,8 +20,8 @@ def erase(
     forget_secret: ForgetSecret = None,
 ) -> None:
     """Blank the unit, key and context of some units' rows. Call DELETE /units/ID first."""
-    from propense.log.erasure import erase_units
-    from propense.log.storage import locate
+    from propense.log.storage.locations import locate
+    from propense.log.write.erasure import erase_units
 
     units = {*unit, *(more_units or ())}
     with plain_errors():

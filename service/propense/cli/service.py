@@ -193,9 +193,10 @@ def archive(
 
 def upgrade(redis_url: Annotated[str, Option(envvar="PROPENSE_REDIS_URL")]) -> None:
     """Move Redis to this release's format. Stop the earlier release first."""
-    from propense.jobs.upgrade import require_stopped, upgrade
+    from propense.jobs.upgrade import upgrade
     from propense.store.checks import STATE_FORMAT, check_server
-    from propense.store.link import Link
+    from propense.store.redis.link import Link
+    from propense.store.upgrades.idle import require_stopped
 
     async def run() -> None:
         async with Link(redis_url) as link:

@@ -13,8 +13,8 @@ from propense.cli.remote import LOCAL, Json, Key, Name, Url, connected
 from propense.cli.terminal import print_json, progress, warn
 
 if TYPE_CHECKING:
-    from propense.log.batch import Batch
-    from propense.log.query import Query
+    from propense.log.read.batch import Batch
+    from propense.log.read.query import Query
 
 _SKIPPED_BY_THE_SERVICE = {
     "known": "that it had learned before",
@@ -37,11 +37,11 @@ def teach(
     as_json: options.AsJson = False,
 ) -> None:
     """Start a policy from a log. No row counts twice, so it is safe to run again."""
-    from propense.evaluation.stream import query_for
-    from propense.log.examples import FIELDS, examples_in
-    from propense.log.reading import LogReader
-    from propense.log.selection import LEFT_OUT, SKIPPED
-    from propense.log.stays import with_stays
+    from propense.evaluation.pipeline.stream import query_for
+    from propense.log.read.examples import FIELDS, examples_in
+    from propense.log.read.reading import LogReader
+    from propense.log.read.selection import LEFT_OUT, SKIPPED
+    from propense.log.read.stays import with_stays
 
     with connected(url, key) as client:
         config = client.experiment(name)["config"]
@@ -74,7 +74,7 @@ class _Survey:
     def __init__(self, batches: Iterable["Batch"], query: "Query") -> None:
         import numpy as np
 
-        from propense.log.examples import examples_in
+        from propense.log.read.examples import examples_in
 
         self._arms: Counter[str] = Counter()
         self._has_context = False

@@ -130,8 +130,8 @@ def train(
         )
 
         from propense.cli.tables import print_evaluation
-        from propense.evaluation.judge import Question, judge
-        from propense.evaluation.stream import Log, query_for
+        from propense.evaluation.pipeline.stream import Log, query_for
+        from propense.evaluation.pipeline.summary import Question, judge
         from propense.evaluation.targets.specs import parse_target
         from propense.training.train import train
         from propense_policies.trained.model import dump_model

@@ -1,8 +1,9 @@
 """A decision and its outcome, defined once.
 
-Their records in Redis (store/records.py) and their row in the log (log/format.py) are derived
-from these classes. A new field goes last in an offer, or before a decision's terms, with a default.
-It is then stored, and it is a column of the log, as each property is, unless it is marked Unlogged.
+Their records in Redis (store/decisions/records.py) and their row in the log (log/format.py) are
+derived from these classes. Put a new field last in an offer, or before `source` in a decision, and
+give it a default. It is then stored. Each field and property is a column of the log, unless it is
+marked Unlogged.
 """
 
 import re
@@ -151,7 +152,7 @@ def make_token(closes_at_us: int, rest: bytes) -> bytes:
 
 
 def make_mark(version: int, side: Side, has_unit: bool) -> bytes:
-    """The part of a token that says where its draw belongs. scripts/lost.lua reads it."""
+    """The part of a token that says where its draw belongs. lost.lua reads it."""
     group = 2 * SIDES.index(side) + has_unit
     return (group * MARKED_VERSIONS + version % MARKED_VERSIONS).to_bytes(MARK_BYTES)
 

@@ -19,19 +19,19 @@ import numpy as np
 import pyarrow as pa
 
 from propense.domain.errors import LogError, SetupError, SpecError
-from propense.evaluation.breakdown import Breakdown
-from propense.evaluation.judge import Question, Summary
+from propense.evaluation.pipeline.breakdown import Breakdown
+from propense.evaluation.pipeline.stream import Log, Progress, no_progress, repeats_in, survey_of
+from propense.evaluation.pipeline.summary import Question, Summary
+from propense.evaluation.pipeline.survey import Survey
 from propense.evaluation.results import Evaluation
-from propense.evaluation.stream import Log, Progress, no_progress, repeats_in, survey_of
-from propense.evaluation.survey import Survey
-from propense.log.batch import Hashes
-from propense.log.files import LogFile
-from propense.log.hashes import count_repeats, in_ranges
-from propense.log.ids import LogSpellings
 from propense.log.importers import sections
-from propense.log.query import Query
-from propense.log.reading import FoundFiles, LogReader, NoDecisionsError
-from propense.log.storage import LocalLocation
+from propense.log.read.batch import Hashes
+from propense.log.read.files import LogFile
+from propense.log.read.hashes import count_repeats, in_ranges
+from propense.log.read.query import Query
+from propense.log.read.reading import FoundFiles, LogReader, NoDecisionsError
+from propense.log.storage.local import LocalLocation
+from propense.log.values.spellings import LogSpellings
 from propense_policies.arrays import Bounds
 
 LOCAL = "local"

@@ -9,14 +9,14 @@ from propense.domain.errors import LogError, SpecError
 from propense.domain.findings import together
 from propense.domain.verdict import GuardrailVerdict, Lift, Lost
 from propense.evaluation.cluster import judge_on_cluster
-from propense.evaluation.judge import Question, judge, judge_by_replay
+from propense.evaluation.pipeline.stream import Log, Progress, no_progress, query_for
+from propense.evaluation.pipeline.summary import Question, judge, judge_by_replay
 from propense.evaluation.results import Evaluation, Method
-from propense.evaluation.stream import Log, Progress, no_progress, query_for
 from propense.evaluation.targets.function import PolicyFunction
 from propense.evaluation.targets.specs import CONTESTANTS, HOLDOUT, parse_target
 from propense.log.importers.table import Source, prepare
-from propense.log.query import Query
-from propense.log.reading import read_log
+from propense.log.read.query import Query
+from propense.log.read.reading import read_log
 from propense_policies.arrays import Bounds
 from propense_policies.features.fields import by_position
 

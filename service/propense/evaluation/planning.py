@@ -14,10 +14,10 @@ import scipy
 from numpy.typing import NDArray
 
 from propense.domain.errors import SetupError
-from propense.evaluation.betting import Bets, is_above_zero
-from propense.evaluation.moments import Powers
-from propense.evaluation.normal import critical_value, sufficiency
+from propense.evaluation.intervals.betting import Bets, is_above_zero
+from propense.evaluation.intervals.normal import critical_value, sufficiency
 from propense.evaluation.results import Method
+from propense.evaluation.sums.variance import Powers
 from propense_policies.arrays import Floats
 
 POWER, _ALPHA = 0.8, 0.05

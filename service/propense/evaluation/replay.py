@@ -10,7 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from propense.domain.errors import LogError
-from propense.evaluation.block import Block
+from propense.evaluation.intervals.row_scores import ConfidenceSequence, Score
+from propense.evaluation.pipeline.block import Block
+from propense.evaluation.pipeline.schedule import Schedule
+from propense.evaluation.pipeline.stream import Log
 from propense.evaluation.results import (
     CHECKPOINT_GROWTH,
     Checkpoint,
@@ -19,11 +22,8 @@ from propense.evaluation.results import (
     Terms,
     rounded,
 )
-from propense.evaluation.schedule import Schedule
-from propense.evaluation.scores import ConfidenceSequence, Score
-from propense.evaluation.stream import Log
+from propense.evaluation.sums.weights import ImportanceWeights
 from propense.evaluation.targets.base import Target
-from propense.evaluation.weights import ImportanceWeights
 from propense_policies.arrays import Floats
 
 _LEAST_KEPT = 30

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from propense.domain.observation import Per
 from propense.domain.verdict import Gain, GuardrailVerdict, Lost, Verdict, verdict_on
-from propense.log.batch import Trial
+from propense.log.read.batch import Trial
 
 Method = Literal["exact", "asymptotic", "fixed"]
 IntervalKind = Literal["anytime-valid", "approximate", "asymptotic", "fixed"]

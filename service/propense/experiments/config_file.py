@@ -18,7 +18,7 @@ from propense.domain.experiment import ExperimentConfig
 from propense.domain.names import check_name
 from propense.domain.validation import parse
 from propense.experiments.service import ExperimentService
-from propense.store import versions
+from propense.store.experiments import versions
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from pydantic import BaseModel, Field
 
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.verdict import TrialVerdict
-from propense.store.experiments import read_experiment
-from propense.store.history import ARMS_SAMPLED, STEPS, Sample, arm_tag, read_history
-from propense.store.link import Link
-from propense.store.versions import live_version, read_versions
+from propense.store.experiments.history import ARMS_SAMPLED, STEPS, Sample, arm_tag, read_history
+from propense.store.experiments.reading import read_experiment
+from propense.store.experiments.versions import live_version, read_versions
+from propense.store.redis.link import Link
 
 Span = Literal["minutes", "day", "month"]
 

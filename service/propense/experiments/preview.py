@@ -6,8 +6,8 @@ from pydantic import BaseModel, Field
 from propense.domain.messages import ChooseRequest
 from propense.serving.chooser import Chooser
 from propense.serving.snapshots import Snapshots
-from propense.store.experiments import read_experiment
-from propense.store.link import Link
+from propense.store.experiments.reading import read_experiment
+from propense.store.redis.link import Link
 
 _ARMS_LISTED = 20
 

@@ -22,15 +22,16 @@ from propense.domain.experiment import SUM_NEEDS_A_RANGE, ExperimentConfig
 from propense.domain.units import AS_THEY_ARE, Pseudonyms
 from propense.experiments.transitions import carried_on, transition, undone_by_rollback
 from propense.experiments.verdicts import judge_trial, live_verdict
-from propense.store import models, versions
-from propense.store.audit import AuditEntry, add_to_audit
-from propense.store.erasure import erase_unit
-from propense.store.experiments import ListedExperiment, list_experiments, read_experiment
-from propense.store.fingerprints import read_fingerprints
-from propense.store.link import Link
-from propense.store.models import Upload
-from propense.store.trials import read_trial
-from propense.store.versions import Version
+from propense.store.audit_trail import AuditEntry, add_to_audit
+from propense.store.erasure.fingerprints import read_fingerprints
+from propense.store.erasure.units import erase_unit
+from propense.store.experiments import versions
+from propense.store.experiments.reading import ListedExperiment, list_experiments, read_experiment
+from propense.store.experiments.versions import Version
+from propense.store.redis.link import Link
+from propense.store.trained import models
+from propense.store.trained.models import Upload
+from propense.store.verdicts.trials import read_trial
 from propense_policies.rules.base import Policy
 from propense_policies.trained.model import ModelFileError, digest_of, load_model
 

@@ -11,8 +11,8 @@ from propense.domain.experiment import ExperimentConfig
 from propense.domain.stays import checksum
 from propense.experiments.intervals import MISS_RATE, dispersions, mean_intervals
 from propense.experiments.model_view import Effect, LinearView
-from propense.store.arm_stats import Totals
-from propense.store.experiments import Given, StoredExperiment
+from propense.store.experiments.arm_stats import Totals
+from propense.store.experiments.reading import Given, StoredExperiment
 from propense_policies import ArmStats
 from propense_policies.arrays import Floats, Ints
 from propense_policies.rules.thompson import Thompson

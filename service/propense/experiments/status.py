@@ -17,16 +17,16 @@ from propense.experiments.trouble import (
 )
 from propense.experiments.verdicts import live_verdict
 from propense.serving.snapshots import Snapshots
-from propense.store.experiments import (
+from propense.store.experiments.history import Activity, read_activity
+from propense.store.experiments.reading import (
     StoredExperiment,
     count_units,
     list_experiments,
     read_experiment,
     read_given,
 )
-from propense.store.history import Activity, read_activity
-from propense.store.link import Link
-from propense.store.totals import ClosedTotals, MetricTotals, read_totals
+from propense.store.redis.link import Link
+from propense.store.verdicts.totals import ClosedTotals, MetricTotals, read_totals
 from propense_policies.state.counts import ArmCounts
 from propense_policies.state.linear.model import LinearModel
 

@@ -21,11 +21,11 @@ from propense.domain.errors import RequestError, StaleVersionError, UnavailableE
 from propense.domain.messages import Example, Taught
 from propense.domain.units import AS_THEY_ARE, Pseudonyms
 from propense.domain.validation import parse, split_batch
-from propense.store.backlog import Learners
-from propense.store.experiments import StoredExperiment, read_experiment
-from propense.store.link import Link
-from propense.store.taught import add_taught, backlog_length
-from propense.store.versions import present_life
+from propense.store.experiments.reading import StoredExperiment, read_experiment
+from propense.store.experiments.versions import present_life
+from propense.store.learning.backlog import Learners
+from propense.store.learning.taught import add_taught, backlog_length
+from propense.store.redis.link import Link
 
 _ROWS_AT_ONCE = 200  # Redis serves nobody else while a script runs, nor a worker while it parses.
 # Live decisions queue behind taught ones, so teaching waits for the learner to keep up.

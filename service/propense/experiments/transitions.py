@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from propense.domain.experiment import ExperimentConfig
-from propense.store.versions import Transition
+from propense.store.experiments.versions import Transition
 from propense_policies.rules.base import Policy
 
 

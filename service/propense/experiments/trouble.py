@@ -11,9 +11,9 @@ from propense.domain.errors import UnknownDecisionError, WindowClosedError
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.losses import LostValues
 from propense.domain.verdict import TrialVerdict
-from propense.store.history import Activity
-from propense.store.memory import NEARLY_FULL
-from propense.store.totals import ClosedTotals
+from propense.store.experiments.history import Activity
+from propense.store.redis.memory import NEARLY_FULL
+from propense.store.verdicts.totals import ClosedTotals
 
 _PATIENCE_S = 300
 # At a steady rate, chance leaves out this many rewards once in 500 million times.

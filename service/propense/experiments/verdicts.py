@@ -14,9 +14,9 @@ from propense.domain.losses import LostValues
 from propense.domain.observation import Observation
 from propense.domain.steps import Step, next_step
 from propense.domain.verdict import Lift, TrialVerdict
-from propense.store.link import Link
-from propense.store.losses import read_losses
-from propense.store.trials import LiveTrial, names_with_verdicts, read_trial
+from propense.store.redis.link import Link
+from propense.store.verdicts.losses import read_losses
+from propense.store.verdicts.trials import LiveTrial, names_with_verdicts, read_trial
 
 _NO_ROWS = (
     "None of its decisions has been counted yet. Each counts once its reward window has closed "

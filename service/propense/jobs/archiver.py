@@ -20,15 +20,15 @@ from propense.domain.units import AS_THEY_ARE, Pseudonyms
 from propense.jobs.closed_rows import ClosedRows
 from propense.jobs.totals import totals_after
 from propense.jobs.trials import trial_after
-from propense.log.fingerprints import keep_fingerprints
 from propense.log.format import SCHEMA, to_table
 from propense.log.losses import write_losses
-from propense.log.retention import delete_old_days
-from propense.log.staging import ReplacedError
-from propense.log.storage import Location
-from propense.log.writer import LogWriter
-from propense.store.buckets import Closed
-from propense.store.closed import (
+from propense.log.storage.locations import Location
+from propense.log.write.fingerprints import keep_fingerprints
+from propense.log.write.retention import delete_old_days
+from propense.log.write.staging import ReplacedError
+from propense.log.write.writer import LogWriter
+from propense.store.archiving.buckets import Closed
+from propense.store.archiving.closed import (
     NO_STATE,
     UNCHANGED,
     Claim,
@@ -37,12 +37,12 @@ from propense.store.closed import (
     close_deleted,
     unlist,
 )
-from propense.store.experiments import all_names
-from propense.store.fingerprints import read_fingerprints
-from propense.store.link import Link
-from propense.store.losses import unlogged_losses
-from propense.store.memory import nearly_full
-from propense.store.models import read_catalogues
+from propense.store.erasure.fingerprints import read_fingerprints
+from propense.store.experiments.reading import all_names
+from propense.store.redis.link import Link
+from propense.store.redis.memory import nearly_full
+from propense.store.trained.models import read_catalogues
+from propense.store.verdicts.losses import unlogged_losses
 
 logger = logging.getLogger(__name__)
 

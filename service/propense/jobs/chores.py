@@ -10,13 +10,13 @@ import time
 
 from propense.domain.errors import RequestError, StaleVersionError, UnknownExperimentError
 from propense.experiments.service import ExperimentService
-from propense.store.audit import deliver_all
-from propense.store.erasure import ask_to_expire
-from propense.store.experiments import clear_absent, clear_units, list_experiments
-from propense.store.history import STEPS, record_history
-from propense.store.link import Link
-from propense.store.memory import nearly_full
-from propense.store.rewrites import Rewrites
+from propense.store.audit_trail import deliver_all
+from propense.store.erasure.rewrites import Rewrites
+from propense.store.erasure.units import ask_to_expire
+from propense.store.experiments.history import STEPS, record_history
+from propense.store.experiments.reading import clear_absent, clear_units, list_experiments
+from propense.store.redis.link import Link
+from propense.store.redis.memory import nearly_full
 
 logger = logging.getLogger(__name__)
 

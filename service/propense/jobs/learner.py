@@ -11,29 +11,22 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from propense.domain.errors import (
-    StoreUnavailableError,
-    UnknownExperimentError,
-)
+from propense.domain.errors import StoreUnavailableError, UnknownExperimentError
 from propense.jobs.chores import Chores
+from propense.jobs.erasing import forget
 from propense.jobs.fitting import Fitting
-from propense.jobs.forgetting import forget
 from propense.store import keys
-from propense.store.backlog import (
+from propense.store.experiments.reading import StoredExperiment, all_names, read_experiment
+from propense.store.experiments.versions import read_versions
+from propense.store.learning.backlog import (
     MOST_BYTES,
     MOST_BYTES_OF_EXAMPLES,
     Backlog,
     Learners,
     claim_backlogs,
 )
-from propense.store.experiments import (
-    StoredExperiment,
-    all_names,
-    read_experiment,
-)
-from propense.store.learned import LearnedModels
-from propense.store.link import Link
-from propense.store.versions import read_versions
+from propense.store.learning.learned import LearnedModels
+from propense.store.redis.link import Link
 from propense_policies.state.auto.model import AutoModel
 
 logger = logging.getLogger(__name__)

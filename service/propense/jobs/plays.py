@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from propense.domain.decision import REWARD, Decision
 from propense.domain.stays import checksum
-from propense.evaluation.arm_pairs import MOST_ARMS, Plays
+from propense.evaluation.live.arm_pairs import MOST_ARMS, Plays
 from propense.jobs.closed_rows import ClosedRows
-from propense.store.totals import ClosedTotals
+from propense.store.verdicts.totals import ClosedTotals
 from propense_policies.arrays import Floats, Ints, sums_by
 
 _MOST_CHECKED_ARMS = 200

@@ -9,16 +9,22 @@ import pyarrow.compute as pc
 
 from propense.domain.errors import UnknownExperimentError
 from propense.domain.experiment import blank_value
-from propense.evaluation.arm_pairs import MOST_ARMS, ArmPairs
-from propense.evaluation.running import RunningHoldout
-from propense.evaluation.summable import pack, unpack
+from propense.evaluation.live.arm_pairs import MOST_ARMS, ArmPairs
+from propense.evaluation.live.running import RunningHoldout
+from propense.evaluation.sums.additive import pack, unpack
 from propense.jobs.closed_rows import ClosedRows
 from propense.jobs.plays import add_activations, plays_in
-from propense.log.metrics import reported_values, rows_measuring
-from propense.store.closed import NO_STATE, UNCHANGED, RunningState
-from propense.store.link import Link
-from propense.store.losses import read_losses
-from propense.store.totals import HoldoutRecord, LiveTotals, MetricTotals, read_sums, read_totals
+from propense.log.values.metrics import reported_values, rows_measuring
+from propense.store.archiving.closed import NO_STATE, UNCHANGED, RunningState
+from propense.store.redis.link import Link
+from propense.store.verdicts.losses import read_losses
+from propense.store.verdicts.totals import (
+    HoldoutRecord,
+    LiveTotals,
+    MetricTotals,
+    read_sums,
+    read_totals,
+)
 
 _MOST_ARMS = 200  # for which a metric is kept
 

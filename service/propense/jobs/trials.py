@@ -14,14 +14,14 @@ from propense.domain.errors import UnknownExperimentError
 from propense.domain.findings import Measure
 from propense.domain.stays import challenger_weight, checksum
 from propense.domain.verdict import LiveMethod
-from propense.evaluation.learning_curve import GROWTH
-from propense.evaluation.running import RunningTrial
-from propense.evaluation.summable import pack, unpack
+from propense.evaluation.live.learning_curve import GROWTH
+from propense.evaluation.live.running import RunningTrial
+from propense.evaluation.sums.additive import pack, unpack
 from propense.jobs.closed_rows import ClosedRows
-from propense.log.metrics import rows_measuring
-from propense.store.closed import NO_STATE, UNCHANGED, RunningState
-from propense.store.link import Link
-from propense.store.trials import LiveTrial, TrialRecord, read_sums, read_trial
+from propense.log.values.metrics import rows_measuring
+from propense.store.archiving.closed import NO_STATE, UNCHANGED, RunningState
+from propense.store.redis.link import Link
+from propense.store.verdicts.trials import LiveTrial, TrialRecord, read_sums, read_trial
 
 
 async def trial_after(link: Link, name: str, closed: ClosedRows, through_us: int) -> RunningState:

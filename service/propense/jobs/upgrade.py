@@ -3,38 +3,20 @@
 Every step can be repeated, so an upgrade that is killed is finished by running it again.
 """
 
-import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from propense.domain.decision import REWARD
-from propense.domain.errors import SetupError, UnknownExperimentError
-from propense.evaluation.survey import Span
+from propense.domain.errors import UnknownExperimentError
+from propense.evaluation.pipeline.survey import Span
 from propense.jobs import trials
-from propense.store import format1, format2, keys
+from propense.store import keys
 from propense.store.checks import STATE_FORMAT, UPGRADING, check_server
-from propense.store.experiments import all_names
-from propense.store.link import Link
-from propense.store.script import Script
-from propense.store.trials import TrialRecord, read_sums, trial_with
-from propense.store.versions import read_versions
-
-# Each running service reads the list of experiments at least every 5 seconds.
-_QUIET_S, _POLL_S = 7, 0.25
-_IDLE = Script("idle")
-
-
-async def require_stopped(link: Link) -> None:
-    """Waits until Redis has been left alone for a while. Raises SetupError if it is in use."""
-    give_up = time.monotonic() + _QUIET_S + 2
-    while (idle := await link.one(_IDLE([keys.EXPERIMENTS]))) is not None and idle < _QUIET_S:
-        if time.monotonic() > give_up:
-            raise SetupError(
-                "a service or an archiver is still using this Redis, and would misread the new "
-                "format; stop them all, and run this again"
-            )
-        await asyncio.sleep(_POLL_S)
+from propense.store.experiments.reading import all_names
+from propense.store.experiments.versions import read_versions
+from propense.store.redis.link import Link
+from propense.store.upgrades import format1, format2
+from propense.store.verdicts.trials import TrialRecord, read_sums, trial_with
 
 
 async def upgrade(link: Link, progress: Callable[[float], None]) -> bool:

@@ -21,7 +21,7 @@ from propense.domain.decision import (
     field_types,
 )
 from propense.domain.errors import LogError
-from propense.log.storage import Location
+from propense.log.storage.locations import Location
 
 FORMAT_VERSION = 3
 

@@ -12,9 +12,10 @@ import pyarrow as pa
 
 from propense.domain.errors import LogError
 from propense.domain.losses import LostValues
-from propense.log.files import LogFile
-from propense.log.staging import Staging
-from propense.log.storage import LocalLocation, Location
+from propense.log.read.files import LogFile
+from propense.log.storage.local import LocalLocation
+from propense.log.storage.locations import Location
+from propense.log.write.staging import Staging
 
 _PREFIX = "_lost-"  # Parquet tools skip names that start with an underscore.
 

@@ -7,13 +7,13 @@ import os
 from propense.domain.errors import LogError, SetupError, explaining
 from propense.domain.units import Pseudonyms
 from propense.jobs.archiver import Archive, archive_until
-from propense.log import fingerprints as log_secrets
-from propense.log.storage import locate
+from propense.log.storage.locations import locate
+from propense.log.write import fingerprints as log_secrets
 from propense.processes.child import settings_from_supervisor, stop_event
-from propense.store import fingerprints as redis_secrets
 from propense.store.checks import NoRedisError, require_present_format
-from propense.store.link import Link
-from propense.store.replicas import WaitReplicas
+from propense.store.erasure import fingerprints as redis_secrets
+from propense.store.redis.link import Link
+from propense.store.redis.replicas import WaitReplicas
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import os
 
 from propense.jobs.learner import learn_until
 from propense.processes.child import settings_from_supervisor, stop_event
-from propense.store.link import Link
-from propense.store.replicas import WaitReplicas
+from propense.store.redis.link import Link
+from propense.store.redis.replicas import WaitReplicas
 
 
 async def learn(

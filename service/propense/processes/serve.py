@@ -31,10 +31,10 @@ from propense.processes.json_logging import configure_logging
 from propense.processes.keys import KeySources
 from propense.processes.supervisor import Supervisor
 from propense.store.checks import check_server, require_present_format
-from propense.store.fingerprints import check_secrets, keep_fingerprint
-from propense.store.link import Link
-from propense.store.private_server import PrivateServer, private_server
-from propense.store.replicas import WaitReplicas
+from propense.store.erasure.fingerprints import check_secrets, keep_fingerprint
+from propense.store.redis.link import Link
+from propense.store.redis.private_server import PrivateServer, private_server
+from propense.store.redis.replicas import WaitReplicas
 
 logger = logging.getLogger(__name__)
 

@@ -18,8 +18,8 @@ from propense.http.server import serve_until
 from propense.processes.child import settings_from_supervisor, stop_event
 from propense.processes.helper import Helpers, do_jobs
 from propense.processes.keys import KeysInForce, KeySources
-from propense.store.link import Link
-from propense.store.replicas import WaitReplicas
+from propense.store.redis.link import Link
+from propense.store.redis.replicas import WaitReplicas
 
 
 async def serve_on(listener_fd: int, site: Site, *timeouts_s: float) -> None:

@@ -10,7 +10,7 @@ from propense.domain.errors import RequestError
 from propense.domain.experiment import RecurringArms, RequestArm, arm_ids
 from propense.domain.messages import ChooseRequest
 from propense.domain.validation import JsonObject
-from propense.store.records import PackedOffer
+from propense.store.decisions.records import PackedOffer
 from propense_policies.features.fields import fields_of
 from propense_policies.state.offered import SCORE
 from propense_policies.visits import Item

@@ -14,8 +14,8 @@ from propense.serving.arm_sets import ArmSet, nothing_left
 from propense.serving.distributions import Distribution, Marginal, mixture
 from propense.serving.layout import Layout
 from propense.serving.scorers import JOBS_FOR_A_THREAD, Batcher
-from propense.store.models import PackedCatalogue
-from propense.store.records import PackedOffer
+from propense.store.decisions.records import PackedOffer
+from propense.store.trained.models import PackedCatalogue
 from propense_policies.arrays import Floats, Ints
 from propense_policies.features.fields import fields_of
 from propense_policies.rules.base import in_proportion

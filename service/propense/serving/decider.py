@@ -6,14 +6,7 @@ from typing import Any
 
 from msgspec.json import encode as to_json
 
-from propense.domain.decision import (
-    RANDOM_BYTES,
-    SIDES,
-    Decision,
-    Source,
-    make_mark,
-    make_token,
-)
+from propense.domain.decision import RANDOM_BYTES, SIDES, Decision, Source, make_mark, make_token
 from propense.domain.errors import RequestError, StoreUnavailableError
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
@@ -22,9 +15,16 @@ from propense.serving.chooser import Chooser
 from propense.serving.distributions import Distribution
 from propense.serving.snapshots import LargeModelsError, Snapshot, Snapshots
 from propense.serving.sticky import Drawn, as_copy
-from propense.store.decisions import DRAW_AGAIN, NO_ROOM, STORED, DecisionStore, Held, random_pieces
-from propense.store.memory import no_room
-from propense.store.records import PackedOffer, arms_of
+from propense.store.decisions.records import PackedOffer, arms_of
+from propense.store.decisions.writes import (
+    DRAW_AGAIN,
+    NO_ROOM,
+    STORED,
+    DecisionStore,
+    Held,
+    random_pieces,
+)
+from propense.store.redis.memory import no_room
 
 # Has another process do a job: the one for these large models, or with none the general helper.
 Delegate = Callable[[object, tuple[str, ...]], Awaitable[Any]]

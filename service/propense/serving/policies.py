@@ -16,7 +16,7 @@ from propense.serving.arm_sets import ArmSet, ArmSets
 from propense.serving.catalogue import LargeCatalogue
 from propense.serving.distributions import mixture
 from propense.serving.scorers import BatchScorer, CachedScorer
-from propense.store.records import PackedOffer, pack_offer
+from propense.store.decisions.records import PackedOffer, pack_offer
 from propense_policies.agent import LearningAgent
 from propense_policies.rules.base import LearningPolicy, Policy
 from propense_policies.rules.fixed import Fixed

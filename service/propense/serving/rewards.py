@@ -10,8 +10,8 @@ from propense.domain import limits
 from propense.domain.decision import TOKEN_BYTES, Decision, split_decision_id
 from propense.domain.errors import RequestError, UnknownDecisionError, WindowClosedError
 from propense.domain.messages import ActivateRequest, RewardRequest, Status
-from propense.store.decisions import DecisionStore
-from propense.store.records import unpack_summary
+from propense.store.decisions.records import unpack_summary
+from propense.store.decisions.writes import DecisionStore
 
 _NO_SUCH_DECISION = "decision_id: there is no such decision"
 

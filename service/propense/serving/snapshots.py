@@ -15,10 +15,10 @@ from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets
 from propense.serving.chooser import Chooser
 from propense.serving.policies import ServedPolicies
 from propense.serving.sticky import StickyDraws
-from propense.store.experiments import StoredExperiment, mark_offered, read_experiment
-from propense.store.learned import LearnedModels
-from propense.store.link import Link
-from propense.store.models import keep_catalogue, model_field, read_model
+from propense.store.experiments.reading import StoredExperiment, mark_offered, read_experiment
+from propense.store.learning.learned import LearnedModels
+from propense.store.redis.link import Link
+from propense.store.trained.models import keep_catalogue, model_field, read_model
 from propense_policies.state.base import PolicyState
 
 _MAX_AGE_S = 0.1

@@ -7,9 +7,9 @@ from propense.domain.messages import ChooseRequest
 from propense.domain.stays import UNKNOWN_POLICY, Origin, challenger_weight, pack_chances
 from propense.serving.distributions import Distribution
 from propense.serving.policies import ServedPolicies
-from propense.store.decisions import Held
-from propense.store.experiments import StoredExperiment
-from propense.store.records import PackedOffer, arms_of, unpack_offer
+from propense.store.decisions.records import PackedOffer, arms_of, unpack_offer
+from propense.store.decisions.writes import Held
+from propense.store.experiments.reading import StoredExperiment
 
 Drawn = tuple[list[Decision], Sequence[PackedOffer]]
 

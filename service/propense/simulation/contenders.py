@@ -7,7 +7,7 @@ import numpy as np
 
 from propense.domain.errors import SpecError
 from propense.domain.specs import parse_policy
-from propense.log.query import listing
+from propense.log.read.header import listing
 from propense_policies import POLICIES, ArmStats, CountingPolicy
 from propense_policies.arrays import Floats
 from propense_policies.rules.base import LearningPolicy

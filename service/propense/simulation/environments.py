@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from propense.domain.errors import SetupError
-from propense.log.labelled import read_labelled
+from propense.log.read.labelled import read_labelled
 from propense.simulation.limits import ARMS, MAGNITUDE, require_within
 from propense_policies.arrays import Bounds, Floats, Ints
 from propense_policies.visits import Features

@@ -12,8 +12,8 @@ from propense.domain.decision import Decision, Offer, Outcome, make_token
 from propense.domain.errors import SetupError, explaining
 from propense.domain.limits import NAME_LENGTH
 from propense.log.format import to_table
-from propense.log.storage import LocalLocation
-from propense.log.writer import LogWriter
+from propense.log.storage.local import LocalLocation
+from propense.log.write.writer import LogWriter
 from propense.simulation.contenders import Contender
 from propense.simulation.environments import Environment
 from propense_policies.arrays import Floats, Ints

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from propense.domain.errors import SetupError, StoreUnavailableError
 from propense.store import keys
-from propense.store.closed import archive_lags
-from propense.store.experiments import all_names
-from propense.store.link import Link
-from propense.store.memory import conditions
-from propense.store.script import Command, Script
+from propense.store.archiving.closed import archive_lags
+from propense.store.experiments.reading import all_names
+from propense.store.redis.link import Link
+from propense.store.redis.memory import conditions
+from propense.store.redis.script import Command, Script
 
 STATE_FORMAT = 3
 # Stands for the format during an upgrade. It is no number, so that no release starts on it.

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from propense.evaluation.block import Block
+from propense.evaluation.pipeline.block import Block
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
 from propense_policies.features.vocabulary import Bags, Vocabulary
 from propense_policies.trained.networks import Items, Sizes

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from propense.domain.errors import LogError
-from propense.evaluation.stream import Log
+from propense.evaluation.pipeline.stream import Log
 from propense.training.descent import Progress
 from propense.training.examples import read_examples
 from propense.training.generator import fit_generator

@@ -15,7 +15,7 @@ from propense.domain.experiment import ExperimentConfig
 from propense.domain.specs import parse_served_policy
 from propense.domain.validation import validated
 from propense.experiments.service import ExperimentService
-from propense.store.versions import ABSENT
+from propense.store.experiments.versions import ABSENT
 from propense_policies.rules.auto import Auto
 
 NEW_LOOP = ExperimentConfig(policy=Auto(), reward_range=(-1.0, 1.0), clip_rewards=True)

@@ -15,7 +15,7 @@ from propense.domain.messages import ActivateRequest
 from propense.domain.validation import validated
 from propense.serving.decider import Decider
 from propense.serving.rewards import Rewarder
-from propense.store.decisions import random_pieces
+from propense.store.decisions.writes import random_pieces
 
 # Personalizer joins rewards to events afterwards, so its clients expect no error for these.
 _NOT_JOINED = (UnknownDecisionError, WindowClosedError)

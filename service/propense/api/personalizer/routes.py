@@ -23,7 +23,7 @@ from propense.domain.errors import (
 )
 from propense.domain.names import check_name
 from propense.experiments.service import ExperimentService
-from propense.store.link import Link
+from propense.store.redis.link import Link
 
 # An endpoint that ends in a slash gives two. The version is in the path or in the query.
 _PATH = re.compile(r"(?:/loops/([^/]+))?/+personalizer(?:/v\d[^/]*)?(?:/+(.*?)/?)?", re.IGNORECASE)

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from propense.evaluation.block import Block
 from propense.evaluation.holdout.units import UnitSample
-from propense.evaluation.summable import Summable, merged, zeros
+from propense.evaluation.pipeline.block import Block
+from propense.evaluation.sums.additive import Summable, merged, zeros
 from propense.evaluation.targets.base import Target, TargetChoice
-from propense.log.batch import Batch
+from propense.log.read.batch import Batch
 from propense_policies.arrays import Floats
 
 GROUPS = ("the rest", "holdout")

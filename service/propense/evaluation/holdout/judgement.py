@@ -10,12 +10,12 @@ from propense.domain.decision import REWARD
 from propense.domain.losses import LostValues, PutBack, counts_of, put_back, why_withheld
 from propense.domain.observation import Observation
 from propense.domain.verdict import HoldoutVerdict, Lift, Verdict
-from propense.evaluation.contrast import Contrast
 from propense.evaluation.holdout.tally import HoldoutTally
-from propense.evaluation.moments import Powers
-from propense.evaluation.normal import LEAST_EFFECTIVE_UNITS, freedom_of, sufficiency
+from propense.evaluation.intervals.contrast import Contrast
+from propense.evaluation.intervals.judgement import rows_to_settle
+from propense.evaluation.intervals.normal import LEAST_EFFECTIVE_UNITS, freedom_of, sufficiency
 from propense.evaluation.results import REVERSED, Estimate, PolicyResult, Segment, Terms
-from propense.evaluation.verdicts import rows_to_settle
+from propense.evaluation.sums.variance import Powers
 from propense_policies.arrays import Floats
 
 _ONE_GROUP = "No unit of one of the two groups has been seen yet. Collect more traffic."

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from propense.evaluation.block import Block
 from propense.evaluation.holdout.units import UnitSample
+from propense.evaluation.pipeline.block import Block
 from propense.evaluation.results import Terms
-from propense.evaluation.summable import Summable, by_key, merged, zeros
+from propense.evaluation.sums.additive import Summable, by_key, merged, zeros
+from propense.evaluation.sums.weights import ImportanceWeights
 from propense.evaluation.targets.base import TargetChoice
-from propense.evaluation.weights import ImportanceWeights
-from propense.log.batch import Hashes
+from propense.log.read.batch import Hashes
 from propense_policies.arrays import Floats, Ints, sums_by
 
 BUCKETS = 4096

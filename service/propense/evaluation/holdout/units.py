@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from propense.log.batch import Hashes
+from propense.log.read.batch import Hashes
 
 _ONE = np.uint64(1)
 

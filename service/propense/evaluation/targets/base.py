@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from propense.evaluation.block import Block
+from propense.evaluation.pipeline.block import Block
 from propense_policies.arrays import Floats, Ints
 
 

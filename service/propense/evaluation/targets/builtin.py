@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.domain.errors import SpecError
-from propense.evaluation.block import Block
-from propense.evaluation.feedback import join_feedback
+from propense.evaluation.pipeline.block import Block
+from propense.evaluation.pipeline.feedback import join_feedback
 from propense.evaluation.targets.base import Target, TargetChoice
 from propense.evaluation.targets.slots import probabilities_in_slots
 from propense_policies.agent import Agent, LearningAgent

@@ -6,7 +6,7 @@ import numpy as np
 
 from propense.domain.decision import SIDES
 from propense.domain.observation import CERTAIN
-from propense.evaluation.block import Block
+from propense.evaluation.pipeline.block import Block
 from propense.evaluation.targets.base import Target, TargetChoice
 
 

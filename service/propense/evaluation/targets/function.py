@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from propense.domain.errors import SpecError
-from propense.evaluation.block import Block
+from propense.evaluation.pipeline.block import Block
 from propense.evaluation.targets.base import Target, TargetChoice
 from propense_policies.arrays import NO_ARM, Floats, in_use
 from propense_policies.features.fields import by_position

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from propense.evaluation.block import Block
+from propense.evaluation.pipeline.block import Block
 from propense_policies.agent import Agent, LearningAgent
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use, over_arms
 from propense_policies.slots import even_share, fill

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from propense.log.chunk import Chunk
-from propense.log.files import LogFile, ending, head_of
 from propense.log.importers.delimited import read_delimited
 from propense.log.importers.dsjson import looks_like_dsjson
 from propense.log.importers.json_lines import read_json_lines
 from propense.log.importers.parquet import read_parquet
 from propense.log.importers.vw_text import looks_like_vw, read_vw_text
-from propense.log.selection import Selection, describe_skipped
+from propense.log.read.chunk import Chunk
+from propense.log.read.files import LogFile, ending
+from propense.log.read.lines import head_of
+from propense.log.read.selection import Selection, describe_skipped
 
 
 class Importer(NamedTuple):

@@ -15,7 +15,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from propense.log.files import LogFile, open_lines
+from propense.log.read.files import LogFile
+from propense.log.read.lines import open_lines
 
 _COSTS, _ORIGINALS = (
     re.compile(rf'"{kind}_label_cost"\s*:\s*([^,}}\s]+)') for kind in ("", "_original")

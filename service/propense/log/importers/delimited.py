@@ -13,10 +13,14 @@ import pyarrow.csv as arrow_csv
 from numpy.typing import NDArray
 
 from propense.domain.errors import LogError
-from propense.log.chunk import BadValueError, Chunk, Column
-from propense.log.files import MAX_LINE_CHARACTERS, Lines, LogFile, open_lines
-from propense.log.query import REQUIRED_FIELDS, choose_columns, fold
-from propense.log.selection import Selection
+from propense.log.read.chunk import Chunk
+from propense.log.read.columns import choose_columns
+from propense.log.read.files import LogFile
+from propense.log.read.header import fold
+from propense.log.read.lines import MAX_LINE_CHARACTERS, Lines, open_lines
+from propense.log.read.query import REQUIRED_FIELDS
+from propense.log.read.selection import Selection
+from propense.log.values.refusals import BadValueError, Column
 
 MAX_TITLE_LINES = 100
 

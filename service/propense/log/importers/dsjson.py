@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 
 from propense.domain.errors import LogError
 from propense.domain.personalizer import is_feature_list, merged_features
-from propense.log.chunk import refusal
-from propense.log.files import LogFile
 from propense.log.importers.apprentice import Stretches, baseline_of
 from propense.log.importers.records import Record, refuse_mappings
-from propense.log.query import REQUIRED_FIELDS, Query, fold, how_to_ignore
-from propense.log.selection import Selection
+from propense.log.read.files import LogFile
+from propense.log.read.header import fold
+from propense.log.read.query import REQUIRED_FIELDS, Query, how_to_ignore
+from propense.log.read.selection import Selection
+from propense.log.values.refusals import refusal
 from propense_policies.features.fields import is_finite
 
 # What a message calls each field.

@@ -7,11 +7,12 @@ from typing import Any
 from pydantic_core import from_json
 
 from propense.domain.errors import LogError
-from propense.log.chunk import Chunk
-from propense.log.files import LogFile, open_lines
 from propense.log.importers import dsjson
 from propense.log.importers.records import RecordChunks
-from propense.log.selection import Selection
+from propense.log.read.chunk import Chunk
+from propense.log.read.files import LogFile
+from propense.log.read.lines import open_lines
+from propense.log.read.selection import Selection
 
 _EXPECTED = (
     "expected JSON Lines, with one whole object on each line "

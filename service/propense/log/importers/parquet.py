@@ -13,12 +13,13 @@ import pyarrow.parquet as pq
 
 from propense.domain.errors import LogError
 from propense.log import format
-from propense.log.batch import MAX_BYTES, MAX_ROWS
-from propense.log.chunk import Chunk
-from propense.log.files import LogFile
-from propense.log.query import DOCUMENT_FIELDS, choose_columns
-from propense.log.selection import Selection
-from propense.log.storage import StorageError
+from propense.log.read.batch import MAX_BYTES, MAX_ROWS
+from propense.log.read.chunk import Chunk
+from propense.log.read.columns import choose_columns
+from propense.log.read.files import LogFile
+from propense.log.read.query import DOCUMENT_FIELDS
+from propense.log.read.selection import Selection
+from propense.log.storage.s3 import StorageError
 
 # Bounds a batch of rows that each list many arms.
 _MAX_LIST_ITEMS = 1_000_000

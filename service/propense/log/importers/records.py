@@ -8,17 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from propense.domain.errors import LogError
-from propense.log.chunk import (
-    UNSHOWN,
-    BadValueError,
-    Chunk,
-    Column,
-    refusal,
-    to_column,
-    to_json_column,
-)
-from propense.log.files import Lines
-from propense.log.query import CONTEXT_PREFIX, DOCUMENT_FIELDS, Query, choose_columns, how_to_ignore
+from propense.log.read.chunk import Chunk
+from propense.log.read.columns import choose_columns
+from propense.log.read.lines import Lines
+from propense.log.read.query import CONTEXT_PREFIX, DOCUMENT_FIELDS, Query, how_to_ignore
+from propense.log.values.json_cells import to_column, to_json_column
+from propense.log.values.refusals import UNSHOWN, BadValueError, Column, refusal
 
 Record = dict[str, Any]
 Numbered = tuple[int, Record]  # with its line

@@ -10,10 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from propense.domain.errors import LogError
-from propense.log.batch import MAX_BYTES, MAX_ROWS
-from propense.log.chunk import BadValueError, Chunk, Column, to_json_column
 from propense.log.format import FORMAT_KEY
-from propense.log.query import Query, choose_columns
+from propense.log.read.batch import MAX_BYTES, MAX_ROWS
+from propense.log.read.chunk import Chunk
+from propense.log.read.columns import choose_columns
+from propense.log.read.query import Query
+from propense.log.values.json_cells import to_json_column
+from propense.log.values.refusals import BadValueError, Column
 
 TABLE = "the table"
 

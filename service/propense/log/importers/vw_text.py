@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from propense.domain import limits
 from propense.domain.errors import LogError
-from propense.log.batch import MAX_BYTES, MAX_ROWS
-from propense.log.chunk import Chunk
-from propense.log.files import LogFile, open_lines
 from propense.log.importers.records import Numbered, Record, RecordChunks, refuse_mappings
-from propense.log.query import Query
-from propense.log.selection import Selection
+from propense.log.read.batch import MAX_BYTES, MAX_ROWS
+from propense.log.read.chunk import Chunk
+from propense.log.read.files import LogFile
+from propense.log.read.lines import open_lines
+from propense.log.read.query import Query
+from propense.log.read.selection import Selection
 
 _NAMES = {"arm": "action", "propensity": "probability", "reward": "cost", "arms": "actions"}
 _NUMBER = r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?"

@@ -11,10 +11,11 @@ import numpy as np
 from scipy.stats import mannwhitneyu
 
 from propense.domain.errors import SetupError
-from propense.log.files import LogFile, open_lines
 from propense.log.importers.delimited import Header, find_header
-from propense.log.query import fold
-from propense.log.storage import LocalLocation
+from propense.log.read.files import LogFile
+from propense.log.read.header import fold
+from propense.log.read.lines import open_lines
+from propense.log.storage.local import LocalLocation
 from propense.studies.two_stage.metrics import CatalogueLogits
 from propense.studies.two_stage.task import Task, chunks, examples_of, split
 from propense.studies.two_stage.text import at_line, number_within, read_text, whole_number

@@ -1,0 +1,1 @@
+"""Checks of the log itself, which can rule out any verdict."""

@@ -1,0 +1,1 @@
+"""The evaluations that the service keeps up as decisions close."""

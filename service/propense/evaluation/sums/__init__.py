@@ -1,0 +1,1 @@
+"""What is summed for each candidate. The sums of two stretches of log add up."""

@@ -1,0 +1,205 @@
+"""Times as microseconds since 1970, typed or spelled: 15.03.2024, 3/15/24 2:30 PM, 15 March 2024.
+
+A time without a zone is taken as UTC.
+"""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from propense.domain.errors import LogError
+from propense.log.format import TIMESTAMP
+from propense.log.values.distinct import distinct, is_text, plain
+from propense.log.values.numbers import NumberReader
+from propense.log.values.refusals import BadValueError, Column, require, require_present
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EXPECTED = (
+    "expected a time such as 2024-03-15T10:30:00Z, or seconds or milliseconds since 1970 "
+    "that fall between 1990 and 2100"
+)
+# The span is narrow enough for a number to fit under one unit at most, and to leave out row
+# counters and spreadsheets' day numbers.
+_EPOCH_SECONDS = (631_152_000, 4_102_444_800)
+_UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
+_EXPECTED_STEP = "expected a step number from 0 to 631,151,999, as in the first row"
+_COMPACT_DATE = re.compile(r"\s*(199|20\d)\d[01]\d[0-3]\d\s*")
+_NO_TIME = np.iinfo(np.int64).min
+# Spelled out here because the calendar module's names follow the locale.
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.upper().split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+# dateutil's parser is five times slower, guesses at missing parts, and reads GMT+1 as -01:00.
+_DATE_TIME = re.compile(
+    r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?"
+    r"(?P<first>\d{1,4}|[A-Z]{3,9})(?:ST|ND|RD|TH)?(?P<mark>[-/. ]) ?"
+    r"(?P<second>\d\d?|[A-Z]{3,9})(?:ST|ND|RD|TH)?[-/., ] ?(?P<third>\d{1,4})"
+    r"(?:(?:,? |T| AT )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[AP]M)?)?"
+    r" ?(?:Z|UTC|GMT)? ?(?P<offset>(?(hour)[+-]\d\d(?::?\d\d)?))?",
+    re.ASCII,
+)
+
+
+def parse_time(text: str) -> datetime:
+    """An ISO 8601 date or date-time, as given to --since and --until."""
+    try:
+        return _EPOCH + timedelta(microseconds=_from_iso(text.strip().upper()))
+    except (ValueError, OverflowError):
+        raise LogError(
+            f"{text!r} is not a time; write 2024-03-15, 2024-03-15T10:30 (both UTC) "
+            "or 2024-03-15T10:30+01:00"
+        ) from None
+
+
+def to_microseconds(time: datetime) -> int:
+    aware = time if time.tzinfo else time.replace(tzinfo=UTC)
+    return (aware - _EPOCH) // timedelta(microseconds=1)
+
+
+def format_time(microseconds: int, unit: str = "s") -> str:
+    return f"{np.datetime64(microseconds, 'us').astype(f'datetime64[{unit}]')}Z"
+
+
+def iso_time(microseconds: float) -> str | None:
+    """A time in ISO 8601; None without times, and for a step counter that stands in for them."""
+    if not 6.3e14 < microseconds < 1e17:
+        return None
+    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat()
+
+
+class TimeReader:
+    """Reads the times of one file, and remembers whether its dates put the day or month first."""
+
+    def __init__(self, *, steps_allowed: bool) -> None:
+        self._orders: set[str] = set()
+        # The file's first value decides, so that a 0 among real times is still refused.
+        self._counts_steps: bool | None = None if steps_allowed else False
+
+    def read(self, column: Column) -> NDArray[np.int64]:
+        """The column as times. A step counter gives only an order, and is read as seconds."""
+        column = plain(column)
+        require_present(column, _EXPECTED)
+        if self._counts_steps is None:
+            self._counts_steps = _is_step(column[:1])
+        return _from_steps(column) if self._counts_steps else self._read_times(column)
+
+    def _read_times(self, column: Column) -> NDArray[np.int64]:
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            return np.asarray(column.cast(TIMESTAMP, safe=False).cast(pa.int64()))
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return _from_epoch(np.asarray(column))
+        if not is_text(column):
+            raise BadValueError(0, _EXPECTED)
+        # A cast that fails is slow, so the first value tries it alone.
+        for kind in (TIMESTAMP, pa.timestamp("us"), pa.timestamp("ns", "UTC"), pa.timestamp("ns")):
+            with suppress(pa.ArrowInvalid):
+                column[:1].cast(kind)
+                return self._read_times(column.cast(kind))
+        for number in (pa.int64(), pa.float64()):
+            with suppress(pa.ArrowInvalid, BadValueError):
+                column[:1].cast(number)
+                return self._read_times(column.cast(number))
+        return self._read_spelled(column)
+
+    def _read_spelled(self, column: Column) -> NDArray[np.int64]:
+        readings = distinct(column).map(_readings)
+        day_first, month_first = np.array(readings.values, dtype=np.int64)[readings.index].T
+        for order, other in (("day", month_first), ("month", day_first)):
+            if (other == _NO_TIME).any():
+                self._orders.add(order)
+        if len(self._orders) == 1:
+            return np.ascontiguousarray(day_first if "day" in self._orders else month_first)
+        cause = "some dates put the day first and others the month"
+        if not self._orders:
+            cause = "the day could be first or the month, and the dates around do not show which"
+        require(day_first == month_first, f"{cause}; write dates as 2024-03-15")
+        return np.ascontiguousarray(day_first)
+
+
+def _is_step(first: Column) -> bool:
+    try:
+        _from_steps(first)
+    except BadValueError:
+        return False
+    return not (is_text(first) and _COMPACT_DATE.fullmatch(first[0].as_py()))
+
+
+def _from_steps(column: Column) -> NDArray[np.int64]:
+    steps = NumberReader().read("timestamp", column, _EXPECTED_STEP)
+    require((steps >= 0) & (steps < _EPOCH_SECONDS[0]), _EXPECTED_STEP)
+    return np.round(steps * 10**6).astype(np.int64)
+
+
+def _from_epoch(numbers: NDArray[np.number]) -> NDArray[np.int64]:
+    microseconds = np.full(len(numbers), _NO_TIME)
+    earliest, latest = _EPOCH_SECONDS
+    exact = numbers.dtype.kind != "f"
+    wide = numbers.astype(np.int64 if exact else np.float64)
+    for units in _UNITS_PER_SECOND:
+        fits = (wide >= earliest * units) & (wide < latest * units)
+        if units > 10**6:
+            microseconds[fits] = wide[fits] // (units // 10**6)
+        else:
+            microseconds[fits] = np.round(wide[fits] * (10**6 // units))
+    require(microseconds != _NO_TIME, _EXPECTED)
+    return microseconds
+
+
+def _from_iso(text: str) -> int:
+    return to_microseconds(datetime.fromisoformat(text))
+
+
+def _readings(text: str) -> tuple[int, int]:
+    """A text's time with the day first and with the month first; _NO_TIME where it has none."""
+    text = " ".join(text.upper().split())
+    if parts := _DATE_TIME.fullmatch(text):
+        if (times := _from_parts(parts)) != (_NO_TIME, _NO_TIME):
+            return times
+    # Python would take a number's eleventh digit onwards for a time of day.
+    elif not text[:9].isdigit() or len(text) == 8:
+        with suppress(ValueError):
+            return (time := _from_iso(text)), time
+    with suppress(ValueError, BadValueError):
+        return (time := int(_from_epoch(np.array([float(text.replace(",", "."))]))[0])), time
+    raise ValueError(_EXPECTED)
+
+
+def _from_parts(parts: re.Match[str]) -> tuple[int, int]:
+    hour = int(parts["hour"] or 0)
+    if parts["half"] and hour <= 12:
+        hour = hour % 12 + (12 if parts["half"] == "PM" else 0)
+    clock = f"{hour:02}{parts['rest'] or ''}{parts['offset'] or ''}"
+
+    def on(year: str, month: str, day: str) -> int:
+        year = f"20{year}" if len(year) == 2 else year
+        with suppress(ValueError):
+            return _from_iso(f"{year}-{_MONTHS.get(month, month):0>2}-{day:0>2}T{clock}")
+        return _NO_TIME
+
+    first, second, third = parts["first"], parts["second"], parts["third"]
+    if first.isalpha():
+        only = on(year=third, month=first, day=second)
+    elif len(first) == 4:
+        only = on(year=first, month=second, day=third)
+    elif second.isalpha() or parts["mark"] == ".":
+        only = on(year=third, month=second, day=first)
+    else:
+        month_first = on(year=third, month=first, day=second)
+        if len(third) == 2 and month_first == _NO_TIME:
+            raise ValueError(_EXPECTED)  # 24/03/15 could as well start with its year.
+        return on(year=third, month=second, day=first), month_first
+    return only, only
+
+
+def is_real_time(microseconds: int) -> bool:
+    """Whether a timestamp is a time, and not a step counter."""
+    return microseconds >= _EPOCH_SECONDS[0] * 10**6

@@ -1,0 +1,1 @@
+"""Writing Propense's own log, and deleting from it."""

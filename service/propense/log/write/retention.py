@@ -1,0 +1,23 @@
+"""Deletes the days of a log that are past the retention period."""
+
+import re
+from datetime import date, timedelta
+
+from propense.log.format import experiments_in
+from propense.log.storage.locations import Location
+
+_DAY = re.compile(r"date=(\d{4}-\d\d-\d\d)")
+_PART = re.compile(r"part-.*\.parquet")
+
+
+def delete_old_days(logs: Location, days: int, today: date) -> int:
+    """Deletes the archiver's files of each day that ended over `days` ago, and counts them."""
+    first_kept, count = (today - timedelta(days)).isoformat(), 0
+    for folder in experiments_in(logs).values():
+        for day in filter(None, map(_DAY.fullmatch, folder.names())):
+            if day[1] < first_kept:
+                for name in filter(_PART.fullmatch, (folder / day[0]).names()):
+                    (folder / day[0] / name).delete()
+                    count += 1
+                (folder / day[0]).delete_if_empty()
+    return count

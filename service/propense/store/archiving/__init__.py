@@ -1,0 +1,1 @@
+"""Closed decisions, on their way to the log."""

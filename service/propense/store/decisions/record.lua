@@ -1,0 +1,145 @@
+-- Reads and counts a record. store/decisions/records.py fills in the layout, from the Decision class.
+
+local TAG, COMPRESSED, HEAD = '$tag', '$compressed', '$head'
+local SOURCES, AGGREGATIONS = { $sources }, { $aggregations }
+local LINES_BEFORE_METRICS = $lines_before_metrics
+
+local function closes_at_us(token)
+  return (struct.unpack('>I8', token))
+end
+
+-- A record as a page, with a part for each of its `slots`. It refills `page`, or else the same table
+-- each time. `taught` is how much of the record a contextual model needs, if there is one. A sticky
+-- page has an `origin`, whose token is its `root`, and a `unit` unless that was erased.
+local UNIT_BYTES, TOKEN_BYTES, reused = 12, 20, {}
+local NO_UNIT = string.rep('\0', UNIT_BYTES)
+local function read_page(token, record, page)
+  page = page or reused
+  page.token, page.record, page.closes_at_us, page.slots = token, record, closes_at_us(token), 0
+  local at, more = #TAG + 1, 1
+  while more == 1 do
+    page.slots = page.slots + 1
+    local part = page[page.slots] or {}
+    page[page.slots], part.start = part, at
+    $head_fields, at = struct.unpack(HEAD, record, at)
+    local source, aggregation, clips, deferred, teaches, length
+    source, aggregation, clips, deferred, part.slot, part.body = struct.unpack('<BBBBHc0', record, at)
+    part.offer, teaches, more, length, part.sticky, at = struct.unpack('<c13BBxxxxIBc0', record, part.body)
+    page.source, page.aggregation = SOURCES[source + 1], AGGREGATIONS[aggregation + 1]
+    page.clips, page.deferred, at = clips == 1, deferred == 1, at + length
+    page.taught = teaches == 1 and at - 1
+  end
+  page.decided_at = page.closes_at_us - page[1].window_us
+  page.is_learned = page.source == 'drawn' or page.source == 'baseline'
+  page.unit, page.origin, page.root = nil, nil, nil
+  local sticky = page[1].sticky
+  if #sticky > UNIT_BYTES then
+    page.unit, page.origin = sticky:sub(1, UNIT_BYTES), sticky:sub(UNIT_BYTES + 1)
+    page.unit, page.root = page.unit ~= NO_UNIT and page.unit or nil, page.origin:sub(1, TOKEN_BYTES)
+  end
+  return page
+end
+
+-- The token, and each part's head and terms.
+local function summary(page)
+  local pieces = { page.token }
+  for i = 1, page.slots do
+    pieces[i + 1] = page.record:sub(page[i].start, page[i].body - 1)
+  end
+  return table.concat(pieces)
+end
+
+-- A page's record with no more than its summary tells, so with nothing about its visitor.
+local function bare_record(page)
+  local pieces = { TAG }
+  for i = 1, page.slots do
+    local body = struct.pack('<c13BBIIB', page[i].offer, 0, i < page.slots and 1 or 0, 0, 0, 0)
+    pieces[i + 1] = page.record:sub(page[i].start, page[i].body - 1) .. body
+  end
+  return table.concat(pieces)
+end
+
+-- The name in the bucket of a slot's reward, or of one of its metrics.
+local function outcome_field(token, place, metric)
+  return 'r' .. token .. ((place > 1 or metric) and string.char(place - 1) .. (metric or '') or '')
+end
+
+-- Why a write to this decision is refused, if it is.
+local function refusal(token, record)
+  if closes_at_us(token) <= now then
+    return redis.call('EXISTS', KEYS[1]) == 1 and 'late' or 'unknown'
+  end
+  return not record and 'unknown'
+end
+
+local events, earned, shown, pulls, credited, has_units
+at_start(function()
+  events, earned, shown, pulls, credited, has_units = {}, 0, 0, 0, 0, false
+end)
+
+local function teach(page, kind, reward, more) -- see store/learning/backlog.py
+  local prefix = struct.pack('<BdI', kind, reward, page.taught)
+  events[#events + 1] = prefix .. page.token .. page.record:sub(1, page.taught) .. more
+end
+
+-- Counts a page as shown. If it is learned from, each slot is a pull at the default reward.
+local function count_pulls(page)
+  local default, window = page[1].default_reward, page[1].window_us
+  has_units = has_units or page.token:byte(9) % 64 >= 32 -- by its mark
+  shown, earned = shown + 1, earned + page.slots * default
+  if page.is_learned then
+    pulls = pulls + page.slots
+    for i = 1, page.slots do
+      local slot = page[i].slot ~= '' and page[i].slot
+      tally(page[i].arm, 1, default, default ^ 2, page.decided_at, window, slot, page.source == 'baseline' and HEAD_START)
+    end
+    if page.taught then
+      teach(page, 1, 0, '')
+    end
+  end
+end
+
+-- Corrects what the policies have learned of a slot: its `earlier` reward, or else the default.
+local function learn_reward(page, place, reward, earlier)
+  local part = page[place]
+  local before, slot = earlier or part.default_reward, part.slot ~= '' and part.slot
+  local change, of_square = reward - before, reward ^ 2 - before ^ 2
+  tally(part.arm, 0, change, of_square, page.decided_at, nil, slot, page.source == 'baseline' and HEAD_START)
+  if page.taught and (earlier or place > 1) then
+    teach(page, 2, reward, struct.pack('<Bd', place - 1, before))
+  elseif page.taught then
+    teach(page, 0, reward, '')
+  end
+end
+
+-- Writes all that was counted. KEYS begin with meta, stats, touched, backlog and seeds.
+local function save_counts(most_arms)
+  if #events > 0 then
+    redis.call('RPUSH', KEYS[4], 'L' .. table.concat(events))
+  end
+  if earned ~= 0 then
+    redis.call('HINCRBYFLOAT', KEYS[1], 'earned', earned)
+  end
+  if shown > 0 then
+    local decisions = redis.call('HINCRBY', KEYS[1], 'decisions', digits(shown))
+    if has_units then
+      redis.call('HSET', KEYS[1], 'decisions_at_unit', digits(decisions))
+    end
+  end
+  if pulls ~= shown then
+    redis.call('HINCRBY', KEYS[1], 'more_pulls', pulls - shown)
+  end
+  if credited > 0 then
+    local decisions = redis.call('HGET', KEYS[1], 'decisions')
+    redis.call('HSET', KEYS[1], 'rewarded_at', digits(now), 'decisions_then', decisions)
+    redis.call('HINCRBY', KEYS[1], 'rewards', credited)
+  end
+  -- Refusing a new arm once it has been drawn would make the propensities untrue, so old ones go.
+  if apply_changes() then
+    for _ = 1, redis.call('ZCARD', KEYS[3]) - most_arms do
+      local arm = redis.call('ZPOPMIN', KEYS[3])[1]
+      redis.call('HDEL', KEYS[2], arm)
+      redis.call('HDEL', KEYS[5], arm)
+    end
+  end
+end

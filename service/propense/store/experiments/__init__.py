@@ -1,0 +1,1 @@
+"""Experiments' configurations, their arms' counts, and their history."""

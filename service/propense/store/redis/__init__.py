@@ -1,0 +1,1 @@
+"""Reaching Redis: connections, shards, failover, scripts and memory."""

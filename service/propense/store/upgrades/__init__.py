@@ -1,0 +1,1 @@
+"""Migrations from earlier formats of the state."""

@@ -1,0 +1,1 @@
+"""The sums and findings behind the live verdicts."""
