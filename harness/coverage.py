@@ -11,9 +11,9 @@ from harness import simulated_logs as simulated
 from harness.simulated_logs import SETTINGS, KnownLift
 from harness.slot_logs import slot_log
 from propense.evaluation.intervals.judgement import Judgement
-from propense.evaluation.pipeline.predicting import RewardModel
+from propense.evaluation.pipeline.predicting import MeanReward, ModelledReward
 from propense.evaluation.pipeline.schedule import Schedule
-from propense.evaluation.pipeline.scoring import Candidate, MeanReward, score
+from propense.evaluation.pipeline.scoring import Candidate, score
 from propense.evaluation.pipeline.stream import Log
 from propense.evaluation.pipeline.summary import Question
 from propense.evaluation.results import Method, Terms
@@ -71,8 +71,9 @@ def looks_at(known: KnownLift, first_look: int = 0) -> tuple[Floats, Floats]:
     query = Query(columns=known.columns, probability_columns=spec.columns)
     log = Log.surveyed(known.table, query, known.reward_range)
     terms = replace(Question([spec]).terms(log), for_any_method=True)
-    model = MeanReward() if terms.by_unit else RewardModel()
-    score(log.blocks(), [spec.build(0.0)], [candidate], terms, model, Schedule(), None, True)
+    model = MeanReward() if terms.by_unit else ModelledReward()
+    with log.blocks() as blocks:
+        score(blocks, [spec.build(0.0)], [candidate], terms, model, Schedule(), None, True)
     candidate.checkpoint(terms, last=True)
     counts, found = zip(*candidate.looks, strict=True)
     return np.array(counts), np.array(found)

@@ -17,10 +17,10 @@ from harness.processes import eventually
 from harness.traffic import Connection, in_parallel
 from loadtest.baselines import ARMS, contexts
 from loadtest.rig import Result, Rig, compare
-from propense.store.learning import auto_format
-from propense_policies.features.table import Table
-from propense_policies.state.auto.examples import ExampleSample
-from propense_policies.state.auto.model import AutoModel
+from propense.store.learning import examples_format
+from propense_policies.features.rows import Rows
+from propense_policies.state.examples import ExampleSample
+from propense_policies.state.refitted import Refitted
 from propense_policies.visits import Feedback, Item
 
 CONTEXTS = contexts(2000, fields=20)
@@ -75,7 +75,7 @@ def growth(step: int = 2000) -> None:
     """What a learner does with a million decisions, without Redis. Times are of the CPU."""
     random, items = np.random.default_rng(0), [Item(arm, {}) for arm in ARMS]
     documents, stored = list(map(to_json, CONTEXTS)), {}
-    model = AutoModel(examples=ExampleSample(changed=set()))
+    model = Refitted(examples=ExampleSample(changed=set()))
     print(
         "| Decisions | Examples | Stored MB | Process MB | Blocks | Search s | Update s |"
         + "\n"
@@ -89,7 +89,7 @@ def growth(step: int = 2000) -> None:
         arms = random.integers(len(ARMS), size=step)
         clicks = 1.0 * (random.random(step) < list(map(click_rate, batch, arms.tolist())))
         model.learn(Feedback(batch, np.arange(step), items, arms, np.ones(step), clicks, clicks))
-        for one, packed in auto_format.pack_changes(model.examples, 10**9).items():
+        for one, packed in examples_format.pack_changes(model.examples, 10**9).items():
             stored[one] = len(packed)
             if not packed:
                 del stored[one]
@@ -106,15 +106,15 @@ def growth(step: int = 2000) -> None:
 
 
 def _timed(fit: partial) -> tuple[object, float]:
-    """The fit, and the least time of three runs. Each gets tables that have kept nothing."""
-    (data, *others), times_s = fit.args, []
+    """The fit, and the least time of three runs. Each gets rows that have kept nothing."""
+    (make, data, rewards), times_s = fit.args, []
     for _ in range(3):
-        tables = {
-            "contexts": Table(data.contexts.rows),
-            "arms": Table(data.arms.rows, data.arms.ids),
+        rows = {
+            "contexts": Rows.of(data.contexts.objects),
+            "arms": Rows.of(data.arms.objects, data.arms.ids),
         }
         started = time.process_time()
-        found = fit.func(replace(data, **tables), *others)
+        found = fit.func(make, replace(data, **rows), rewards)
         times_s.append(time.process_time() - started)
     return found, min(times_s)
 

@@ -1,8 +1,12 @@
 """Array types, and the few operations on arrays that every part needs."""
 
+from collections.abc import Sequence
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
+T = TypeVar("T")
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bounds = tuple[float, float]  # the lowest and the highest
@@ -35,3 +39,9 @@ def in_use(indices: Ints, size: int) -> tuple[Ints, Ints]:
     place = np.cumsum(present) - 1
     place[NO_ARM] = NO_ARM
     return np.flatnonzero(present[:size]), place[indices]
+
+
+def pick(rows: Sequence[T], places: Ints) -> Sequence[T]:
+    """The rows at these places. A container that has `take` does that without making objects."""
+    take = getattr(rows, "take", None)
+    return take(places) if take else [rows[place] for place in places.tolist()]

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
-from propense_policies.features.columnar import join_rows
-from propense_policies.lazy import LazyRows, pick
+from propense_policies.arrays import NO_ARM, Floats, Ints, in_use, pick
+from propense_policies.features.rows import join_rows
 
 # Flat fields, as features/fields.py makes them. A list is tags or a vector.
 Features = Mapping[str, str | bool | int | float | list[str] | list[float]]
@@ -30,23 +29,29 @@ class Item(NamedTuple):
     features: Features
 
 
-class ItemColumns(LazyRows[Item]):
-    """Many items, with their ids and their features held apart, so that features can be lazy."""
+@dataclass(frozen=True, eq=False)
+class Items(Sequence[Item]):
+    """Many items, with their ids apart from their features, so that those can stay in columns."""
 
-    def __init__(self, ids: Sequence[str], features: Sequence[Features]) -> None:
-        super().__init__(len(ids), lambda: list(map(Item, ids, features)))
-        self.ids, self.features = ids, features
+    ids: Sequence[str]
+    features: Sequence[Features]
 
-    def take(self, places: Ints) -> "ItemColumns":
-        return ItemColumns(pick(self.ids, places), pick(self.features, places))
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, place: Any) -> Any:
+        return Item(self.ids[place], self.features[place])
+
+    def take(self, places: Ints) -> "Items":
+        return Items(pick(self.ids, places), pick(self.features, places))
 
 
 def ids_of(items: Sequence[Item]) -> Sequence[str]:
-    return items.ids if type(items) is ItemColumns else list(map(itemgetter(0), items))
+    return items.ids if type(items) is Items else list(map(itemgetter(0), items))
 
 
 def features_of(items: Sequence[Item]) -> Sequence[Features]:
-    return items.features if type(items) is ItemColumns else list(map(itemgetter(1), items))
+    return items.features if type(items) is Items else list(map(itemgetter(1), items))
 
 
 @dataclass(frozen=True)
@@ -111,7 +116,7 @@ class Feedback:
         """The rows of all the parts, with only the contexts and items that those rows use."""
         contexts, context_of = _in_use_of([(part.contexts, part.context_of) for part in parts])
         some_items, item_of = _in_use_of([(part.items, part.item_of) for part in parts])
-        items = ItemColumns(
+        items = Items(
             join_rows(list(map(ids_of, some_items))), join_rows(list(map(features_of, some_items)))
         )
         columns = {

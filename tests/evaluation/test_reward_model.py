@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from propense import evaluate
-from propense.evaluation.pipeline import predicting as reward_model
-from propense.evaluation.pipeline.predicting import RewardModel
+from propense.evaluation.pipeline import predicting
+from propense.evaluation.pipeline.predicting import ModelledReward
 from propense.evaluation.pipeline.schedule import Schedule
 from propense.evaluation.pipeline.stream import Log
 from propense.log.read.query import Query
-from propense_policies.state.linear import model
+from propense_policies.reward_models.ridge import sums
 
 ROWS = 3_000
 
@@ -43,10 +43,10 @@ def table(catalogue=12, rewards=None):
 
 @pytest.mark.parametrize("catalogue", [12, 200])
 def test_results_do_not_depend_on_how_the_log_is_divided(tmp_path, monkeypatch, catalogue):
-    monkeypatch.setattr(model, "MAX_ARMS", 100)
-    monkeypatch.setattr(reward_model, "_PERIODS_LEARNED_IN_FULL", 20)
-    monkeypatch.setattr(reward_model, "_ENOUGH_ROWS_PER_WEIGHT", 1)
-    monkeypatch.setattr(reward_model, "_FIRST_ROWS", 60)
+    monkeypatch.setattr(sums, "MAX_ARMS", 100)
+    monkeypatch.setattr(predicting, "_PERIODS_LEARNED_IN_FULL", 20)
+    monkeypatch.setattr(predicting, "_ENOUGH_ROWS_PER_WEIGHT", 1)
+    monkeypatch.setattr(predicting, "_FIRST_ROWS", 60)
     log, found = table(catalogue), []
     for rows in (ROWS, 700, 47):
         pq.write_table(log, tmp_path / "log.parquet", row_group_size=rows)
@@ -61,12 +61,13 @@ def test_results_do_not_depend_on_how_the_log_is_divided(tmp_path, monkeypatch, 
 @pytest.mark.parametrize("catalogue", [12, 200])
 def test_a_row_is_predicted_from_earlier_periods_only(catalogue):
     def predictions(rewards):
-        fitted, found = RewardModel(), []
+        fitted, found = ModelledReward(), []
         log = Log.surveyed(table(catalogue, rewards), Query(), (0, 1))
-        for block, ends_period in Schedule().cut(log.blocks()):
-            found.append(fitted.predict(block))
-            if ends_period:
-                fitted.refit()
+        with log.blocks() as blocks:
+            for block, ends_period in Schedule().cut(blocks):
+                found.append(fitted.predict(block))
+                if ends_period:
+                    fitted.refit()
         return found
 
     rewards = np.random.default_rng(1).random(ROWS)

@@ -16,8 +16,8 @@ from propense.log.read.reading import read_log
 from propense.log.values import context, field_columns
 from propense.log.values.arm_entries import ArmEntries
 from propense_policies.arrays import NO_ARM
-from propense_policies.features.columnar import FieldColumns
-from propense_policies.features.sparse import Sparse
+from propense_policies.features.rows import Rows
+from propense_policies.features.terms import Terms
 
 ROWS = 600
 UNSAMPLED_ROW = 301
@@ -46,7 +46,7 @@ def read(path, *context_columns):
 
 
 def terms(rows):
-    sparse = Sparse.of(rows)
+    sparse = Terms.of(rows)
     keys = [repr(sparse.keys[place]) for place in sparse.key_of]
     return sorted(zip(sparse.rows.tolist(), keys, sparse.values.tolist(), strict=True))
 
@@ -115,7 +115,7 @@ def test_an_odd_context_among_many(tmp_path, cell, row):
     cells[row] = cell
     assert_same_as_objects(path := saved(tmp_path, context=cells))
     if cell in READ_AS_COLUMNS:
-        assert isinstance(read(path).context.values, FieldColumns)
+        assert isinstance(read(path).context.values, Rows)
 
 
 def test_a_field_that_only_one_row_has(tmp_path):
@@ -170,7 +170,7 @@ def test_context_columns_of_a_csv_file(tmp_path, odd):
 def test_columns_can_be_taken_from_and_pickled(tmp_path):
     batch = read(saved(tmp_path, n=np.arange(ROWS), t=list(map(str, range(ROWS)))), "n", "t")
     some = batch.take([7, 3]).context.values
-    assert isinstance(some, FieldColumns)
+    assert isinstance(some, Rows)
     assert pickle.loads(pickle.dumps(some)) == [{"n": 3, "t": "3"}, {"n": 7, "t": "7"}]
     assert terms(some) == terms(list(some))
 
@@ -215,5 +215,5 @@ def test_odd_arm_features_among_many(tmp_path, cell):
 def test_usual_arm_features_are_split(tmp_path, separators, lists_arms):
     arms, cells = offers(separators)
     path = saved(tmp_path, arm_features=cells, **({"arms": arms} if lists_arms else {}))
-    assert isinstance(read(path).arm_features.values.features, FieldColumns)
+    assert isinstance(read(path).arm_features.values.features, Rows)
     assert_same_as_objects(path)

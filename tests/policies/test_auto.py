@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
-from propense.store.learning import auto_format
-from propense_policies import POLICIES
+from propense.store.learning import examples_format
+from propense_policies import POLICIES, stored
 from propense_policies.agent import LearningAgent
 from propense_policies.arrays import NO_ARM
-from propense_policies.state.auto import examples
-from propense_policies.state.auto.examples import ExampleSample
-from propense_policies.state.auto.model import AutoModel
+from propense_policies.state import examples
+from propense_policies.state.examples import ExampleSample
+from propense_policies.state.refitted import Refitted
 from propense_policies.visits import Feedback, Item, VisitBatch
 from tests.support.learning import teach
 
@@ -31,7 +31,7 @@ def taught(count, context_of, best_of, rates=(0.1, 0.6)):
     for _ in range(count):
         context, arm = clutter(random) | context_of(random), random.integers(2)
         rows.append((context, ARMS[arm], random.random() < rates[int(arm == best_of(context))]))
-    return teach(AutoModel(), rows, count), [row[0] for row in rows]
+    return teach(Refitted(), rows, count), [row[0] for row in rows]
 
 
 def probabilities(model, contexts, items=ARMS):
@@ -84,13 +84,15 @@ def test_it_finds_what_matters_and_says_so(case):
     best = [int(CASES[case][2](context)) for context in contexts[:500]]
     found = probabilities(model, contexts[:500])
     assert found[np.arange(500), best].mean() > 0.9
-    findings = model.fit.findings
-    assert set(findings.choosing) == {"x", "y"} & {name for one in contexts for name in one}
-    assert {"user", "os", "n"} <= set(findings.idle)
+    findings = model.explain()
+    assert set(findings.fields_that_matter) == {"x", "y"} & {
+        name for one in contexts for name in one
+    }
+    assert {"user", "os", "n"} <= set(findings.fields_that_do_not_matter)
 
-    stored = AutoModel(fit=auto_format.unpack_fit(auto_format.pack_fit(model.fit)))
-    assert stored.fit.findings == findings
-    assert (probabilities(stored, contexts[:500]) == found).all()
+    read = Refitted(fit=examples_format.unpack_fit(stored.pack(model.fit)))
+    assert read.explain().best_arms == findings.best_arms
+    assert (probabilities(read, contexts[:500]) == found).all()
 
 
 def test_it_tells_what_changes_the_choice_from_what_changes_every_reward():
@@ -100,10 +102,10 @@ def test_it_tells_what_changes_the_choice_from_what_changes_every_reward():
         context = clutter(random) | {"plan": ("free", "paid")[plan], "bot": bool(is_bot)}
         rate = 1 / (1 + np.exp(1 + 1.5 * is_bot - 2 * (plan == arm)))
         rows.append((context, ARMS[arm], random.random() < rate))
-    model = teach(AutoModel(), rows, 3000)
+    model = teach(Refitted(), rows, 3000)
     probabilities(model, [{}])
-    found = model.fit.findings
-    assert (found.choosing, found.rewarding) == (["plan"], ["bot"])
+    found = model.explain()
+    assert (found.fields_that_matter, found.fields_that_affect_all_arms) == (["plan"], ["bot"])
     best = {one.when["plan"]: one for one in found.best_arms if one.when}
     assert {plan: one.arm for plan, one in best.items()} == {"free": "a", "paid": "b"}
     assert best["paid"].reward == pytest.approx(0.554, abs=4 * 0.5 / 750**0.5)
@@ -112,7 +114,7 @@ def test_it_tells_what_changes_the_choice_from_what_changes_every_reward():
 def test_where_nothing_matters_everyone_gets_the_same():
     model, contexts = taught(3000, lambda random: {}, lambda context: 1, (0.1, 0.15))
     assert probabilities(model, contexts[:200])[:, 1].min() > 0.95
-    assert model.fit.findings.choosing == []
+    assert model.explain().fields_that_matter == []
 
 
 @pytest.mark.parametrize("follows_the_model", [False, True])
@@ -125,7 +127,7 @@ def test_a_new_arm_is_matched_to_visitors_by_its_tags(follows_the_model):
         item = Item(f"story-{number % 200}", {"tags": ["news", topic]})
         rows.append(({"likes": [likes]}, item, random.random() < (0.4 if likes == topic else 0.05)))
     new = [Item(f"new-{n}", {"tags": [f"topic{n}"]}) for n in range(3)]
-    found = probabilities(teach(AutoModel(), rows, 1500), [{"likes": ["topic2"]}], new)
+    found = probabilities(teach(Refitted(), rows, 1500), [{"likes": ["topic2"]}], new)
     assert found[0, 2] > 0.95
 
 
@@ -133,7 +135,7 @@ def test_an_arm_that_it_has_never_seen_is_explored():
     rows = [({}, Item(f"arm{n % 8}", {}), (n // 8) % 10 < n % 8 / 2) for n in range(4000)]
     middling = Item("arm3", {})
     assert (
-        probabilities(teach(AutoModel(), rows, 4000), [{}], [middling, Item("new", {})])[0, 1] > 0.3
+        probabilities(teach(Refitted(), rows, 4000), [{}], [middling, Item("new", {})])[0, 1] > 0.3
     )
 
 
@@ -142,7 +144,7 @@ def test_amounts_are_learned_whatever_their_scale_and_sign():
         random, rows = np.random.default_rng(0), []
         for x, arm in random.integers(2, size=(400, 2)).tolist():
             rows.append(({"x": bool(x)}, ARMS[arm], shift + scale * random.normal(x == arm)))
-        return probabilities(teach(AutoModel(), rows, 400), [{"x": False}, {"x": True}]).diagonal()
+        return probabilities(teach(Refitted(), rows, 400), [{"x": False}, {"x": True}]).diagonal()
 
     for scale, shift in ((1, 0), (1e-6, 0), (1e6, -1e7), (1, 1000)):
         assert chances(scale, shift).min() > 0.95
@@ -167,7 +169,7 @@ def test_fields_that_change_their_type_give_a_valid_distribution(count, reward):
     contexts = [{"f": value, "zeros": [0, 0], "same": 7} for value in values] + [{}]
     items = [Item(f"arm{n % 3}", context) for n, context in enumerate(contexts)]
     rows = [(contexts[n % 12], items[n * 5 % 12], reward * (n % 3 != 1)) for n in range(count)]
-    found = probabilities(teach(AutoModel(), rows), contexts, items)
+    found = probabilities(teach(Refitted(), rows), contexts, items)
     assert found.min() >= 0
     assert found.sum(axis=1) == pytest.approx(1)
 
@@ -228,6 +230,6 @@ def test_the_sample_is_bounded_and_misleads_no_estimate(monkeypatch, lateness):
 
 def test_wide_examples_are_fewer(monkeypatch):
     monkeypatch.setattr(examples, "MAX_BYTES", 600_000)
-    model = teach(AutoModel(), [({"v": [0.5] * 1000}, ARMS[0], 0)] * 500)
+    model = teach(Refitted(), [({"v": [0.5] * 1000}, ARMS[0], 0)] * 500)
     assert 90 < len(model.examples) <= 105
     assert model.pulls == 500

@@ -6,8 +6,8 @@ import pytest
 from propense_policies.features.fields import by_position, fields_of, flatten
 from propense_policies.features.scale import Scale
 from propense_policies.features.vocabulary import Vocabulary
-from propense_policies.state.auto.model import AutoModel
-from propense_policies.state.linear.model import LinearModel
+from propense_policies.state.refitted import Refitted
+from propense_policies.state.summed import Summed
 from propense_policies.visits import Feedback, Item, VisitBatch
 from tests.support.learning import teach
 
@@ -41,7 +41,7 @@ def test_any_object_becomes_fields():
 
 
 def means(model, contexts, items=(A,)):
-    return model.predictor().means(VisitBatch.among(items, contexts))
+    return model.model.means(VisitBatch.among(items, contexts))
 
 
 @pytest.mark.parametrize("in_arm", [False, True])
@@ -53,8 +53,8 @@ def test_one_absurd_age_changes_nothing(at, in_arm):
         rows = [({"age": n}, A, age / 100) for n, age in zip(sent, ages, strict=True)]
         asked = [{"age": 25}, {"age": 60}]
         if not in_arm:
-            return means(teach(LinearModel(), rows, 10), asked)[:, 0]
-        model = teach(LinearModel(), [({}, Item("a", own), r) for own, _, r in rows], 10)
+            return means(teach(Summed(), rows, 10), asked)[:, 0]
+        model = teach(Summed(), [({}, Item("a", own), r) for own, _, r in rows], 10)
         return means(model, [{}], [Item("a", own) for own in asked])[0]
 
     assert predicted(ages) == pytest.approx([0.25, 0.6], abs=0.01)
@@ -67,9 +67,7 @@ def test_a_count_with_a_long_tail_counts_by_its_logarithm():
     logs = np.random.default_rng(0).normal(6, 3, 3000)
     rows = [({"followers": round(np.exp(one))}, A, one / 15) for one in logs]
     asked = [{"followers": round(np.exp(one))} for one in (3, 6, 9)]
-    assert means(teach(LinearModel(), rows), asked)[:, 0] == pytest.approx(
-        [0.2, 0.4, 0.6], abs=0.03
-    )
+    assert means(teach(Summed(), rows), asked)[:, 0] == pytest.approx([0.2, 0.4, 0.6], abs=0.03)
 
 
 def test_a_number_that_is_mostly_zero_keeps_its_other_values():
@@ -85,7 +83,7 @@ def test_a_drifting_number_with_late_rewards_is_learned_as_if_shuffled(field):
     contexts = [{"when": field(n)} for n in range(count)]
 
     def learned(order):
-        model = LinearModel()
+        model = Summed()
         for start in range(0, count + lateness, step):
             for first, is_pull in ((start, True), (start - lateness, False)):
                 if 0 <= first < count:
@@ -99,7 +97,7 @@ def test_a_drifting_number_with_late_rewards_is_learned_as_if_shuffled(field):
     assert shuffled == pytest.approx(rates[::400], abs=4 * 0.5 * (9 / count) ** 0.5)
 
 
-@pytest.mark.parametrize("kind", [LinearModel, AutoModel])
+@pytest.mark.parametrize("kind", [Summed, Refitted])
 def test_tags_count_in_any_order_and_a_long_vector_leaves_room_for_them(kind):
     random = np.random.default_rng(0)
     rows = []
@@ -114,9 +112,9 @@ def test_tags_count_in_any_order_and_a_long_vector_leaves_room_for_them(kind):
 
 def test_a_linear_model_says_which_fields_it_has_no_room_for():
     rows = [({f"f{n:03}": float(n + row) for n in range(256)}, A, 0) for row in range(3)]
-    model = teach(LinearModel(), rows)
-    used = {name for name, _ in model.context.keys[1:]}
-    assert used.isdisjoint(left_out := model.context.fields_left_out())
+    model = teach(Summed(), rows)
+    used = {name for name, _ in model.sums.context.keys[1:]}
+    assert used.isdisjoint(left_out := model.sums.context.fields_left_out())
     assert len(used) + len(left_out) == 256
 
 

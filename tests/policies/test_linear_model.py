@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from propense.store.learning import linear_format
+from propense.store.learning import sums_format
 from propense_policies import POLICIES, ContextualPolicy
 from propense_policies.agent import LearningAgent
 from propense_policies.arrays import NO_ARM
-from propense_policies.state.linear import model as linear
-from propense_policies.state.linear.model import LinearModel
+from propense_policies.reward_models.ridge import sums
+from propense_policies.state.summed import Summed
 from propense_policies.visits import Item, VisitBatch
 from tests.support.learning import teach
 
@@ -20,7 +20,7 @@ def visit(context, *items):
 
 
 def means(model, context, *items):
-    return model.predictor().means(visit(context, *items))[0]
+    return model.model.means(visit(context, *items))[0]
 
 
 def test_it_is_ridge_regression_on_standardised_numbers_and_their_squares():
@@ -28,13 +28,13 @@ def test_it_is_ridge_regression_on_standardised_numbers_and_their_squares():
     raw = random.normal([41, 19_999, 1.8e9], [12, 9_000, 3e4], (500, 3))
     rewards = random.random(500) + (raw[:, 0] - 41) / 50
     contexts = [dict(zip(("age", "price", "time"), row, strict=True)) for row in raw.tolist()]
-    model = teach(LinearModel(), [(c, A, r) for c, r in zip(contexts, rewards, strict=True)], 500)
+    model = teach(Summed(), [(c, A, r) for c, r in zip(contexts, rewards, strict=True)], 500)
 
     standard = (raw - raw.mean(axis=0)) / raw.std(axis=0)
     x = np.c_[np.ones(500), standard, (np.minimum(standard**2, 9) - 1) / 4]
-    inverse = np.linalg.inv(x.T @ x + linear.RIDGE * np.eye(7))
+    inverse = np.linalg.inv(x.T @ x + sums.RIDGE * np.eye(7))
     expected = rewards.mean() + x[7] @ inverse @ x.T @ (rewards - rewards.mean())
-    predictor = model.predictor()
+    predictor = model.model
     predicted = predictor.predict(visit(contexts[7], A))
     assert predicted.mean.item() == pytest.approx(expected)
     assert predicted.deviation.item() == pytest.approx(
@@ -49,14 +49,14 @@ def test_it_is_ridge_regression_on_standardised_numbers_and_their_squares():
     "context", [{}, {"constant": 0, "x": 0}, {"constant": 1e300, "new": "y"}, {"x": "text"}]
 )
 def test_degenerate_data_gives_a_valid_distribution(policy, row_count, context):
-    model = teach(LinearModel(), [({"constant": 7, "x": 0}, A, 1)] * row_count)
+    model = teach(Summed(), [({"constant": 7, "x": 0}, A, 1)] * row_count)
     [probabilities] = LearningAgent(policy, 0, model).probabilities(visit(context, A, B))
     assert probabilities.min() >= 0
     assert probabilities.sum() == pytest.approx(1)
 
 
 def test_fading_ends_at_the_prior():
-    model = teach(LinearModel(), [({"x": "y"}, A, 1), ({"x": "y"}, B, 0)] * 50)
+    model = teach(Summed(), [({"x": "y"}, A, 1), ({"x": "y"}, B, 0)] * 50)
     model.fade(2.0**-10_000)
     assert means(model, {"x": "y"}, A, B).tolist() == [0, 0]
     teach(model, [({"x": "y"}, A, 0), ({"x": "y"}, B, 1)])
@@ -65,12 +65,12 @@ def test_fading_ends_at_the_prior():
 
 
 def test_its_size_is_bounded_and_ids_do_not_crowd_out_what_matters(monkeypatch):
-    monkeypatch.setattr(linear, "MAX_ARMS", 20)
-    model = LinearModel()
+    monkeypatch.setattr(sums, "MAX_ARMS", 20)
+    model = Summed()
     teach(model, [({"user": f"u{n}", f"once-{n}": 1}, Item(f"arm{n}", {}), 0) for n in range(400)])
     rows = [({"user": f"v{n}", "member": n % 2 == 0}, A, n % 2 == 0) for n in range(400)]
     teach(model, rows)
-    assert (len(model.context.keys), len(model.arms)) == (linear.CONTEXT_SLOTS, 20)
+    assert (len(model.sums.context.keys), len(model.sums.arms)) == (sums.CONTEXT_SLOTS, 20)
     assert means(model, {"member": True}, A) > 0.9 > 0.1 > means(model, {"member": False}, A)
 
 
@@ -84,7 +84,7 @@ def reader_rows(count):
 
 
 def test_a_new_arm_starts_from_what_similar_ones_earned():
-    model = teach(LinearModel(), reader_rows(600))
+    model = teach(Summed(), reader_rows(600))
     sport, arts = Item("new-1", {"topic": "sport"}), Item("new-2", {"topic": "arts"})
     assert means(model, {"likes": "sport"}, sport, arts) == pytest.approx([1, 0], abs=0.05)
     assert means(model, {"likes": "arts"}, sport, arts) == pytest.approx([0, 1], abs=0.05)
@@ -92,13 +92,13 @@ def test_a_new_arm_starts_from_what_similar_ones_earned():
 
 def test_a_feature_that_changes_from_request_to_request_still_counts():
     prices = np.random.default_rng(0).uniform(10, 20, 2000).tolist()
-    model = teach(LinearModel(), [({}, Item("a", {"price": p}), (20 - p) / 10) for p in prices])
+    model = teach(Summed(), [({}, Item("a", {"price": p}), (20 - p) / 10) for p in prices])
     cheap, dear = Item("a", {"price": 11}), Item("a", {"price": 19})
     assert means(model, {}, cheap, dear) == pytest.approx([0.9, 0.1], abs=0.02)
 
 
 def test_visits_with_different_arms_get_what_they_would_alone():
-    model = teach(LinearModel(), rows := reader_rows(100))
+    model = teach(Summed(), rows := reader_rows(100))
     contexts, items = [{"likes": "arts"}, {}], [row[1] for row in rows[:4]]
     together = VisitBatch(contexts, np.arange(2), items, np.array([[2, 0, NO_ARM], [1, 3, 0]]))
     for policy in CONTEXTUAL:
@@ -111,9 +111,9 @@ def test_visits_with_different_arms_get_what_they_would_alone():
 
 
 def test_an_arm_is_as_uncertain_among_thousands_as_alone():
-    model = teach(LinearModel(), rows := reader_rows(100))
+    model = teach(Summed(), rows := reader_rows(100))
     items = [*(Item(f"new-{n}", {}) for n in range(3000)), *(row[1] for row in rows)]
-    predict = model.predictor().predict
+    predict = model.model.predict
     among_all = predict(visit({"likes": "arts"}, *items)).deviation[0]
     for place in (0, 2999, 3000, 3057):
         alone = predict(visit({"likes": "arts"}, items[place])).deviation[0, 0]
@@ -122,12 +122,13 @@ def test_an_arm_is_as_uncertain_among_thousands_as_alone():
 
 def test_a_stored_model_goes_on_as_if_it_had_not_been():
     rows = reader_rows(200)
-    model = teach(LinearModel(), rows[:100])
+    model = teach(Summed(), rows[:100])
     arms = {
-        arm: linear_format.unpack_arm(linear_format.pack_arm(s)) for arm, s in model.arms.items()
+        arm: sums_format.unpack_arm(sums_format.pack_arm(s)) for arm, s in model.sums.arms.items()
     }
     model.advance(17)
-    restored = linear_format.unpack_common(linear_format.pack_common(model), arms, LinearModel())
+    found, now_s = sums_format.unpack_common(sums_format.pack_common(model.sums, 17), arms)
+    restored = Summed(found, now_s=now_s)
     asked = rows[0][0], rows[0][1], rows[150][1]
     assert restored.now_s == 17
     assert means(teach(restored, rows[100:]), *asked) == pytest.approx(

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from propense_policies import ArmStats
-from propense_policies.features.columnar import ABSENT, FieldColumns, Labels, join_rows
+from propense_policies.features.rows import ABSENT, Labels, Rows, join_rows
 from propense_policies.rules.thompson import Thompson
-from propense_policies.state.linear.model import LinearModel
+from propense_policies.state.summed import Summed
 from propense_policies.visits import Feedback, Item, VisitBatch
 
 ROWS = 400
@@ -25,11 +25,11 @@ def contexts(random):
         for number, code in zip(spend.tolist(), device, strict=True)
     ]
     columns = {"spend": spend, "device": Labels(labels, device)}
-    return objects, FieldColumns(columns, ROWS, lambda: pytest.fail("objects were made"))
+    return objects, Rows(ROWS, lambda: pytest.fail("objects were made"), columns)
 
 
 def learned(rows, items):
-    random, model = np.random.default_rng(1), LinearModel()
+    random, model = np.random.default_rng(1), Summed()
     rewards, played = random.random(ROWS), random.integers(len(items) - 3, size=ROWS)
     model.learn(Feedback(rows, np.arange(ROWS), items, played, np.ones(ROWS), rewards, rewards**2))
     return model
@@ -50,8 +50,8 @@ def test_predictions(width, alike):
 
 
 def test_rows_are_joined_as_objects_unless_their_columns_are_alike():
-    numbers = FieldColumns({"a": np.array([1.0])}, 1, lambda: [{"a": 1}])
-    words = FieldColumns({"a": Labels(["x"], np.array([0]))}, 1, lambda: [{"a": "x"}])
+    numbers = Rows(1, lambda: [{"a": 1}], {"a": np.array([1.0])})
+    words = Rows(1, lambda: [{"a": "x"}], {"a": Labels(["x"], np.array([0]))})
     assert join_rows([numbers, words]) == [{"a": 1}, {"a": "x"}]
     assert join_rows([numbers, [{}]]) == [{"a": 1}, {}]
     assert join_rows([words, words]).columns["a"].values == ["x"]

@@ -5,8 +5,9 @@ import pytest
 from scipy.special import softmax
 
 from harness.models import random_model
+from propense_policies.retrieval import Query
 from propense_policies.trained import networks
-from propense_policies.trained.shortlists import LISTED, ItemVectors
+from propense_policies.trained.shortlists import LISTED, TrainedRetriever
 from propense_policies.visits import Item
 
 NONE, CONTEXT = np.zeros(0, int), {"user": "u3", "age": 41}
@@ -15,8 +16,8 @@ NONE, CONTEXT = np.zeros(0, int), {"user": "u3", "age": 41}
 def probabilities_of(model, count=1, floor=0.0, excluded=NONE, items=None, context=CONTEXT):
     items = items or model.catalogue
     random = np.random.default_rng(0)
-    shortlists = ItemVectors(model, items).shortlists(
-        [context] * count, [excluded] * count, floor, random
+    shortlists = TrainedRetriever(model, items, random).shortlists(
+        [Query(context, excluded)] * count, floor
     )
     return np.array([one.spread(len(items), excluded) for one in shortlists])
 

@@ -1,7 +1,7 @@
 """Factors: ways of turning a field, or several, into a few columns of numbers.
 
-Each is fitted to a table of examples and then fixed. One field can have several factors, such as a
-line and steps for a number, and `auto` finds out which of them says anything.
+Each is fitted to the examples and then fixed. One field can have several factors, such as a
+line and steps for a number, and the search for blocks finds out which says anything.
 """
 
 from abc import ABC, abstractmethod
@@ -10,12 +10,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, repeat
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from propense_policies.arrays import Floats, Ints, sums_by
-from propense_policies.features.table import LISTS, Table
+from propense_policies.features.rows import LISTS, Rows
+from propense_policies.stored import stored
+
+F = TypeVar("F", bound="Factor")
 
 MAX_LEVELS = 4096
 MAX_TAGS = 64  # of one row
@@ -53,11 +56,20 @@ class Coded(NamedTuple):
 
 
 class Factor(ABC):
-    """A fixed encoding of some fields. Each subclass is a dataclass, stored field by field."""
+    """A fixed encoding of some fields."""
 
     @property
-    @abstractmethod
-    def fields(self) -> tuple[str, ...]: ...
+    def parts(self) -> Sequence["Factor"]:
+        """The factors that it is made from."""
+        return ()
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(field for part in self.parts for field in part.fields))
+
+    def values(self) -> set[Any]:
+        """The values from its examples that it keeps."""
+        return {value for part in self.parts for value in part.values()}
 
     @property
     def width(self) -> int:
@@ -74,44 +86,59 @@ class Factor(ABC):
         return type(self).__name__
 
     @abstractmethod
-    def encode(self, table: Table) -> Coded: ...
+    def encode(self, table: Rows) -> Coded: ...
 
     def describe(self, column: int) -> dict[str, Any] | None:
         """Each field's value or range in the rows of a column, if it stands for a segment."""
         return None
 
 
+@dataclass(frozen=True, eq=False)
+class OfField(Factor):
+    """A factor that reads one field."""
+
+    field: str
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return (self.field,)
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Factor, Generic[F]):
+    """A factor that is worked out from one other."""
+
+    source: F
+
+    @property
+    def parts(self) -> Sequence[Factor]:
+        return (self.source,)
+
+
+@stored("constant")
 @dataclass(frozen=True)
 class Constant(Factor):
     """The factor that is 1 in every row."""
 
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return ()
-
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         return Coded(np.ones((len(table), 1)))
 
 
+@stored("levels")
 @dataclass(frozen=True, eq=False)
-class Levels(Factor):
+class Levels(OfField):
     """A column for each of a field's values or tags. None stands for its absence."""
 
-    field: str
     labels: list[Any]
     most_tags: int = 1
 
     @classmethod
-    def count(cls, table: Table, field: str) -> tuple[Counter[Any], int]:
+    def count(cls, table: Rows, field: str) -> tuple[Counter[Any], int]:
         """How many rows have each label, and the most labels in one row."""
         if table.types(field).isdisjoint(LISTS):
             return Counter(table.column(field)), 1
         tags = list(map(_labels_of, table.column(field)))
         return Counter(chain.from_iterable(tags)), max(map(len, tags))
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return (self.field,)
 
     @property
     def width(self) -> int:
@@ -125,10 +152,10 @@ class Levels(Factor):
     def _places(self) -> dict[Any, int]:
         return {label: place for place, label in enumerate(self.labels)}
 
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         return Coded.one_hot(table.kept(self, lambda: self._look_up(table)))
 
-    def _look_up(self, table: Table) -> Ints:
+    def _look_up(self, table: Rows) -> Ints:
         column = table.column(self.field)
         if table.types(self.field).isdisjoint(LISTS):
             return self._places_of(column, len(column))
@@ -145,6 +172,9 @@ class Levels(Factor):
     def _places_of(self, labels: Iterable[Any], count: int) -> Ints:
         return np.fromiter(map(self._places.get, labels, repeat(-1)), np.int64, count)
 
+    def values(self) -> set[Any]:
+        return set(self.labels)
+
     def describe(self, column: int) -> dict[str, Any]:
         return {self.field: self.labels[column]}
 
@@ -153,20 +183,20 @@ def _labels_of(value: Any) -> Sequence[Any]:
     return list(dict.fromkeys(value[:MAX_TAGS])) if type(value) in LISTS else (value,)
 
 
+@stored("rank")
 @dataclass(frozen=True, eq=False)
-class Rank(Factor):
+class Rank(OfField):
     """A number's rank among those seen, from −√3 to √3, or 0 if it is missing.
 
     Ranks take no harm from outliers or long tails, and a number that drifts on stays at the top.
     """
 
-    field: str
     position: int | None  # if the field is a vector
     knots: Floats
     ranks: Floats  # of the knots, from 0 to 1
 
     @classmethod
-    def fit(cls, table: Table, field: str, position: int | None = None) -> "Rank | None":
+    def fit(cls, table: Rows, field: str, position: int | None = None) -> "Rank | None":
         values = np.sort(table.numbers(field, position))
         values = values[~np.isnan(values)]
         if not len(values) or values[0] == values[-1]:
@@ -175,16 +205,15 @@ class Rank(Factor):
         below, up_to = values.searchsorted(knots), values.searchsorted(knots, "right")
         return cls(field, position, knots, (below + up_to) / (2 * len(values)))
 
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return (self.field,)
+    def values(self) -> set[Any]:
+        return set(self.knots.tolist())
 
-    def of(self, table: Table) -> Floats:
+    def of(self, table: Rows) -> Floats:
         """Each row's rank from 0 to 1, or NaN."""
         numbers = table.numbers(self.field, self.position)
         return table.kept(self, lambda: np.interp(numbers, self.knots, self.ranks))
 
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         return Coded(standardised(self.of(table)[:, None]))
 
 
@@ -193,31 +222,22 @@ def standardised(ranks: Floats) -> Floats:
     return np.where(ranks == ranks, 12**0.5 * (ranks - 0.5), 0.0)
 
 
+@stored("parabola")
 @dataclass(frozen=True, eq=False)
-class Parabola(Factor):
+class Parabola(Derived[Rank]):
     """How far a number's rank is from the middle."""
 
-    rank: Rank
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return self.rank.fields
-
-    def encode(self, table: Table) -> Coded:
-        ranks = self.rank.of(table)[:, None]
+    def encode(self, table: Rows) -> Coded:
+        ranks = self.source.of(table)[:, None]
         return Coded(np.where(ranks == ranks, 12 * (ranks - 0.5) ** 2 - 1, 0.0))
 
 
+@stored("steps")
 @dataclass(frozen=True, eq=False)
-class Steps(Factor):
+class Steps(Derived[Rank]):
     """A column for each of several equally common ranges of a number, and one for its absence."""
 
-    rank: Rank
     count: int
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return self.rank.fields
 
     @property
     def width(self) -> int:
@@ -227,13 +247,13 @@ class Steps(Factor):
     def kind(self) -> str:
         return f"{self.count} steps"
 
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         # A rank is below 1, so the last column is left for NaN.
-        places = np.fmin(self.rank.of(table) * self.count, self.count).astype(np.int64)
+        places = np.fmin(self.source.of(table) * self.count, self.count).astype(np.int64)
         return Coded(np.ones((len(places), 1)), places[:, None])
 
     def describe(self, column: int) -> dict[str, Any]:
-        rank = self.rank
+        rank = self.source
         name = rank.field if rank.position is None else f"{rank.field}.{rank.position}"
         if column == self.count:
             return {name: None}
@@ -242,12 +262,17 @@ class Steps(Factor):
         return {name: {word: float(f"{end:.10g}") for word, end in ends}}
 
 
+@stored("pair")
 @dataclass(frozen=True, eq=False)
 class Pair(Factor):
     """A column for each combination of the columns of two factors, which have one entry each."""
 
     first: Factor
     second: Factor
+
+    @property
+    def parts(self) -> Sequence[Factor]:
+        return self.first, self.second
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -261,7 +286,7 @@ class Pair(Factor):
     def kind(self) -> str:
         return f"{len(self.fields)} fields"
 
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         first, second = self.first.encode(table), self.second.encode(table)
         return Coded(first.values * second.values, first.places * self.second.width + second.places)
 

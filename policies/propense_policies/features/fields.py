@@ -14,6 +14,7 @@ from propense_policies.visits import Features
 # Each field inside an object repeats its path, so a long one would multiply the object's size.
 MAX_PATH = 1_000
 MAX_CATEGORY_LENGTH = 256  # A contextual policy does not learn from longer text.
+LONG_TEXT = "\0long"  # stands for any such text
 
 _LARGEST = sys.float_info.max
 _SCALARS = frozenset({str, bool, int, float})

@@ -1,34 +1,32 @@
 """Factors of many numbers at once: of a vector, or of all the numeric fields together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from propense_policies.arrays import Floats
-from propense_policies.features.factors import Coded, Factor, Rank, standardised
-from propense_policies.features.table import Table
+from propense_policies.features.factors import Coded, Derived, Factor, OfField, Rank, standardised
+from propense_policies.features.rows import Rows
+from propense_policies.stored import stored
 
 _FITTED_ROWS = 4000
 _NEAREST = 4
 _ITERATIONS = 6
 
 
+@stored("vector")
 @dataclass(frozen=True, eq=False)
-class Vector(Factor):
+class Vector(OfField):
     """A vector as it is, scaled to a usual length of about 1. A far longer one is shortened."""
 
-    field: str
     length: int
     usual_norm: float
 
     @classmethod
-    def fit(cls, table: Table, field: str, length: int) -> "Vector | None":
-        norms = np.linalg.norm(Table(table.rows[-_FITTED_ROWS:]).vectors(field, length), axis=1)
+    def fit(cls, table: Rows, field: str, length: int) -> "Vector | None":
+        norms = np.linalg.norm(Rows.of(table[-_FITTED_ROWS:]).vectors(field, length), axis=1)
         return cls(field, length, float(np.median(norms[norms > 0]))) if norms.any() else None
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return (self.field,)
 
     @property
     def width(self) -> int:
@@ -38,7 +36,7 @@ class Vector(Factor):
     def entries(self) -> int:
         return self.length
 
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         def scaled() -> Coded:
             vectors = table.vectors(self.field, self.length)
             norms = np.sqrt(np.vecdot(vectors, vectors))[:, None]
@@ -48,6 +46,7 @@ class Vector(Factor):
         return table.kept(self, scaled)
 
 
+@stored("ranks")
 @dataclass(frozen=True, eq=False)
 class Ranks(Factor):
     """The ranks of several numbers, side by side."""
@@ -55,8 +54,8 @@ class Ranks(Factor):
     ranks: list[Rank]
 
     @property
-    def fields(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(rank.field for rank in self.ranks))
+    def parts(self) -> Sequence[Factor]:
+        return self.ranks
 
     @property
     def width(self) -> int:
@@ -66,25 +65,25 @@ class Ranks(Factor):
     def entries(self) -> int:
         return len(self.ranks)
 
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         def side_by_side() -> Coded:
             return Coded(standardised(np.array([rank.of(table) for rank in self.ranks]).T))
 
         return table.kept(self, side_by_side)
 
 
+@stored("components")
 @dataclass(frozen=True, eq=False)
-class Components(Factor):
+class Components(Derived[Factor]):
     """The leading principal components of another factor's columns, each with a variance of 1."""
 
-    source: Factor
     mean: Floats
     basis: Floats  # (the source's width, components)
     spreads: Floats  # of the components before they were scaled
 
     @classmethod
     def fit(
-        cls, table: Table, source: Factor, count: int, random: np.random.Generator
+        cls, table: Rows, source: Factor, count: int, random: np.random.Generator
     ) -> "Components | None":
         """Finds the components by a randomised SVD (Halko, Martinsson and Tropp, 2011)."""
         rows = _some_rows(source.encode(table).values)
@@ -100,10 +99,6 @@ class Components(Factor):
         return cls(source, mean, span @ rotation[:, kept] / spreads, spreads) if len(kept) else None
 
     @property
-    def fields(self) -> tuple[str, ...]:
-        return self.source.fields
-
-    @property
     def width(self) -> int:
         return len(self.spreads)
 
@@ -115,7 +110,7 @@ class Components(Factor):
     def kind(self) -> str:
         return f"components of {self.source.kind}"
 
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         def projected() -> Coded:
             values = self.source.encode(table).values @ self.basis - self.mean @ self.basis
             return Coded(values.clip(-5, 5))
@@ -123,17 +118,17 @@ class Components(Factor):
         return table.kept(self, projected)
 
 
+@stored("clusters")
 @dataclass(frozen=True, eq=False)
-class Clusters(Factor):
+class Clusters(Derived[Components]):
     """How near a row is to each of some centres, found by k-means among principal components."""
 
-    components: Components
     centres: Floats
     bandwidth: float  # a squared distance
 
     @classmethod
     def fit(
-        cls, table: Table, components: Components, count: int, random: np.random.Generator
+        cls, table: Rows, components: Components, count: int, random: np.random.Generator
     ) -> "Clusters":
         points = _some_rows(components.encode(table).values) * components.spreads
         centres = points[random.choice(len(points), count, replace=False)]
@@ -142,10 +137,6 @@ class Clusters(Factor):
             members = np.eye(count)[distances.argmin(axis=1)]
             centres = (members.T @ points + 1e-9 * centres) / (members.sum(axis=0) + 1e-9)[:, None]
         return cls(components, centres, max(float(distances.min(axis=1).mean()), 1e-12))
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return self.components.fields
 
     @property
     def width(self) -> int:
@@ -157,11 +148,11 @@ class Clusters(Factor):
 
     @property
     def kind(self) -> str:
-        return f"{self.width} clusters of {self.components.source.kind}"
+        return f"{self.width} clusters of {self.source.source.kind}"
 
-    def encode(self, table: Table) -> Coded:
+    def encode(self, table: Rows) -> Coded:
         def nearness() -> Coded:
-            points = self.components.encode(table).values * self.components.spreads
+            points = self.source.encode(table).values * self.source.spreads
             distances = _squared_distances(points, self.centres)
             nearest = np.argpartition(distances, _NEAREST - 1, axis=1)[:, :_NEAREST]
             distances = np.take_along_axis(distances, nearest, axis=1)

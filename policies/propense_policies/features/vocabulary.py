@@ -1,26 +1,34 @@
-"""Maps fields to the rows of a trained model's embedding table."""
+"""The terms that a model knows, and rows as the numbers that it takes: vectors, or bags.
 
-from collections.abc import Sequence
+A slot here is a term's position. It has nothing to do with the slots of a page.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from propense_policies.arrays import Floats
+from propense_policies.arrays import Floats, Ints
 from propense_policies.features.fields import by_position
-from propense_policies.features.scale import Scale
-from propense_policies.features.sparse import INTERCEPT, Key, Sparse
+from propense_policies.features.rows import FieldColumn, Labels, columns_of
+from propense_policies.features.scale import MAX_MAGNITUDE, Scale
+from propense_policies.features.terms import INTERCEPT, SQUARED, Key, Terms
+from propense_policies.stored import stored
 from propense_policies.visits import Features
 
 # An array: numpy's in serving, and JAX's in training. The networks use only what both have.
 Array = Any
 
+# Squares are scaled down, so that it takes more evidence to believe in a curve than in a slope.
+SQUARE_SCALE = 0.25
+_MAX_SQUARE = 9.0
 _MAX_TERMS = 50_000
 
 
 class Bags(NamedTuple):
-    """Each row's table rows and their weights, (n, width), padded with weight 0."""
+    """Each row's slots and their weights, (n, width), padded with weight 0."""
 
     slots: Array
     weights: Array
@@ -29,34 +37,69 @@ class Bags(NamedTuple):
         return Bags(self.slots[rows], self.weights[rows])
 
 
+@stored("vocabulary")
 @dataclass(frozen=True)
 class Vocabulary:
-    """The fields and values that a trained model knows. Slot 0 is in every bag."""
+    """Each term's slot and scale. Slot 0 is the constant 1."""
 
     keys: Sequence[Key]
     scales: Floats  # the parts of a Scale, for each slot
     reads_tags: bool = True  # Models of format 1 knew a list's items by their positions.
+    longest_vector: int | None = None  # that is read as it is; a longer one is projected down
 
     @classmethod
     def fit(cls, rows: Sequence[Features]) -> "Vocabulary":
         """The vocabulary of the terms that are commonest in these rows."""
-        sparse = Sparse.of(rows)
-        counts = np.bincount(sparse.key_of, minlength=len(sparse.keys))
+        terms = Terms.of(rows)
+        counts = np.bincount(terms.key_of, minlength=len(terms.keys))
         kept = np.argsort(-counts, kind="stable")[: _MAX_TERMS - 1].tolist()
-        by_key = np.split(sparse.values[np.argsort(sparse.key_of)], np.cumsum(counts))
+        by_key = np.split(terms.values[np.argsort(terms.key_of)], np.cumsum(counts))
         # Centring a field that is mostly absent, such as a word count, would erase its presence.
         scales = [_scale_of(by_key[place], counts[place] > len(rows) / 2) for place in kept]
-        keys = [INTERCEPT, *(sparse.keys[place] for place in kept)]
+        keys = [INTERCEPT, *(terms.keys[place] for place in kept)]
         return cls(keys, np.array([Scale(), *scales]).T)
 
     @cached_property
     def _slot_of(self) -> dict[Key, int]:
-        return {key: slot for slot, key in enumerate(self.keys)}
+        return {(name, value): slot for slot, (name, value) in enumerate(self.keys) if slot}
+
+    @cached_property
+    def _square_slots(self) -> Ints:
+        """For each slot of a number that varies, the slot that holds its square. Otherwise 0."""
+        found = [value is None and self._slot_of.get((n, SQUARED), 0) for n, value in self.keys]
+        return np.where(self.scales[-1] > 0, found, 0)
+
+    def vectors(self, rows: Terms | Sequence[Features]) -> Floats:
+        """A number for each row and slot. A missing number counts as its mean."""
+        if not isinstance(rows, Terms) and (columns := columns_of(rows)):
+            return self._vectors_of(columns, len(rows))
+        terms = rows if isinstance(rows, Terms) else Terms.of(rows, self.longest_vector)
+        slots = terms.slots(self._slot_of)
+        scaled = Scale(*self.scales.take(slots, axis=1)).apply(terms.values)
+        vectors = np.zeros((terms.row_count, len(self.keys)))
+        vectors[terms.rows, slots] = scaled
+        vectors[terms.rows, self._square_slots[slots]] = square(scaled)
+        vectors[:, 0] = 1.0
+        return vectors
+
+    def _vectors_of(self, columns: Mapping[str, FieldColumn], count: int) -> Floats:
+        by_slot, rows = np.zeros((len(self.keys), count)), np.arange(count)
+        for name, column in columns.items():
+            if isinstance(column, Labels):
+                slots = [self._slot_of.get((name, label), 0) for label in column.values]
+                by_slot.ravel()[np.array([*slots, 0])[column.of_row] * count + rows] = 1.0
+            elif slot := self._slot_of.get((name, None)):
+                numbers = column.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+                scaled, absent = Scale(*self.scales[:, slot]).apply(numbers), np.isnan(column)
+                by_slot[slot] = np.where(absent, 0.0, scaled)
+                by_slot[self._square_slots[slot]] = np.where(absent, 0.0, square(scaled))
+        by_slot[0] = 1.0
+        return by_slot.T
 
     def bags(self, rows: Sequence[Features]) -> Bags:
-        sparse = Sparse.of(rows if self.reads_tags else list(map(by_position, rows)))
-        known = sparse.slots(self._slot_of)
-        row, values, known = sparse.rows[known > 0], sparse.values[known > 0], known[known > 0]
+        terms = Terms.of(rows if self.reads_tags else list(map(by_position, rows)))
+        known = terms.slots(self._slot_of)
+        row, values, known = terms.rows[known > 0], terms.values[known > 0], known[known > 0]
         place = 1 + np.arange(len(row)) - np.searchsorted(row, row)
         slots = np.zeros((len(rows), place.max(initial=0) + 1), np.int32)
         weights = np.zeros(slots.shape, np.float32)
@@ -66,6 +109,10 @@ class Vocabulary:
         # A long bag must not have a longer sum than a short one.
         weights /= np.sqrt(1 + np.bincount(row, minlength=len(rows)), dtype=np.float32)[:, None]
         return Bags(slots, weights)
+
+
+def square(scaled: Floats) -> Floats:
+    return np.asarray(SQUARE_SCALE * (np.minimum(scaled**2, _MAX_SQUARE) - 1))
 
 
 def _scale_of(values: Floats, is_usual: bool) -> Scale:

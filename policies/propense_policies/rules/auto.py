@@ -1,4 +1,4 @@
-"""The policy that needs no setting. Its model is in state/auto/."""
+"""The policy that needs no setting. Its model is in reward_models/blocks/."""
 
 from typing import Literal
 
@@ -7,9 +7,9 @@ import scipy
 from pydantic import Field
 
 from propense_policies.arrays import Floats, normalised, over_arms
+from propense_policies.reward_models.base import Predictions
 from propense_policies.rules.base import ContextualPolicy, share_among_best
-from propense_policies.state.auto.model import AutoModel
-from propense_policies.state.predictions import Predictions
+from propense_policies.state.refitted import Refitted
 
 # In standard errors: what is added to each prediction, and the spread of a draw around that.
 _OPTIMISM = 1.0
@@ -23,7 +23,7 @@ class Auto(ContextualPolicy):
     leader in place of the integral, which is exact for two arms and costs little for many.
     """
 
-    state_type = AutoModel
+    state_type = Refitted
 
     type: Literal["auto"] = "auto"
     exploration: float = Field(default=1.0, ge=0.001, le=100, description="Scales its uncertainty.")

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from propense_policies.arrays import Floats, Ints, normalised
+from propense_policies.reward_models.base import Predictions
 from propense_policies.state.base import PolicyState
 from propense_policies.state.counts import ArmCounts, ArmStats
-from propense_policies.state.linear.model import LinearModel
-from propense_policies.state.predictions import Predictions
+from propense_policies.state.summed import Summed
 
 
 class Policy(BaseModel):
@@ -59,7 +59,7 @@ class CountingPolicy(LearningPolicy):
 class ContextualPolicy(LearningPolicy):
     """A policy that goes by a model's predictions from context and arm features."""
 
-    state_type: ClassVar[type[PolicyState]] = LinearModel
+    state_type: ClassVar[type[PolicyState]] = Summed
 
     @abstractmethod
     def probabilities(self, predictions: Predictions) -> Floats: ...

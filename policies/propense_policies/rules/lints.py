@@ -6,9 +6,9 @@ import numpy as np
 from pydantic import Field
 
 from propense_policies.arrays import Floats
+from propense_policies.reward_models.base import Predictions
 from propense_policies.rules.base import ContextualPolicy
 from propense_policies.rules.quadrature import chance_of_highest_normal
-from propense_policies.state.predictions import Predictions
 
 
 class LinTs(ContextualPolicy):

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from propense_policies.arrays import Floats, over_arms
+from propense_policies.reward_models.base import Predictions
 from propense_policies.rules.base import ContextualPolicy, share_among_best
-from propense_policies.state.predictions import Predictions
 
 
 class SquareCb(ContextualPolicy):

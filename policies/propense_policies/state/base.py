@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, Self
 
-from propense_policies.arrays import Bounds, Ints
+from propense_policies.arrays import Bounds, Floats, Ints
+from propense_policies.reward_models.base import RewardModel
+from propense_policies.reward_models.report import ModelReport
 from propense_policies.state.forgetting import Forgetting
 from propense_policies.state.pending import Pending
 from propense_policies.visits import Feedback, VisitBatch
@@ -53,9 +55,6 @@ class PolicyState(ABC):
             feedback = feedback.weighted(self.forgetting.weight(feedback.decided_at_s, self.now_s))
         self.add(feedback)
 
-    def prepare(self) -> None:  # noqa: B027
-        """Does any slow part of `estimates` in advance. The service calls it in a thread."""
-
     @abstractmethod
     def add(self, feedback: Feedback) -> None:
         """Adds the feedback, which `learn` has already discounted."""
@@ -67,3 +66,21 @@ class PolicyState(ABC):
     @abstractmethod
     def estimates(self, visits: VisitBatch) -> Estimates:
         """What is known of the visits' candidates. Padding gets arbitrary numbers."""
+
+
+class ContextualState(PolicyState):
+    """A state that learns a reward model. Serving, simulation and evaluation ask it alike."""
+
+    uses_context = True
+
+    @property
+    @abstractmethod
+    def model(self) -> RewardModel | None:
+        """The model of what has been learned, or None while there is nothing to fit one to."""
+
+    @abstractmethod
+    def means(self, visits: VisitBatch) -> Floats:
+        """Each candidate's expected reward, scaled from `reward_range` to [0, 1]."""
+
+    @abstractmethod
+    def explain(self) -> ModelReport: ...

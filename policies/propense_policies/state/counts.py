@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from propense_policies import head_start
 from propense_policies.arrays import Bounds, Floats, Ints, over_arms
-from propense_policies.state import head_start
 from propense_policies.state.base import PolicyState
 from propense_policies.state.columns import ArmColumns
 from propense_policies.state.pending import unrewarded

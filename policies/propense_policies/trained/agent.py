@@ -1,14 +1,16 @@
 """A trained model behind the interface that every policy has."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
+from propense_policies.arrays import NO_ARM, Floats, Ints, in_use, pick
+from propense_policies.retrieval import Query, Retriever
 from propense_policies.rules.base import in_proportion
 from propense_policies.trained.model import TrainedModel
-from propense_policies.trained.shortlists import SETS, ItemVectors, Shortlist
-from propense_policies.visits import Features, Feedback, Item, VisitBatch
+from propense_policies.trained.shortlists import SETS, TrainedRetriever
+from propense_policies.visits import Feedback, Item, VisitBatch
 
 _VISITS_AT_ONCE = 64
 
@@ -24,9 +26,11 @@ class TrainedAgent:
         stages: int = 2,
         sets: int = SETS,
     ) -> None:
-        self.model = model
-        self._floor, self._random, self._stages, self._sets = floor, random, stages, sets
-        self._last: tuple[Sequence[Item], ItemVectors] | None = None
+        self.retriever_for = partial(
+            TrainedRetriever, model, random=random, stages=stages, sets=sets
+        )
+        self._floor = floor
+        self._last: tuple[Sequence[Item], Retriever] | None = None
 
     def learn(self, feedback: Feedback, now_s: float) -> None:
         """Does nothing: the model changes only by being trained again."""
@@ -44,30 +48,17 @@ class TrainedAgent:
         for start in range(0, len(visits), _VISITS_AT_ONCE):
             some = visits.take(slice(start, start + _VISITS_AT_ONCE))
             used, candidates = in_use(some.candidates, len(some.items))
-            items = [some.items[place] for place in used.tolist()]
+            items = list(pick(some.items, used))
             last = self._last  # which another thread may replace
             if last is None or last[0] != items:
-                last = self._last = items, ItemVectors(self.model, items)
+                last = self._last = items, self.retriever_for(items)
             excluded = [_absent(row, len(used)) for row in candidates]
             excluded *= len(some) // len(excluded)
-            contexts = [some.contexts[place] for place in some.context_of.tolist()]
-            for row, shortlist in enumerate(self.shortlists(last[1], contexts, excluded, floor)):
+            queries = list(map(Query, pick(some.contexts, some.context_of), excluded))
+            for row, shortlist in enumerate(last[1].shortlists(queries, floor)):
                 spread = np.append(shortlist.spread(len(used), excluded[row]), 0.0)  # for NO_ARM
                 result[start + row] = spread[candidates[row % len(candidates)]]
         return result
-
-    def shortlists(
-        self,
-        items: ItemVectors,
-        contexts: Sequence[Features],
-        excluded: Sequence[Ints],
-        floor: float | None = None,
-    ) -> list[Shortlist]:
-        """Each visit's probabilities, in a size that does not grow with the number of items."""
-        floor = self._floor if floor is None else floor
-        return items.shortlists(
-            contexts, excluded, floor, self._random, stages=self._stages, sets=self._sets
-        )
 
 
 def _absent(candidates: Ints, count: int) -> Ints:

@@ -1,64 +1,45 @@
 """The probabilities that a trained model serves, in a size that the catalogue does not affect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from propense_policies.arrays import Floats, Ints, sums_by
 from propense_policies.features.vocabulary import Array
-from propense_policies.sampler import with_floor
+from propense_policies.retrieval import Query, Shortlist
 from propense_policies.trained import networks
 from propense_policies.trained.model import TrainedModel
-from propense_policies.visits import Features, Item
+from propense_policies.visits import Item
 
 # In one stage, this many items keep their own probability and the others share what is left.
 LISTED = 256
 SETS = 8
 
 
-@dataclass(frozen=True)
-class Shortlist:
-    """A distribution over all eligible items: some by name, and one probability for each other."""
+class TrainedRetriever:
+    """A trained model over some items, whose vectors it works out once."""
 
-    places: Ints
-    probabilities: Floats
-    other: float
-
-    def spread(self, item_count: int, excluded: Ints) -> Floats:
-        """One probability for each item."""
-        probabilities = np.full(item_count, self.other)
-        probabilities[self.places] = self.probabilities
-        probabilities[excluded] = 0.0
-        return probabilities
-
-
-class ItemVectors:
-    """Items with their vectors, which are the same for every visit."""
-
-    def __init__(self, model: TrainedModel, items: Sequence[Item]) -> None:
-        self._model = model
+    def __init__(
+        self,
+        model: TrainedModel,
+        items: Sequence[Item],
+        random: np.random.Generator,
+        stages: int = 2,
+        sets: int = SETS,
+    ) -> None:
+        self._model, self._random, self._stages, self._sets = model, random, stages, sets
         encoded = model.encode(items)
         self._for_generator = networks.item_vectors(model.generator, encoded)
         self._for_ranker = networks.item_vectors(model.ranker, encoded) if model.ranker else None
 
-    def shortlists(
-        self,
-        contexts: Sequence[Features],
-        excluded: Sequence[Ints],
-        floor: float,
-        random: np.random.Generator,
-        *,
-        stages: int | None = None,
-        sets: int = SETS,
-    ) -> list[Shortlist]:
+    def shortlists(self, queries: Sequence[Query], floor: float) -> list[Shortlist]:
         """For each visit, the distribution over the items whose places it does not exclude.
 
         In two stages it is the ranker's distribution averaged over several candidate sets. The
         sets are drawn before the arm, so it is the arm's exact distribution given those sets,
         and the floor keeps every item of the catalogue possible whichever sets come up.
         """
-        model = self._model
+        model, (contexts, excluded) = self._model, zip(*queries, strict=True)
         bags = model.contexts.bags(contexts)
         logits = networks.generator_logits(
             networks.context_vectors(model.generator, bags), *self._for_generator
@@ -68,22 +49,20 @@ class ItemVectors:
         logits -= logits.max(axis=1, keepdims=True)
         weights = np.exp(logits, out=logits)
         counts = [weights.shape[1] - len(places) for places in excluded]
-        if model.ranker is None or stages == 1:
+        if model.ranker is None or self._stages == 1:
             listed = [_top(*one) for one in zip(weights, excluded, strict=True)]
         else:
-            listed = self._ranked(
-                networks.context_vectors(model.ranker, bags), weights, random, sets
-            )
-        return [_floored(*one, count, floor) for one, count in zip(listed, counts, strict=True)]
+            listed = self._ranked(networks.context_vectors(model.ranker, bags), weights)
+        return [
+            Shortlist.floored(*one, count, floor) for one, count in zip(listed, counts, strict=True)
+        ]
 
-    def _ranked(
-        self, contexts: Array, weights: Array, random: np.random.Generator, sets: int
-    ) -> list[tuple[Ints, Floats]]:
+    def _ranked(self, contexts: Array, weights: Array) -> list[tuple[Ints, Floats]]:
         assert self._model.ranker is not None
         assert self._for_ranker is not None
-        visits, size = len(weights), self._model.set_size
+        visits, sets, size = len(weights), self._sets, self._model.set_size
         edges = weights.cumsum(axis=1, dtype=np.float64)
-        points = random.random((visits, sets * size)) * edges[:, -1:]
+        points = self._random.random((visits, sets * size)) * edges[:, -1:]
         drawn = np.array(
             [row.searchsorted(at, "right") for row, at in zip(edges, points, strict=True)]
         )
@@ -110,12 +89,3 @@ def _top(weights: Array, excluded: Ints) -> tuple[Ints, Floats]:
     count = min(LISTED, len(weights) - len(excluded))
     places = np.sort(np.argpartition(weights, -count)[-count:])
     return places, weights[places].astype(np.float64) / total
-
-
-def _floored(places: Ints, probabilities: Floats, eligible: int, floor: float) -> Shortlist:
-    if len(places) == eligible:
-        return Shortlist(places, with_floor(probabilities, floor), 0.0)
-    left = 1 - probabilities.sum()
-    other = left / (eligible - len(places)) if left > 1e-12 else 0.0
-    floored = with_floor(np.append(probabilities, other), floor, eligible)
-    return Shortlist(places, floored[:-1], float(floored[-1]))

@@ -237,7 +237,7 @@ def _judge(
 
 
 def _count(log: Log, whole: Survey, by: str) -> Counter[str]:
-    return Breakdown.count(by, replace(log, survey=whole).blocks())
+    return Breakdown.count(by, replace(log, survey=whole))
 
 
 def _summarise(

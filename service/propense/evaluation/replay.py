@@ -37,8 +37,10 @@ def replay(
 
     def weight_bound(target: Target) -> float:
         # A learner may come to want any arm with certainty.
-        least = log.survey.min_propensity
-        return 1 / least if target.learns else _largest_weight(target, log.blocks())
+        if target.learns:
+            return 1 / log.survey.min_propensity
+        with log.blocks() as each:
+            return _largest_weight(target, each)
 
     runs = [Replay(target, weight_bound(target), terms, seed) for target in targets]
     for block, ends_period in Schedule().cut(blocks):

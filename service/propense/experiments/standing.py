@@ -10,11 +10,12 @@ from pydantic import BaseModel, Field
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.stays import checksum
 from propense.experiments.intervals import MISS_RATE, dispersions, mean_intervals
-from propense.experiments.model_view import Effect, LinearView
 from propense.store.experiments.arm_stats import Totals
 from propense.store.experiments.reading import Given, StoredExperiment
 from propense_policies import ArmStats
 from propense_policies.arrays import Floats, Ints
+from propense_policies.reward_models.base import RewardModel
+from propense_policies.reward_models.report import Effect
 from propense_policies.rules.thompson import Thompson
 from propense_policies.state.pending import unrewarded
 from propense_policies.visits import Item, VisitBatch
@@ -140,16 +141,16 @@ class Standing:
         )
 
     async def arm_reports(
-        self, probabilities: Mapping[str, float], view: LinearView | None
+        self, probabilities: Mapping[str, float], models: Sequence[RewardModel]
     ) -> list[ArmReport]:
         reports = []
         for start in range(0, len(self._arms), _REPORTS_AT_ONCE):
-            reports += self._reports(slice(start, start + _REPORTS_AT_ONCE), probabilities, view)
+            reports += self._reports(slice(start, start + _REPORTS_AT_ONCE), probabilities, models)
             await asyncio.sleep(0)  # The worker has decisions to make too.
         return reports
 
     def _reports(
-        self, some: slice, probabilities: Mapping[str, float], view: LinearView | None
+        self, some: slice, probabilities: Mapping[str, float], models: Sequence[RewardModel]
     ) -> list[ArmReport]:
         stored, arms = self._stored, self._arms[some]
         least, most = bounds = stored.config.reward_range
@@ -186,7 +187,7 @@ class Standing:
                 assumed_mean=assumed[at] if self._assumed.is_seen[some.start + at] else None,
                 probability=probabilities.get(arm, 0.0),
                 configured=some.start + at < len(stored.config.arm_ids),
-                effects=view.context_effects(arm) if view else [],
+                effects=[one for model in models for one in model.effects_for(arm)],
             )
             for at, arm in enumerate(arms)
         ]

@@ -1,12 +1,13 @@
 """An experiment's status: its configuration, what each arm has earned, and any trouble."""
 
+from functools import reduce
+
 from pydantic import BaseModel, Field
 
 from propense.domain import limits
 from propense.domain.callers import Caller
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.verdict import HoldoutVerdict
-from propense.experiments.model_view import LinearView, ModelReport, model_report
 from propense.experiments.standing import ArmReport, IntervalMethod, Leader, Standing
 from propense.experiments.trouble import (
     Trouble,
@@ -27,8 +28,9 @@ from propense.store.experiments.reading import (
 )
 from propense.store.redis.link import Link
 from propense.store.verdicts.totals import ClosedTotals, MetricTotals, read_totals
+from propense_policies.reward_models.report import ModelReport
+from propense_policies.state.base import ContextualState
 from propense_policies.state.counts import ArmCounts
-from propense_policies.state.linear.model import LinearModel
 
 
 class SlotReport(BaseModel):
@@ -103,7 +105,9 @@ class Reports:
         [activity] = await read_activity(self._link, [name])
         others = sorted(set(list(stored.arms)[-limits.ARMS :]).difference(stored.config.arm_ids))
         policies, states = await self._snapshots.served(stored)
-        view = next((LinearView(one) for one in states if isinstance(one, LinearModel)), None)
+        contextual = [one for one in states if isinstance(one, ContextualState)]
+        models = [model for one in contextual if (model := one.model)]
+        explained = [one.explain() for one in contextual]
         probabilities = await policies.probabilities_without_context(states, others)
         units, arms = await count_units(self._link, name), [*stored.config.arm_ids, *others]
         standing = Standing(stored, arms, await read_given(self._link, name, arms))
@@ -122,10 +126,10 @@ class Reports:
                 *trouble_with_activations(totals),
                 *trouble_with_slots(trial or live.evidence),
             ],
-            arms=await standing.arm_reports(probabilities, view),
+            arms=await standing.arm_reports(probabilities, models),
             leader=standing.leader(totals.beaten),
             intervals=standing.method,
-            model=model_report(states),
+            model=reduce(ModelReport.joined, explained) if explained else None,
             delays=_delay_report(stored, activity),
             slots=_slot_reports(stored.counts),
             sticky_units=units,

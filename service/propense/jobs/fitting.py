@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from propense_policies.state.auto.examples import MAX_ROWS
-from propense_policies.state.auto.model import AutoModel, Fit
+from propense_policies.state.examples import MAX_ROWS
+from propense_policies.state.refitted import Fit, Refitted
 
 logger = logging.getLogger(__name__)
 
@@ -29,25 +29,25 @@ class Fitting:
         self._running: asyncio.Future[Fit] | None = None
         self._ended_at = self._rests_until = -math.inf
 
-    async def advance(self, model: AutoModel, wait_s: float) -> None:
+    async def advance(self, state: Refitted, wait_s: float) -> None:
         """Starts any fit that is due, and gives the model one that ends within `wait_s`."""
-        self._collect(model)
+        self._collect(state)
         if self._running is None and (now := time.monotonic()) >= self._rests_until:
             started = time.thread_time()
-            fit = model.next_fit(for_any_news=now > self._ended_at + _PATIENCE_S)
+            fit = state.next_fit(for_any_news=now > self._ended_at + _PATIENCE_S)
             if fit:
-                rest = max(_LEAST_REST, _MOST_REST * len(model.examples) / MAX_ROWS)
+                rest = max(_LEAST_REST, _MOST_REST * len(state.examples) / MAX_ROWS)
                 self._running = asyncio.get_running_loop().run_in_executor(
                     _thread, self._timed, fit, time.thread_time() - started, rest
                 )
                 await asyncio.wait([self._running], timeout=max(wait_s, 0))
-                self._collect(model)
+                self._collect(state)
 
-    async def finish(self, model: AutoModel) -> None:
+    async def finish(self, state: Refitted) -> None:
         """Gives the model any fit that is under way."""
         if self._running:
             await asyncio.wait([self._running])
-            self._collect(model)
+            self._collect(state)
 
     def _timed(self, fit: Callable[[], Fit], spent_s: float, rest: float) -> Fit:
         started = time.thread_time() - spent_s
@@ -57,21 +57,21 @@ class Fitting:
             self._ended_at = time.monotonic()
             self._rests_until = self._ended_at + rest * (time.thread_time() - started)
 
-    def _collect(self, model: AutoModel) -> None:
+    def _collect(self, state: Refitted) -> None:
         if self._running and self._running.done():
             if error := self._running.exception():
                 logger.error("cannot fit %s; its last model stands", self._name, exc_info=error)
             else:
-                model.fit = self._running.result()
+                state.fit = self._running.result()
             self._running = None
 
-    def due_in_s(self, model: AutoModel) -> float | None:
+    def due_in_s(self, state: Refitted) -> float | None:
         """When to advance again if no decision or reward comes, or None if there is no need."""
-        if self._running or model.has_news or time.monotonic() < self._rests_until:
+        if self._running or state.has_news or time.monotonic() < self._rests_until:
             return 0.0
         pauses_s = []
-        if (half_life_s := model.forgetting.half_life_s) and model.fit.model.blocks:
+        if (half_life_s := state.forgetting.half_life_s) and state.fit.model:
             pauses_s.append(half_life_s / 100)
-        if model.pending and model.pending.total() > 0.5 and len(model.examples):
-            pauses_s.append((model.now_s - float(model.examples.rows["time_s"].max())) / 10)
+        if state.pending and state.pending.total() > 0.5 and len(state.examples):
+            pauses_s.append((state.now_s - float(state.examples.rows["time_s"].max())) / 10)
         return max(min(pauses_s), _LEAST_PAUSE_S) if pauses_s else None

@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 
 from propense.domain.errors import StoreUnavailableError, UnknownExperimentError
 from propense.jobs.chores import Chores
-from propense.jobs.erasing import forget
 from propense.jobs.fitting import Fitting
 from propense.store import keys
 from propense.store.experiments.reading import StoredExperiment, all_names, read_experiment
@@ -27,7 +26,7 @@ from propense.store.learning.backlog import (
 )
 from propense.store.learning.learned import LearnedModels
 from propense.store.redis.link import Link
-from propense_policies.state.auto.model import AutoModel
+from propense_policies.state.refitted import Refitted
 
 logger = logging.getLogger(__name__)
 
@@ -106,47 +105,52 @@ class Learner:
         self._teach_linear(taught, backlog)
         due_at_s = await self._teach_auto(taught, backlog, taught.stored)
         if (units := backlog.erased_units()) is not None:
-            if not taught.models.has_examples and await taught.models.has_stored_examples(
-                self._link
-            ):
-                await taught.models.load_examples(self._link)
-            before_s = backlog.now_us / 1e6 - self._retention_s
-            await forget(taught.models, taught.fitting, units, before_s)
+            await self._erase(taught, units, backlog.now_us / 1e6 - self._retention_s)
         if await taught.models.commit(self._link, backlog, due_at_s):
             taught.used_at = time.monotonic()
             self._taught[backlog.name] = taught
 
     def _teach_linear(self, taught: _Taught, backlog: Backlog) -> None:
-        model, now_s = taught.models.linear, backlog.now_us / 1e6
-        model.forgetting = backlog.forgetting
-        model.advance(now_s)
+        state, now_s = taught.models.linear, backlog.now_us / 1e6
+        state.forgetting = backlog.forgetting
+        state.advance(now_s)
         for arm in backlog.cleared_arms():
-            model.forget_arm(arm)
+            state.sums.forget_arm(arm)
         if feedback := backlog.feedback(Learners.LINEAR, taught.states):
-            before = set(model.context.keys)
-            model.learn(feedback, now_s)
-            taught.models.sole_units.update(before, model.context, feedback)
+            state.learn(feedback, now_s)
 
     async def _teach_auto(
         self, taught: _Taught, backlog: Backlog, stored: StoredExperiment
     ) -> float | None:
         """Adds the examples and advances the fitting. Returns when that is next due."""
         feedback = backlog.feedback(Learners.AUTO, taught.states)
-        if not (feedback or AutoModel in stored.config.state_types):
+        if not (feedback or Refitted in stored.config.state_types):
             return None
         if not taught.models.has_examples:
             await taught.models.load_examples(self._link)
-        model, now_s = taught.models.auto, backlog.now_us / 1e6
-        model.forgetting, model.pending = backlog.forgetting, stored.counts.pending
-        model.default_reward = stored.config.default_reward
-        model.advance(now_s)
+        state, now_s = taught.models.auto, backlog.now_us / 1e6
+        state.forgetting, state.pending = backlog.forgetting, stored.counts.pending
+        state.default_reward = stored.config.default_reward
+        state.advance(now_s)
         if feedback:
-            model.learn(feedback, now_s)
+            state.learn(feedback, now_s)
         await taught.fitting.advance(
-            model, 0 if backlog.more else self._waits_until - time.monotonic()
+            state, 0 if backlog.more else self._waits_until - time.monotonic()
         )
-        due_in_s = taught.fitting.due_in_s(model)
+        due_in_s = taught.fitting.due_in_s(state)
         return None if due_in_s is None else now_s + due_in_s
+
+    async def _erase(self, taught: _Taught, units: set[int], before_s: float) -> None:
+        """Drops these units' examples and all older ones, and any value that only they had."""
+        models = taught.models
+        if not models.has_examples and await models.has_stored_examples(self._link):
+            await models.load_examples(self._link)
+        models.is_erasing = True
+        models.linear.erase(units)
+        if values := models.auto.examples.erase(units, before_s):
+            await taught.fitting.finish(models.auto)
+            if models.auto.holds_any(values):
+                models.auto.fit = await asyncio.to_thread(models.auto.fit_anew())
 
 
 async def learn_until(

@@ -18,11 +18,10 @@ from propense.store.decisions.records import PackedOffer
 from propense.store.trained.models import PackedCatalogue
 from propense_policies.arrays import Floats, Ints
 from propense_policies.features.fields import fields_of
+from propense_policies.retrieval import Query, Retriever, Shortlist
 from propense_policies.rules.base import in_proportion
 from propense_policies.sampler import draw_each
 from propense_policies.slots import ranking_count
-from propense_policies.trained.agent import TrainedAgent
-from propense_policies.trained.shortlists import ItemVectors, Shortlist
 from propense_policies.visits import Features, Item
 
 _LOGITS_AT_ONCE = 400_000
@@ -41,9 +40,9 @@ class _PartOfCatalogue(ArmSet):
 
 
 class LargeCatalogue:
-    """The items of trained models, too many to list in each decision.
+    """Items that are too many to list in each decision.
 
-    A decision lists the models' shortlists, one other item, and the exclusions at probability 0.
+    A decision lists each shortlist, one other item, and the exclusions at probability 0.
     The other item is picked evenly from the rest and drawn with all their probability, which
     gives each of them exactly its own. So the arm that is drawn is always among those listed.
     """
@@ -51,7 +50,7 @@ class LargeCatalogue:
     def __init__(
         self,
         described: Mapping[str, JsonObject],
-        agents: Sequence[TrainedAgent],
+        retrievers: Sequence[Callable[[Sequence[Item]], Retriever]],  # the champion's first
         config: ExperimentConfig,
         make_offer: Callable[..., PackedOffer],
     ) -> None:
@@ -61,8 +60,8 @@ class LargeCatalogue:
         self._places = {item.id: place for place, item in enumerate(items)}
         at_once = max(1, min(JOBS_FOR_A_THREAD, _LOGITS_AT_ONCE // len(items)))
         self._batchers = [
-            Batcher(partial(_shortlists, agent, ItemVectors(agent.model, items)), at_once)
-            for agent in agents
+            Batcher(partial(make(items).shortlists, floor=config.floor), at_once)
+            for make in retrievers
         ]
         self._share = config.challenger.share if config.challenger else 0.0
         self._floor, self._blocked = config.floor, frozenset(config.blocked)
@@ -77,8 +76,8 @@ class LargeCatalogue:
         excluded = self._excluded(request)
         if request.slots is not None:
             return await self._for_slots(request, excluded)
-        visit = fields_of(request.context or {}), excluded
-        shortlists = await asyncio.gather(*(batcher.submit(visit) for batcher in self._batchers))
+        query = Query(fields_of(request.context or {}), excluded)
+        shortlists = await asyncio.gather(*(batcher.submit(query) for batcher in self._batchers))
         places = reduce(np.union1d, [one.places for one in shortlists])
         # Each part ends with what it gives to every other item.
         parts = [_over(places, one) for one in shortlists]
@@ -124,9 +123,9 @@ class LargeCatalogue:
     async def _priorities(
         self, contexts: Sequence[Features], barred: Sequence[Ints]
     ) -> tuple[list[Floats], Ints]:
-        """Each model's priorities in each slot, for the items that any shortlist has; and those."""
-        visits = list(zip(contexts, barred, strict=True))
-        each = [await asyncio.gather(*map(one.submit, visits)) for one in self._batchers if visits]
+        """Each retriever's priorities in each slot, and the shortlisted items that they are for."""
+        queries = list(map(Query, contexts, barred))
+        each = [await asyncio.gather(*map(b.submit, queries)) for b in self._batchers if queries]
         among = reduce(np.union1d, [one.places for some in each for one in some], _NONE)
         priorities = []
         for shortlists in each:
@@ -153,13 +152,6 @@ class LargeCatalogue:
     def _one_of_the_rest(self, places: Ints, excluded: Ints, rest: int) -> int:
         taken, rank = np.sort(np.concatenate([places, excluded])), self._random.integers(rest)
         return int(rank + np.searchsorted(taken - np.arange(len(taken)), rank, side="right"))
-
-
-def _shortlists(
-    agent: TrainedAgent, items: ItemVectors, visits: Sequence[tuple[Features, Ints]]
-) -> list[Shortlist]:
-    contexts, excluded = zip(*visits, strict=True)
-    return agent.shortlists(items, contexts, excluded)
 
 
 def _over(places: Ints, shortlist: Shortlist) -> Floats:

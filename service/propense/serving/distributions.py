@@ -8,6 +8,7 @@ from pydantic_core import to_json
 from propense.domain.decision import Contestant, Decision
 from propense.domain.messages import Slot
 from propense.serving.arm_sets import ArmSet
+from propense.store.decisions.records import PackedOffer
 from propense_policies.arrays import Floats, Ints
 from propense_policies.sampler import Sampler
 
@@ -65,7 +66,7 @@ class Distribution:
     ) -> None:
         self._of_champion = of_champion
         self.marginals = marginals
-        self.offers = [marginal.arm_set.offer for marginal in marginals]
+        self.offers: Sequence[PackedOffer] = [marginal.arm_set.offer for marginal in marginals]
         self._sampler, self._rankings = Sampler(weights), rankings
 
     @classmethod

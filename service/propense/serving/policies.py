@@ -61,8 +61,8 @@ class ServedPolicies:
         self._trained = {policy: BatchScorer(agent, slow=True) for policy, agent in trained.items()}
         self.catalogue = None
         if config.has_only_models and len(self.usual) > LISTED:
-            agents = [trained[policy] for policy in config.policies]
-            self.catalogue = LargeCatalogue(self.usual, agents, config, self.offer)
+            retrievers = [trained[policy].retriever_for for policy in config.policies]
+            self.catalogue = LargeCatalogue(self.usual, retrievers, config, self.offer)
 
         champion, challenger = config.policy, config.challenger
         self._new_offer = partial(

@@ -6,8 +6,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from operator import attrgetter
+from typing import NamedTuple
 
-from propense.domain.decision import SIDES, Side, make_mark
+from propense.domain.decision import SIDES, Aggregation, Side, make_mark
 from propense.domain.errors import UnknownExperimentError
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
@@ -47,6 +49,18 @@ def _marks(version: int) -> dict[Side, list[bytes]]:
     return {side: [make_mark(version, side, has) for has in (False, True)] for side in SIDES}
 
 
+class Terms(NamedTuple):
+    """What each decision copies from the configuration, whose own fields are slower to read."""
+
+    version: int
+    reward_low: float
+    reward_high: float
+    default_reward: float
+    window_us: int
+    aggregation: Aggregation
+    clips: bool
+
+
 class Snapshot:
     """An experiment as it was last read, and what chooses for it.
 
@@ -63,14 +77,14 @@ class Snapshot:
         self.stored, config = stored, stored.config
         self.teaches = config.is_contextual
         window_us = round(config.reward_window_s * 1e6)
-        # What each decision copies. A model's attributes take several times as long to read.
-        self.terms = (
-            stored.version,
-            *config.reward_range,
-            config.default_reward,
-            window_us,
-            config.reward_aggregation,
-            config.clip_rewards,
+        self.terms = Terms(
+            version=stored.version,
+            reward_low=config.reward_range[0],
+            reward_high=config.reward_range[1],
+            default_reward=config.default_reward,
+            window_us=window_us,
+            aggregation=config.reward_aggregation,
+            clips=config.clip_rewards,
         )
         self.marks = _marks(stored.version)
         self.share = config.challenger.share if config.challenger else None
@@ -266,13 +280,13 @@ class _Configured:
         return [stored.counts, *(replace(m, pending=stored.counts.pending) for m in self._models)]
 
     async def _solve(self, learned: LearnedModels) -> None:
-        """Fetches what has changed, and prepares it in a thread so that estimates are quick."""
+        """Fetches what has changed, and solves it in a thread so that estimates are quick."""
         asked_at = time.monotonic()
         await learned.update(self._link)
         models = [
             model for model in (learned.linear, learned.auto) if type(model) in self._state_types
         ]
-        for model in models:
-            await asyncio.to_thread(model.prepare)
+        for state in models:
+            await asyncio.to_thread(attrgetter("model"), state)
         self._models = models
         self._models_revision, self._models_current_at = learned.revision, asked_at

@@ -33,8 +33,8 @@ def train(
         )
     used = int(log.rows * (_TRAINING_SHARE + _VALIDATION_SHARE))
     split = max(int(log.rows * _TRAINING_SHARE), used - _MAX_VALIDATION_ROWS)
-    with stage("Reading the log") as progress:
-        examples = read_examples(log.blocks(progress), used)
+    with stage("Reading the log") as progress, log.blocks(progress) as blocks:
+        examples = read_examples(blocks, used)
     training, validation = examples.take(slice(split)), examples.take(slice(split, None))
     if not (training.reward.any() and validation.reward.any()):
         raise LogError(

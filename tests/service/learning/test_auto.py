@@ -17,7 +17,7 @@ from propense.jobs.learner import Learner
 from propense.store.learning import backlog, parts
 from propense.store.learning.learned import LearnedModels
 from propense.store.redis.link import Link
-from propense_policies.state.auto import examples
+from propense_policies.state import examples
 from propense_policies.visits import Item
 from tests.support.learning import teach
 from tests.support.serving import InProcess
@@ -147,7 +147,7 @@ def test_a_model_learns_no_reward_whose_pull_it_did_not_see(redis_server):
         await decider.reward(RewardRequest(decision_id=earlier.decision_id))
         await Learner(link).one_pass()
         await (models := LearnedModels("e")).update(link)
-        return models.linear.arms["a"], (await stored_examples(link)).examples.rows
+        return models.linear.sums.arms["a"], (await stored_examples(link)).examples.rows
 
     linear, rows = in_process(redis_server, scenario, arms=["a"], policy=AUTO)
     assert (linear.gram[0, 0], linear.moment[0]) == (1, 0)
@@ -198,7 +198,7 @@ def test_a_large_model_is_written_and_read_in_small_calls_and_changes_all_at_onc
             except InterruptedError:
                 assert crashes
             await reader.update(link)
-            totals.append([sums.gram[0, 0] for sums in reader.linear.arms.values()])
+            totals.append([sums.gram[0, 0] for sums in reader.linear.sums.arms.values()])
         return totals
 
     fails_at = -1

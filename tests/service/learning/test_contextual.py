@@ -102,7 +102,9 @@ def test_each_decision_is_learned_once_across_replicas_and_kills(
             await (copy := LearnedModels("e")).update(link)
             return copy.linear
 
-    learned = {a: (s.gram[0, 0], s.moment[0]) for a, s in asyncio.run(stored_model()).arms.items()}
+    learned = {
+        a: (s.gram[0, 0], s.moment[0]) for a, s in asyncio.run(stored_model()).sums.arms.items()
+    }
     assert learned == {a: (s["pulls"], s["reward_sum"]) for a, s in replicas[0].arms("e").items()}
 
 
@@ -122,6 +124,6 @@ def test_a_learner_paused_past_its_lease_cannot_commit(redis_server, monkeypatch
             assert not await LearnedModels("e").commit(link, stale)
             await Learner(link).one_pass()
             await (copy := LearnedModels("e")).update(link)
-            return copy.linear.arms["a"].gram[0, 0]
+            return copy.linear.sums.arms["a"].gram[0, 0]
 
     assert asyncio.run(scenario()) == 2

@@ -121,7 +121,11 @@ def test_redis_counts_as_the_policies_own_state_does(redis_server):
         )
     # The linear model forgets alike. It is not given the initial counts, which only c has.
     for arm in "ab":
-        learned = [model.arms[arm].gram[0, 0], model.arms[arm].moment[0], model.arms[arm].squares]
+        learned = [
+            model.sums.arms[arm].gram[0, 0],
+            model.sums.arms[arm].moment[0],
+            model.sums.arms[arm].squares,
+        ]
         assert learned == pytest.approx(twin.sums[:, twin.columns[arm]], rel=1e-4)
 
 

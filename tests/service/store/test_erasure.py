@@ -21,9 +21,8 @@ from propense.log.storage.locations import locate
 from propense.log.write import staging
 from propense.log.write.retention import delete_old_days
 from propense.log.write.writer import LogWriter
-from propense_policies.state.auto.examples import ExampleSample, Thinning
-from propense_policies.state.linear.model import LinearModel
-from propense_policies.state.linear.owners import SoleUnits
+from propense_policies.state.examples import ExampleSample, Thinning
+from propense_policies.state.summed import Summed
 from propense_policies.visits import Feedback, Item
 from tests.support.archiving import archive
 from tests.support.docs import examples, run_example
@@ -229,15 +228,13 @@ def test_pseudonyms_and_the_retention_period(redis_server, start_service, tmp_pa
 
 def test_a_value_goes_when_all_who_sent_it_have_gone():
     """Such as one unit that was known by its id, and later by its pseudonym."""
-    model, sole = LinearModel(), SoleUnits()
+    state = Summed()
     for unit in (1, 3):
-        feedback, before = clicks(30, units=np.full(30, unit)), set(model.context.keys)
-        model.learn(feedback)
-        sole.update(before, model.context, feedback)
+        state.learn(clicks(30, units=np.full(30, unit)))
     for unit, is_kept in ((1, True), (3, False)):
-        sole.erase([unit], model.context)
-        assert (("email", "private@example.org") in model.context.keys) == is_kept
-        assert not any(unit in senders for senders in sole.senders.values())
+        state.erase([unit])
+        assert ("private@example.org" in state.model.values()) == is_kept
+        assert not any(unit in senders for senders in state.sole_units.senders.values())
 
 
 def test_a_late_reward_finds_all_the_examples_erased():

@@ -16,8 +16,9 @@ from propense.evaluation.holdout.judgement import HoldoutJudgement
 from propense.evaluation.holdout.tally import Era, HoldoutTally
 from propense.evaluation.intervals.judgement import finding_of
 from propense.evaluation.live.learning_curve import LearningCurve
+from propense.evaluation.pipeline.predicting import MeanReward
 from propense.evaluation.pipeline.schedule import Schedule
-from propense.evaluation.pipeline.scoring import Candidate, MeanReward, score
+from propense.evaluation.pipeline.scoring import Candidate, score
 from propense.evaluation.pipeline.stream import Log
 from propense.evaluation.pipeline.summary import Question
 from propense.evaluation.pipeline.survey import Span
@@ -58,7 +59,8 @@ class RunningTrial:
             log = Log.surveyed(rows, query, outcome.terms.range)
             terms = replace(Question([_CHALLENGER]).terms(log), for_any_method=True)
             targets, candidates = [_CHALLENGER.build(0.0)], [Candidate(self.tally)]
-            score(log.blocks(), targets, candidates, terms, self.model, self.schedule)
+            with log.blocks() as blocks:
+                score(blocks, targets, candidates, terms, self.model, self.schedule)
             self.times += log.survey.times
 
     def finding(self, method: LiveMethod, outcome: Measure, projects: bool = True) -> Finding:
@@ -82,8 +84,9 @@ class RunningHoldout:
     def add(self, rows: pa.Table, bounds: Bounds) -> None:
         with suppress(NoDecisionsError):
             log = Log.surveyed(rows, Query(_UNREAD, holdout=True), bounds)
-            for block in log.blocks():
-                self.era.add(block)
+            with log.blocks() as blocks:
+                for block in blocks:
+                    self.era.add(block)
             self.rows += log.rows
             self.times += log.survey.times
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from propense.domain.errors import LogError
 from propense.evaluation.pipeline.block import Block
+from propense.evaluation.pipeline.stream import Log
 from propense.log.read.header import fold
 from propense_policies.arrays import Ints, in_use
 from propense_policies.features.fields import by_position
@@ -34,16 +35,16 @@ class Breakdown:
         self.segment_count = min(len(counts), MAX_SEGMENTS + 1)
 
     @staticmethod
-    def count(field: str, blocks: Iterable[Block]) -> Counter[str]:
+    def count(field: str, log: Log) -> Counter[str]:
         """The rows of each value, or of the commoner ones if they are very many."""
         counts: Counter[str] = Counter()
-        for block in blocks:
-            values, context_of = _values(field, block)
-            for own, rows in zip(values, np.bincount(context_of).tolist(), strict=True):
-                for value in own:
-                    counts[value] += rows
-            if len(counts) > _MAX_COUNTED:
-                counts = Counter(dict(counts.most_common(_MAX_COUNTED // 2)))
+        with log.blocks() as blocks:
+            for block in blocks:
+                values, context_of = _values(field, block)
+                for own, rows in zip(values, np.bincount(context_of).tolist(), strict=True):
+                    counts.update(dict.fromkeys(own, rows))
+                if len(counts) > _MAX_COUNTED:
+                    counts = Counter(dict(counts.most_common(_MAX_COUNTED // 2)))
         return counts
 
     def split(self, block: Block) -> dict[str, Ints]:

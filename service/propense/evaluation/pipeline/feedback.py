@@ -9,11 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from propense_policies.arrays import Ints
-from propense_policies.features.columnar import FieldColumns
-from propense_policies.features.sparse import Sparse
-from propense_policies.lazy import pick
-from propense_policies.visits import Features, Feedback, ItemColumns, features_of, ids_of
+from propense_policies.arrays import Ints, pick
+from propense_policies.features.rows import Rows, columns_of
+from propense_policies.features.terms import Terms
+from propense_policies.visits import Features, Feedback, Items, features_of, ids_of
 
 
 def join_feedback(parts: Sequence[Feedback]) -> Feedback:
@@ -26,7 +25,7 @@ def join_feedback(parts: Sequence[Feedback]) -> Feedback:
         joined,
         contexts=_with_sorted_fields(pick(joined.contexts, contexts)),
         context_of=context_of,
-        items=ItemColumns(pick(ids, items), _with_sorted_fields(pick(features, items))),
+        items=Items(pick(ids, items), _with_sorted_fields(pick(features, items))),
         item_of=item_of,
     )
 
@@ -42,13 +41,13 @@ def _by_last_use(hashes: Ints, of_row: Ints) -> tuple[Ints, Ints]:
 
 def _hashes(rows: Sequence[Features]) -> Ints:
     """A hash of each row, which is equal for rows that have the same terms."""
-    sparse = Sparse.of(rows)
+    found = Terms.of(rows)
     # Adding 0 turns -0.0 into 0.0.
-    terms = (sparse.values + 0.0).view(np.int64) + _hashes_of(sparse.keys)[sparse.key_of]
+    terms = (found.values + 0.0).view(np.int64) + _hashes_of(found.keys)[found.key_of]
     for _ in range(2):
         terms = (terms ^ terms >> 29) * 0x2545F4914F6CDD1D
     hashes = np.zeros(len(rows), np.int64)
-    np.add.at(hashes, sparse.rows, terms ^ terms >> 29)
+    np.add.at(hashes, found.rows, terms ^ terms >> 29)
     return hashes
 
 
@@ -57,6 +56,6 @@ def _hashes_of(values: Sequence[object]) -> Ints:
 
 
 def _with_sorted_fields(rows: Sequence[Features]) -> Sequence[Features]:
-    if isinstance(rows, FieldColumns):
-        return FieldColumns(dict(sorted(rows.columns.items())), len(rows), rows.rows)
+    if columns := columns_of(rows):
+        return Rows(len(rows), lambda: rows, dict(sorted(columns.items())))
     return [dict(sorted(row.items())) for row in rows]

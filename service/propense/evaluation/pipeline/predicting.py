@@ -1,12 +1,16 @@
 """The model of the reward that narrows the intervals, and that `dm` and `dr` go by."""
 
 import sys
+from dataclasses import dataclass
+
+import numpy as np
 
 from propense.evaluation.pipeline.block import Block
 from propense.evaluation.pipeline.feedback import join_feedback
 from propense_policies.arrays import Floats
-from propense_policies.state.linear.model import LinearModel
-from propense_policies.visits import Feedback
+from propense_policies.state.base import ContextualState
+from propense_policies.state.summed import Summed
+from propense_policies.visits import Feedback, ids_of
 
 # Learning costs more than all the scoring, and late rows add little. So after about a million rows
 # only some periods are learned, and once each weight has rows enough, only their first rows.
@@ -16,15 +20,16 @@ _ENOUGH_ROWS_PER_WEIGHT = 1_000
 _FIRST_ROWS = 8_192
 # A refit solves a regression for each arm. With more than a few, it waits for so many new rows for
 # each further arm, or else until the rows have grown by a third.
-_FEW_ARMS = 64
+_FEW_ARMS, _MOST_ARMS = 64, 1024
 _NEW_ROWS_PER_ARM = 8
 
 
-class RewardModel:
-    """Predicts each eligible arm's reward, from the periods that have ended."""
+class ModelledReward:
+    """Predicts each eligible arm's reward, by a model of the periods that have ended."""
 
-    def __init__(self) -> None:
-        self._model = LinearModel()
+    def __init__(self, state: ContextualState | None = None) -> None:
+        self._state = state or Summed()
+        self._arms: set[str] = set()  # that were played, up to _MOST_ARMS or a few more
         self._observed: list[Feedback] = []
         self._periods = self._rows_learned = 0
         # Since the last refit: the rows of the periods to learn, and how many of them to keep.
@@ -38,18 +43,41 @@ class RewardModel:
                 kept = block.take(slice(room))
                 self._observed.append(kept.feedback_of(kept.reward))
             self._new_rows += len(block)
-        return self._model.predictor().means(block.visits).clip(0, 1)
+        return self._state.means(block.visits).clip(0, 1)
 
     def refit(self) -> None:
         self._periods += 1
-        model = self._model
-        due = min(_NEW_ROWS_PER_ARM * (len(model.arms) - _FEW_ARMS), self._rows_learned // 3)
+        due = min(
+            _NEW_ROWS_PER_ARM * (min(len(self._arms), _MOST_ARMS) - _FEW_ARMS),
+            self._rows_learned // 3,
+        )
         if not self._observed or self._new_rows < due:
             return
         feedback = join_feedback(self._observed)
-        model.learn(feedback.weighted(self._new_rows / len(feedback.pulls)))
+        self._state.learn(feedback.weighted(self._new_rows / len(feedback.pulls)))
+        if len(self._arms) < _MOST_ARMS:
+            self._arms.update(ids_of(feedback.items))
         self._rows_learned += len(feedback.pulls)
-        enough = _ENOUGH_ROWS_PER_WEIGHT * len(model.arms) * len(model.context.keys)
+        enough = _ENOUGH_ROWS_PER_WEIGHT * (
+            model.weight_count if (model := self._state.model) else 0
+        )
         is_thinned = self._periods >= _PERIODS_LEARNED_IN_FULL and self._rows_learned >= enough
         self._observed, self._new_rows = [], 0
         self._most_kept = _FIRST_ROWS if is_thinned else sys.maxsize
+
+
+@dataclass
+class MeanReward:
+    """The simplest model of the reward: its mean over the periods that have ended."""
+
+    total: float = 0.0
+    rows: float = 0.0
+    mean: float = 0.0
+
+    def predict(self, block: Block) -> Floats:
+        self.total += block.total(block.reward)
+        self.rows += block.total(1.0)
+        return np.full((1, block.arms.shape[1]), self.mean)
+
+    def refit(self) -> None:
+        self.mean = self.total / (self.rows or 1.0)

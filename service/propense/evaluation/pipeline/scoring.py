@@ -3,20 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from propense.evaluation.holdout.judgement import HoldoutJudgement
 from propense.evaluation.holdout.tally import HoldoutTally
 from propense.evaluation.intervals.judgement import Judgement
 from propense.evaluation.pipeline.block import Block
 from propense.evaluation.pipeline.breakdown import Breakdown
-from propense.evaluation.pipeline.predicting import RewardModel
+from propense.evaluation.pipeline.predicting import MeanReward, ModelledReward
 from propense.evaluation.pipeline.schedule import Schedule
 from propense.evaluation.results import CHECKPOINT_GROWTH, Checkpoint, PolicyResult, Terms
 from propense.evaluation.sums.additive import Summable, by_key, merged
 from propense.evaluation.sums.tally import Tally
 from propense.evaluation.targets.base import Target
-from propense_policies.arrays import Floats
 
 
 def judgement_of(
@@ -56,29 +53,12 @@ class Candidate(Summable):
         return replace(result, history=history, segments=segments)
 
 
-@dataclass
-class MeanReward:
-    """The simplest model of the reward: its mean over the periods that have ended."""
-
-    total: float = 0.0
-    rows: float = 0.0
-    mean: float = 0.0
-
-    def predict(self, block: Block) -> Floats:
-        self.total += block.total(block.reward)
-        self.rows += block.total(1.0)
-        return np.full((1, block.arms.shape[1]), self.mean)
-
-    def refit(self) -> None:
-        self.mean = self.total / (self.rows or 1.0)
-
-
 def score(
     blocks: Iterable[Block],
     targets: Sequence[Target],
     candidates: Sequence[Candidate],
     terms: Terms,
-    model: RewardModel | MeanReward,
+    model: ModelledReward | MeanReward,
     schedule: Schedule,
     breakdown: Breakdown | None = None,
     keeps_history: bool = False,

@@ -3,7 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, reduce
@@ -181,8 +181,16 @@ class Log:
 
     def blocks(
         self, progress: Progress = no_progress, on_ids: Callable[[Hashes], None] | None = None
+    ) -> AbstractContextManager[Iterator[Block]]:
+        """Opens the rows as blocks, in time order. `on_ids` gets the hashes of any decision ids.
+
+        Leaving the context stops the thread that reads ahead.
+        """
+        return closing(self._blocks(progress, on_ids))
+
+    def _blocks(
+        self, progress: Progress, on_ids: Callable[[Hashes], None] | None
     ) -> Generator[Block, None, None]:
-        """Reads the rows as blocks, in time order. `on_ids` gets the hashes of any decision ids."""
         survey, part = self.survey, self.part
         fields = _FIELDS | ({"decision_id"} if on_ids or survey.slots else set())
         query = replace(self.query, fields=fields, own_fields=OF_DRAWS)

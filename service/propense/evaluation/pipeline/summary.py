@@ -1,7 +1,6 @@
 """The two halves of an evaluation: summarising a log or a part of one, and concluding from that."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
@@ -12,9 +11,9 @@ from propense.evaluation.audit.unit_columns import column_that_keeps_its_arm
 from propense.evaluation.holdout.tally import HoldoutTally
 from propense.evaluation.pipeline.breakdown import Breakdown
 from propense.evaluation.pipeline.conclusions import guardrail_of, result_of
-from propense.evaluation.pipeline.predicting import RewardModel
+from propense.evaluation.pipeline.predicting import MeanReward, ModelledReward
 from propense.evaluation.pipeline.schedule import Schedule
-from propense.evaluation.pipeline.scoring import Candidate, MeanReward, judgement_of, score
+from propense.evaluation.pipeline.scoring import Candidate, judgement_of, score
 from propense.evaluation.pipeline.stream import Log, Progress, no_progress
 from propense.evaluation.replay import replay
 from propense.evaluation.results import Evaluation, IntervalKind, Method, PolicyResult, Terms
@@ -88,14 +87,13 @@ class Summary(Summable):
         summary = cls(candidates=[Candidate(tally()) for _ in specs])
         # A trial is scored as the service scores it live, where no model of the context is kept.
         is_plain = terms.by_unit or all(spec.name in CONTESTANTS for spec in specs)
-        # After an error, the reading thread must not be left for the garbage collector to join.
-        with closing(log.blocks(progress, on_ids)) as blocks:
+        with log.blocks(progress, on_ids) as blocks:
             score(
                 summary.checks.watch(log, blocks),
                 [spec.build(log.survey.floor) for spec in specs],
                 summary.candidates,
                 terms,
-                MeanReward() if is_plain else RewardModel(),
+                MeanReward() if is_plain else ModelledReward(),
                 Schedule(),
                 breakdown,
                 keeps_history=log.number == 0,
@@ -124,7 +122,7 @@ class Summary(Summable):
 def judge(log: Log, question: Question, progress: Progress = no_progress) -> Evaluation:
     """Evaluates a whole log in this process."""
     by, question = question.by, question.for_log(log)
-    breakdown = Breakdown(by, Breakdown.count(by, log.blocks())) if by else None
+    breakdown = Breakdown(by, Breakdown.count(by, log)) if by else None
     with DuplicateCounter() as duplicates:
         summary = Summary.of(log, question, breakdown, duplicates.add, progress)
         return summary.conclude(log, question, breakdown, _repeats(duplicates))
@@ -133,9 +131,8 @@ def judge(log: Log, question: Question, progress: Progress = no_progress) -> Eva
 def judge_by_replay(log: Log, question: Question, seed: int, progress: Progress) -> Evaluation:
     """Evaluates a whole log by replaying each candidate through it."""
     checks, targets = LogChecks(), [spec.build(log.survey.floor) for spec in question.specs]
-    with DuplicateCounter() as duplicates:
-        blocks = checks.watch(log, log.blocks(progress, duplicates.add))
-        runs = replay(log, blocks, targets, question.terms(log), seed)
+    with DuplicateCounter() as duplicates, log.blocks(progress, duplicates.add) as blocks:
+        runs = replay(log, checks.watch(log, blocks), targets, question.terms(log), seed)
         duplicate_ids = _repeats(duplicates)
 
     def results(obstacle: str | None) -> list[PolicyResult]:

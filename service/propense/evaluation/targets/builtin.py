@@ -15,8 +15,8 @@ from propense_policies.agent import Agent, LearningAgent
 from propense_policies.arrays import NO_ARM, normalised
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.scores import Scores
-from propense_policies.state.linear.model import LinearModel
 from propense_policies.state.offered import Offered
+from propense_policies.state.summed import Summed
 from propense_policies.visits import Feedback
 
 _ROUNDING = 0.0101  # of weights in all: wide enough for 0.33 three times
@@ -99,7 +99,7 @@ class AgentTarget(Target):
         self._observed: list[Feedback] = []
         self._policy = agent.policy if isinstance(agent, LearningAgent) else None
         self.learns = isinstance(agent, LearningAgent) and not isinstance(agent.state, Offered)
-        is_linear = isinstance(agent, LearningAgent) and isinstance(agent.state, LinearModel)
+        is_linear = isinstance(agent, LearningAgent) and isinstance(agent.state, Summed)
         self._join = join_feedback if is_linear else Feedback.join
         self._needs_times = isinstance(agent, LearningAgent) and bool(agent.state.forgetting)
 

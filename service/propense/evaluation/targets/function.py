@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike
 from propense.domain.errors import SpecError
 from propense.evaluation.pipeline.block import Block
 from propense.evaluation.targets.base import Target, TargetChoice
-from propense_policies.arrays import NO_ARM, Floats, in_use
+from propense_policies.arrays import NO_ARM, Floats, in_use, pick
 from propense_policies.features.fields import by_position
-from propense_policies.lazy import pick
 from propense_policies.visits import Features, features_of, ids_of
 
 

@@ -14,10 +14,9 @@ from pydantic_core import from_json
 from propense.log.values.distinct import distinct_entries, is_text, plain
 from propense.log.values.json_cells import make_lists
 from propense.log.values.refusals import Column
-from propense_policies.arrays import NO_ARM, Ints, in_use
-from propense_policies.features.columnar import with_empty_rows
-from propense_policies.lazy import LazyRows, pick
-from propense_policies.visits import Features, Item, ItemColumns, ids_of
+from propense_policies.arrays import NO_ARM, Ints, in_use, pick
+from propense_policies.features.rows import Rows, with_empty_rows
+from propense_policies.visits import Features, Item, Items, ids_of
 
 _BYTES_COMPARED = 256
 _PLAIN_ID = r'^ ?"[^"\\\x00-\x1f]*$'
@@ -31,7 +30,7 @@ class SplitObjects(NamedTuple):
     features: Column
 
 
-class ArmEntries(LazyRows[dict[str, Any]]):
+class ArmEntries(Rows):
     """The `arm_features` of many rows. Of two entries for one arm, an object's last counts."""
 
     def __init__(
@@ -45,9 +44,9 @@ class ArmEntries(LazyRows[dict[str, Any]]):
 
     def take(self, places: Ints) -> "ArmEntries":
         split = self.split._replace(entries_of=self.split.entries_of.take(places))
-        return ArmEntries(split, self.features, self._maker_of(places))
+        return ArmEntries(split, self.features, lambda: pick(self.objects, places))
 
-    def offered(self, arms: Ints, plain_items: Sequence[Item]) -> tuple[ItemColumns, Ints]:
+    def offered(self, arms: Ints, plain_items: Sequence[Item]) -> tuple[Items, Ints]:
         """The items that each row's arms were, which are given as places among `plain_items`.
 
         There is one for each different entry, and one without features for each arm that lacks one.
@@ -67,7 +66,7 @@ class ArmEntries(LazyRows[dict[str, Any]]):
             arm_of, features = np.append(arm_of, bare), with_empty_rows(features, len(bare))
         candidates[is_arm] = entries
         # An entry of none of these arms gets some other's id, but is nobody's candidate.
-        return ItemColumns(ids[arm_of].tolist(), features), candidates
+        return Items(ids[arm_of].tolist(), features), candidates
 
     def _entries_for(self, arms: Ints, arm_counts: Ints, arm_of: Ints) -> Ints:
         """The entry of each arm of each row, or NO_ARM. `arm_of` has each entry's arm."""

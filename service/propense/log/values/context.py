@@ -25,8 +25,8 @@ from propense.log.values.ids import shortened
 from propense.log.values.json_cells import parse_json
 from propense.log.values.numbers import NumberReader, type_cells
 from propense.log.values.refusals import BadValueError, Column
-from propense_policies.features.columnar import FieldColumns
 from propense_policies.features.fields import LOG_LIMITS, flatten
+from propense_policies.features.rows import Rows
 from propense_policies.slots import in_slot
 from propense_policies.visits import Features
 
@@ -94,7 +94,7 @@ def _json_fields(texts: Column) -> Sequence[dict[str, Any]]:
         return _flattened(_json_objects(texts)).values
 
     columns = parse_columns(texts)
-    return as_objects() if columns is None else FieldColumns(columns, len(texts), as_objects)
+    return as_objects() if columns is None else Rows(len(texts), as_objects, columns)
 
 
 def _json_arm_features(texts: Column) -> Sequence[dict[str, Any]]:

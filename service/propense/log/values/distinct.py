@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from propense.log.values.json_cells import MAX_DEPTH, TOO_DEEP, parse_json, to_column
 from propense.log.values.refusals import DAMAGED, BadValueError, Column, relocating, require
-from propense_policies.lazy import pick
+from propense_policies.arrays import pick
 
 T = TypeVar("T")
 U = TypeVar("U")

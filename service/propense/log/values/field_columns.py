@@ -18,7 +18,7 @@ from propense.log.read.batch import Documents
 from propense.log.values.distinct import Distinct, combinations
 from propense.log.values.refusals import Column
 from propense_policies.arrays import Ints
-from propense_policies.features.columnar import ABSENT, FieldColumn, FieldColumns, Labels
+from propense_policies.features.rows import ABSENT, FieldColumn, Labels, Rows
 
 # Below this many different rows, objects are as quick as columns.
 _LEAST_ROWS = 512
@@ -102,7 +102,7 @@ def combine_as_columns(
         return None
     with suppress(ValueError, OverflowError):
         columns = {name: _column_of(c.values, c.index[examples]) for name, c in fields.items()}
-        return Distinct(FieldColumns(columns, len(examples), as_objects), index)
+        return Distinct(Rows(len(examples), as_objects, columns), index)
     return None
 
 

@@ -217,14 +217,8 @@ def unpack_decisions(experiment: str, token: bytes, record: bytes) -> list[Decis
         parts.append((head, offer, size, _DECISION_LINES.unpack(record[start:at]), terms, sticky))
     page = []
     for head, offer, size, optional, terms, sticky in parts:
-        fields: tuple[Any, ...] = (
-            *head,
-            offer,
-            record[at : (at := at + size)],
-            *optional,
-            *terms,
-            sticky,
-        )
+        vector = record[at : (at := at + size)]
+        fields: tuple[Any, ...] = (*head, offer, vector, *optional, *terms, sticky)
         page.append(Decision(experiment, token, *fields))
     if len(page) > 1:
         shared = {name: getattr(page[0], name) for name in _SHARED}

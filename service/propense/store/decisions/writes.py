@@ -28,15 +28,15 @@ STORED = 1
 DRAW_AGAIN = 0
 NO_ROOM = 2
 
+_UNITS, _LOST = lua("decisions/units"), lua("decisions/lost")
 _KEY_SAMPLE = Template(lua("decisions/key_sample")).substitute(keys_sampled=limits.KEYS_SAMPLED)
-_OUTCOMES = RECORD_LUA, lua("decisions/units"), lua("decisions/lost"), lua("decisions/outcomes")
-_DECIDE = SharedScript(
-    "decide", RECORD_LUA, ROOM_LUA, lua("decisions/units"), _KEY_SAMPLE, lua("decisions/storing")
-)
-_ACTIVATE = SharedScript("activate", *_OUTCOMES)
-_REWARD = SharedScript("reward", *_OUTCOMES)
-_FIND = SharedScript("find_keyed")
-_LOSE_KEYED = SharedScript("lose_keyed", RECORD_LUA, lua("decisions/lost"), _KEY_SAMPLE)
+_STORING = RECORD_LUA, ROOM_LUA, _UNITS, _KEY_SAMPLE, lua("decisions/storing")
+_OUTCOMES = RECORD_LUA, _UNITS, _LOST, lua("decisions/outcomes")
+_DECIDE = SharedScript("decisions/decide", *_STORING)
+_ACTIVATE = SharedScript("decisions/activate", *_OUTCOMES)
+_REWARD = SharedScript("decisions/reward", *_OUTCOMES)
+_FIND = SharedScript("decisions/find_keyed")
+_LOSE_KEYED = SharedScript("decisions/lose_keyed", RECORD_LUA, _LOST, _KEY_SAMPLE)
 
 _Write = tuple[bytes, bytes, str | None, bytes, Sequence[tuple[bytes, bytes]]]
 

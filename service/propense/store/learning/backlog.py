@@ -21,10 +21,10 @@ from propense.store.redis.link import Link
 from propense.store.redis.script import Script, lua
 from propense_policies.features.fields import fields_of
 from propense_policies.slots import in_slot
-from propense_policies.state.auto.model import AutoModel
 from propense_policies.state.base import PolicyState
 from propense_policies.state.forgetting import Forgetting
-from propense_policies.state.linear.model import LinearModel
+from propense_policies.state.refitted import Refitted
+from propense_policies.state.summed import Summed
 from propense_policies.visits import Features, Feedback, Item
 
 LEASE_US = 1_500_000
@@ -54,9 +54,7 @@ class Learners(IntFlag):
     @classmethod
     def of(cls, kinds: Collection[type[PolicyState]]) -> "Learners":
         """The counts, which every experiment keeps, and these kinds of state."""
-        return cls(
-            cls.COUNTS | cls.LINEAR * (LinearModel in kinds) | cls.AUTO * (AutoModel in kinds)
-        )
+        return cls(cls.COUNTS | cls.LINEAR * (Summed in kinds) | cls.AUTO * (Refitted in kinds))
 
 
 class _Event(NamedTuple):

@@ -6,15 +6,16 @@ import sys
 from dataclasses import replace
 
 from propense.store import keys
-from propense.store.learning import auto_format, linear_format
+from propense.store.learning import examples_format, sums_format
 from propense.store.learning.backlog import LEAST_FADE, Backlog
 from propense.store.learning.parts import Change, ChangedParts, commit, read_parts
 from propense.store.redis.link import Link
+from propense_policies import stored
 from propense_policies.arrays import Bounds
-from propense_policies.features.sparse import Key
-from propense_policies.state.auto.model import AutoModel, Fit
-from propense_policies.state.linear.model import LinearModel
-from propense_policies.state.linear.owners import SoleUnits
+from propense_policies.features.terms import Key
+from propense_policies.state.refitted import Fit, Refitted
+from propense_policies.state.sole_units import SoleUnits
+from propense_policies.state.summed import Summed
 
 # The names of the parts.
 _COMMON, _ARM, _SOLE_UNITS = b"common", b"arm:", b"sole-units"  # of the linear model
@@ -29,12 +30,11 @@ class LearnedModels:
     def __init__(self, name: str, reward_range: Bounds = (0, 1), default_reward: float = 0) -> None:
         self._name = name
         self.revision = 0
-        self.linear = LinearModel(
+        self.linear = Summed(
             reward_range=reward_range, default_reward=default_reward, least_fade=LEAST_FADE
         )
-        self.auto = AutoModel()
+        self.auto = Refitted()
         self.has_examples = False  # Only a learner loads them.
-        self.sole_units = SoleUnits()
         self.is_erasing = False  # The next commit must leave nothing that has been dropped.
         self._stored_sole_units: dict[Key, frozenset[int]] = {}
         self._stored_arms: set[str] = set()
@@ -58,29 +58,23 @@ class LearnedModels:
     def _apply(self, changed: ChangedParts) -> None:
         parts, linear = changed.parts, self.linear
         if _COMMON in parts:
-            arms = linear.arms | {
-                part.removeprefix(_ARM).decode(): linear_format.unpack_arm(packed)
+            arms = linear.sums.arms | {
+                part.removeprefix(_ARM).decode(): sums_format.unpack_arm(packed)
                 for part, packed in parts.items()
                 if part.startswith(_ARM)
             }
-            empty = LinearModel(
-                reward_range=linear.reward_range,
-                default_reward=linear.default_reward,
-                least_fade=LEAST_FADE,
-            )
-            self.linear = linear_format.unpack_common(
-                parts[_COMMON], arms, empty, changed.is_atomic
-            )
-            self._stored_arms = set(self.linear.arms)
+            sums, now_s = sums_format.unpack_common(parts[_COMMON], arms, changed.is_atomic)
+            self.linear = replace(linear, sums=sums, now_s=now_s, _model=None)
+            self._stored_arms = set(sums.arms)
         if _SOLE_UNITS in parts:
             listed = json.loads(parts[_SOLE_UNITS])
             self._stored_sole_units = {(n, v): frozenset(units) for n, v, *units in listed}
-            self.sole_units = SoleUnits(dict(self._stored_sole_units))
+            self.linear.sole_units = SoleUnits(dict(self._stored_sole_units))
         if _FIT in parts:
-            self._stored_fit = auto_format.unpack_fit(parts[_FIT])
+            self._stored_fit = examples_format.unpack_fit(parts[_FIT])
             self.auto = replace(self.auto, fit=self._stored_fit)
         if _SAMPLE in parts:
-            self.auto = auto_format.unpack_sample(parts[_SAMPLE], self.auto)
+            self.auto = examples_format.unpack_sample(parts[_SAMPLE], self.auto)
 
     async def has_stored_examples(self, link: Link) -> bool:
         return bool(await link.one(("EXISTS", keys.examples(self._name))))
@@ -95,7 +89,7 @@ class LearnedModels:
             # A cursor means nothing to another server, so a scan across a failover has gaps.
             if cursor == b"0" and len(found) >= await link.one(("HLEN", key)):
                 break
-        await asyncio.to_thread(auto_format.unpack_examples, found, self.auto)
+        await asyncio.to_thread(examples_format.unpack_examples, found, self.auto)
         self.has_examples = True
 
     async def commit(self, link: Link, backlog: Backlog, due_at_s: float | None = None) -> bool:
@@ -112,28 +106,23 @@ class LearnedModels:
         return revision is not None
 
     def _add_linear(self, change: Change) -> None:
-        arms = self.linear.arms
+        arms = self.linear.sums.arms
         for arm in self._stored_arms.difference(arms):
             change.parts[_ARM + arm.encode()] = b""
         for arm, sums in arms.items():
             if not sums.saved:
-                change.parts[_ARM + arm.encode()], sums.saved = linear_format.pack_arm(sums), True
-        if (sole := self.sole_units.senders) != self._stored_sole_units:
+                change.parts[_ARM + arm.encode()], sums.saved = sums_format.pack_arm(sums), True
+        if (sole := self.linear.sole_units.senders) != self._stored_sole_units:
             listed = [[*key, *units] for key, units in sole.items()]
-            change.parts[_SOLE_UNITS], self._stored_sole_units = (
-                json.dumps(listed).encode(),
-                dict(sole),
-            )
+            change.parts[_SOLE_UNITS] = json.dumps(listed).encode()
+            self._stored_sole_units = dict(sole)
         if change.parts:
-            change.parts[_COMMON] = linear_format.pack_common(self.linear)
+            change.parts[_COMMON] = sums_format.pack_common(self.linear.sums, self.linear.now_s)
         change.fades_from_s, self._stored_arms = self.linear.now_s if arms else None, set(arms)
 
     def _add_auto(self, change: Change) -> None:
-        change.parts[_SAMPLE] = auto_format.pack_sample(self.auto)
+        change.parts[_SAMPLE] = examples_format.pack_sample(self.auto)
         if self.auto.fit is not self._stored_fit:
-            change.parts[_FIT], self._stored_fit = (
-                auto_format.pack_fit(self.auto.fit),
-                self.auto.fit,
-            )
+            change.parts[_FIT], self._stored_fit = stored.pack(self.auto.fit), self.auto.fit
         most_drops = sys.maxsize if self.is_erasing else _DROPS_AT_ONCE
-        change.examples = auto_format.pack_changes(self.auto.examples, most_drops)
+        change.examples = examples_format.pack_changes(self.auto.examples, most_drops)

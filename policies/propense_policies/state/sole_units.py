@@ -6,8 +6,8 @@ Such a value may be that unit's address or name, so it must go when the unit is 
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from propense_policies.features.encoder import Encoder
-from propense_policies.features.sparse import Key
+from propense_policies.features.growing import GrowingVocabulary
+from propense_policies.features.terms import Key
 from propense_policies.visits import Feedback
 
 _ERASED = "(erased {})"
@@ -16,15 +16,17 @@ _MOST_SENDERS = 2  # One unit may be known both by its id and by its pseudonym.
 
 @dataclass
 class SoleUnits:
-    """For an encoder of contexts, each text that may have come from one unit, with its senders."""
+    """For a vocabulary of contexts, each text that may be from one unit, with its senders."""
 
     senders: dict[Key, frozenset[int]] = field(default_factory=dict)
 
-    def update(self, before: Collection[Key], encoder: Encoder, feedback: Feedback) -> None:
-        """Takes in rows that the encoder has just observed, having had the keys `before`."""
+    def update(
+        self, before: Collection[Key], vocabulary: GrowingVocabulary, feedback: Feedback
+    ) -> None:
+        """Takes in rows that the vocabulary has just observed. It had the keys `before`."""
         if feedback.units is None or not (self.senders or feedback.units.any()):
             return
-        texts = {key for key in encoder.keys if isinstance(key[1], str)}
+        texts = {key for key in vocabulary.keys if isinstance(key[1], str)}
         found = {
             k: set(self.senders.get(k, ())) for k in texts if k in self.senders or k not in before
         }
@@ -40,13 +42,13 @@ class SoleUnits:
             if 0 < len(units) <= _MOST_SENDERS and all(units)
         }
 
-    def erase(self, units: Collection[int], encoder: Encoder) -> None:
+    def erase(self, units: Collection[int], vocabulary: GrowingVocabulary) -> None:
         """Forgets these units, and takes the values that only they sent off their slots."""
         for key, senders in list(self.senders.items()):
             if others := senders.difference(units):
                 self.senders[key] = others
             else:
-                encoder.rename(key, _ERASED.format(encoder.keys.index(key)))
+                vocabulary.rename(key, _ERASED.format(vocabulary.keys.index(key)))
                 del self.senders[key]
 
 

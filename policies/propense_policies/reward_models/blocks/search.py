@@ -16,9 +16,9 @@ import scipy
 
 from propense_policies.arrays import Floats
 from propense_policies.features.factors import Coded, Constant, Factor
-from propense_policies.state.auto.blocks import BlockSpec, Design
-from propense_policies.state.auto.candidates import Candidates
-from propense_policies.state.auto.regression import Regression, Residuals
+from propense_policies.reward_models.blocks.candidates import Candidates
+from propense_policies.reward_models.blocks.regression import Regression, Residuals
+from propense_policies.reward_models.blocks.specs import BlockSpec, Design
 
 _VARIANCES = 10 * 3.0 ** -np.arange(24)  # of a weight, in logits squared
 _LEAST_VARIANCES = 8

@@ -1,8 +1,8 @@
-"""The linear model as bytes: a common part, and a part for each arm.
+"""The sums of the ridge model as bytes: a common part, and a part for each arm.
 
 A part is a line of JSON and then little-endian doubles. Symmetric matrices store one triangle.
 A common part from release 0.1 has no `scales` in its JSON, and instead starts with the moments of
-each encoder's numbers.
+each vocabulary's numbers.
 """
 
 import base64
@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense_policies.arrays import Floats
-from propense_policies.features.encoder import SAMPLED, Encoder
+from propense_policies.features.growing import SAMPLED, GrowingVocabulary
 from propense_policies.features.scale import Scale
-from propense_policies.state.linear.model import ArmSums, LinearModel
+from propense_policies.reward_models.ridge.sums import ArmSums, RidgeSums
 
 # Sightings of a number before a scale from release 0.1 is judged against a sample.
 _SIGHTINGS_TO_RESCALE = 100
@@ -56,15 +56,17 @@ def unpack_arm(packed: bytes) -> ArmSums:
     return ArmSums(_symmetric(triangle, len(moment)), moment, features, squares, saved=True)
 
 
-def pack_common(model: LinearModel) -> bytes:
+def pack_common(sums: RidgeSums, now_s: float) -> bytes:
     """All but the arms' sums. Values that wait for a slot are left out, and wait again."""
-    encoders, shared = (model.context, model.features), model.shared
+    vocabularies, shared = (sums.context, sums.features), sums.shared
     used = np.flatnonzero(shared.gram.diagonal())
     header = {
-        "as_of_us": round(model.now_s * 1e6),
-        "arms": list(model.arms),
-        "encoders": [[encoder.keys, encoder.rows_since_halving] for encoder in encoders],
-        "scales": list(map(_pack_scales, encoders)),
+        "as_of_us": round(now_s * 1e6),
+        "arms": list(sums.arms),
+        "encoders": [
+            [vocabulary.keys, vocabulary.rows_since_halving] for vocabulary in vocabularies
+        ],
+        "scales": list(map(_pack_scales, vocabularies)),
         "shared": used.tolist(),
     }
     return _pack(
@@ -75,47 +77,55 @@ def pack_common(model: LinearModel) -> bytes:
     )
 
 
-def _pack_scales(encoder: Encoder) -> list[Any]:
-    arrays = encoder.sightings, encoder.scales, encoder.samples[encoder.is_number]
-    return [encoder.fields_left_out(), base64.b64encode(_pack(None, *arrays)).decode()]
+def _pack_scales(vocabulary: GrowingVocabulary) -> list[Any]:
+    arrays = vocabulary.sightings, vocabulary.scales, vocabulary.samples[vocabulary.is_number]
+    return [vocabulary.fields_left_out(), base64.b64encode(_pack(None, *arrays)).decode()]
 
 
-def _encoder(
+def _vocabulary(
     capacity: int, listed: list[Any], moments: Floats, scales: list[Any] | None
-) -> Encoder:
+) -> GrowingVocabulary:
     keys = [tuple(key) for key in listed[0]]
-    encoder = Encoder(capacity, keys, rows_since_halving=listed[1])
-    encoder.samples, is_number = np.full((len(keys), SAMPLED), np.nan), encoder.is_number
+    vocabulary = GrowingVocabulary(capacity, keys, rows_since_halving=listed[1])
+    vocabulary.samples, is_number = np.full((len(keys), SAMPLED), np.nan), vocabulary.is_number
     if scales:
         sightings, parts, samples = _unpack(base64.b64decode(scales[1]))[1]
-        encoder.sightings, encoder.scales = sightings.reshape(3, -1), parts.reshape(-1, len(keys))
-        encoder.samples[is_number], encoder.left_out = samples.reshape(-1, SAMPLED), set(scales[0])
-        return encoder
+        vocabulary.sightings, vocabulary.scales = (
+            sightings.reshape(3, -1),
+            parts.reshape(-1, len(keys)),
+        )
+        vocabulary.samples[is_number], vocabulary.left_out = (
+            samples.reshape(-1, SAMPLED),
+            set(scales[0]),
+        )
+        return vocabulary
     recent, count, mean, squares = moments.reshape(4, -1)
     deviation = np.sqrt(squares / np.maximum(count, 1))
     varies = deviation > 1e-12 * np.abs(mean)
     factor = np.where(is_number, varies / np.where(varies, deviation, 1.0), 1.0)
-    encoder.scales = np.array(np.broadcast_arrays(*Scale(origin=mean * is_number, factor=factor)))
-    encoder.sightings = np.array(np.broadcast_arrays(recent, 0.0, _SIGHTINGS_TO_RESCALE))
-    return encoder
+    vocabulary.scales = np.array(
+        np.broadcast_arrays(*Scale(origin=mean * is_number, factor=factor))
+    )
+    vocabulary.sightings = np.array(np.broadcast_arrays(recent, 0.0, _SIGHTINGS_TO_RESCALE))
+    return vocabulary
 
 
 def unpack_common(
-    packed: bytes, arms: Mapping[str, ArmSums], model: LinearModel, has_all: bool = True
-) -> LinearModel:
-    """Fills an empty model from the common part, and with those of `arms` that the part lists."""
+    packed: bytes, arms: Mapping[str, ArmSums], has_all: bool = True
+) -> tuple[RidgeSums, float]:
+    """The sums, with those of `arms` that the common part lists, and the time that they are of."""
+    sums = RidgeSums()
     header, (*moments, serials, triangle, moment) = _unpack(packed)
-    model.arms = {arm: arms[arm] for arm in header["arms"] if has_all or arm in arms}
-    model.now_s = header["as_of_us"] / 1e6
-    capacities = model.context.capacity, model.features.capacity
+    sums.arms = {arm: arms[arm] for arm in header["arms"] if has_all or arm in arms}
+    capacities = sums.context.capacity, sums.features.capacity
     scales = header.get("scales", [None, None])
-    model.context, model.features = map(
-        _encoder, capacities, header["encoders"], moments or [np.zeros(0)] * 2, scales
+    sums.context, sums.features = map(
+        _vocabulary, capacities, header["encoders"], moments or [np.zeros(0)] * 2, scales
     )
     used = np.array(header["shared"], dtype=np.int64)
-    shape = len(model.features.keys), len(model.context.keys) - 1
-    model.shared.serials = serials.astype(np.int64).reshape(shape)
-    model.shared.gram[np.ix_(used, used)] = _symmetric(triangle, len(used))
-    model.shared.moment[used] = moment
-    model.fit_slots()
-    return model
+    shape = len(sums.features.keys), len(sums.context.keys) - 1
+    sums.shared.serials = serials.astype(np.int64).reshape(shape)
+    sums.shared.gram[np.ix_(used, used)] = _symmetric(triangle, len(used))
+    sums.shared.moment[used] = moment
+    sums.fit_slots()
+    return sums, header["as_of_us"] / 1e6

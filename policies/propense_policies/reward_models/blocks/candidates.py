@@ -16,10 +16,10 @@ from propense_policies.features.factors import (
     Rank,
     Steps,
 )
-from propense_policies.features.table import ARM_ID, LISTS, NUMBERS, Table, is_vector
+from propense_policies.features.fields import LONG_TEXT
+from propense_policies.features.rows import ARM_ID, LISTS, NUMBERS, Rows, is_vector
 from propense_policies.features.vectors import Clusters, Components, Ranks, Vector
-from propense_policies.state.auto.blocks import BlockSpec
-from propense_policies.state.auto.examples import LONG_TEXT
+from propense_policies.reward_models.blocks.specs import BlockSpec
 
 MAX_FIELDS = 1024
 _MAX_WIDTH = 65_536  # of one block
@@ -38,12 +38,12 @@ _MAX_MATCHED = 32  # fields on each side
 class Side:
     """The factors of one table: the contexts, or the arms' features."""
 
-    def __init__(self, table: Table, longest_spread: int, random: np.random.Generator) -> None:
+    def __init__(self, table: Rows, longest_spread: int, random: np.random.Generator) -> None:
         self._table, self._random = table, random
         self._longest_spread = longest_spread  # of a vector whose numbers also count one by one
         self.factors: list[Factor] = []
         self.vectors: list[Vector] = []
-        counts = Counter(chain.from_iterable(table.rows)).most_common()
+        counts = Counter(chain.from_iterable(table)).most_common()
         self.fields = [field for field, _ in counts[:MAX_FIELDS]]
         self.left_out = {field for field, _ in counts[MAX_FIELDS:]}
         self.timestamps: set[str] = set()
@@ -116,7 +116,7 @@ class Side:
         found: dict[object, Factor] = {}
         for factor in self.factors:
             if isinstance(factor, Steps) and factor.count == 2:
-                found[factor.rank.field, factor.rank.position] = factor
+                found[factor.source.field, factor.source.position] = factor
             elif isinstance(factor, Levels) and factor.entries == 1 and factor.width <= _FEW_LEVELS:
                 found[factor.field, None] = factor
         return list(found.values())
@@ -125,7 +125,7 @@ class Side:
 class Candidates:
     """Lists blocks for a search. Those that are too large to hold are left out."""
 
-    def __init__(self, contexts: Table, arms: Table, random: np.random.Generator) -> None:
+    def __init__(self, contexts: Rows, arms: Rows, random: np.random.Generator) -> None:
         self._random = random
         self.context, self.arm = (
             Side(contexts, _SHORT_VECTOR, random),

@@ -6,20 +6,19 @@ few. Where rewards are rare, a rewarded one is several times as likely to be kep
 that much less. Whether one is kept goes by its id, so a late reward can bring it back.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from propense_policies.arrays import Floats, Ints
-from propense_policies.features.fields import MAX_CATEGORY_LENGTH
-from propense_policies.features.table import MAX_IN_VECTOR
+from propense_policies.arrays import Floats, Ints, pick
+from propense_policies.features.fields import LONG_TEXT, MAX_CATEGORY_LENGTH
+from propense_policies.features.rows import MAX_IN_VECTOR
 from propense_policies.visits import Features, Feedback, Item
 
 MAX_ROWS = 50_000
 MAX_BYTES = 48_000_000
-LONG_TEXT = "\0long"  # stands for any text that is too long to be a category
 
 # A serial is a decision's place among all of them.
 ROW = np.dtype([(name, "<f8") for name in ("serial", "time_s", "pulls", "rewards", "squares")])
@@ -152,11 +151,18 @@ class ExampleSample:
     def drop(self, places: Ints) -> None:
         self._note(self.ids[places])
         kept = np.delete(np.arange(len(self)), places)
-        self.contexts = [self.contexts[place] for place in kept.tolist()]
-        self.items = [self.items[place] for place in kept.tolist()]
+        self.contexts, self.items = list(pick(self.contexts, kept)), list(pick(self.items, kept))
         self.ids, self.rows = self.ids[kept], self.rows[kept]
         self.units, self._sizes = self.units[kept], self._sizes[kept]
         self.place_of = dict(zip(self.ids.tolist(), range(len(kept)), strict=True))
+
+    def erase(self, units: Collection[int], before_s: float) -> set[Any]:
+        """Drops these units' examples and all older ones, and returns their contexts' values."""
+        places = np.flatnonzero(np.isin(self.units, list(units)) | (self.rows["time_s"] < before_s))
+        theirs = {value for one in pick(self.contexts, places) for value in values_in(one)}
+        if len(places):
+            self.drop(places)
+        return theirs
 
     def _thin(self, default: float) -> None:
         thinning, is_rewarded = self.thinning, self.is_rewarded(default)
@@ -176,6 +182,15 @@ class ExampleSample:
     def _note(self, ids: Ints) -> None:
         if self.changed is not None:
             self.changed.update(ids.tolist())
+
+
+def values_in(fields: Features) -> Iterator[str | float]:
+    """Each text, tag and number among some fields, apart from the numbers of long vectors."""
+    for value in fields.values():
+        if isinstance(value, list):
+            yield from value
+        elif not isinstance(value, np.ndarray):
+            yield value
 
 
 def _is_rewarded(rows: np.ndarray, default: float) -> np.ndarray:

@@ -1,37 +1,21 @@
 """Logistic regression on blocks, for any reward: a quasi-likelihood with a normal prior."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
-from propense_policies.arrays import Floats, sums_by
-from propense_policies.features.table import Table
-from propense_policies.state import head_start
-from propense_policies.state.auto.blocks import BlockSpec, Design, FittedBlock
+from propense_policies.arrays import Floats
+from propense_policies.reward_models.blocks.specs import BlockSpec, Design, FittedBlock
+from propense_policies.reward_models.data import FittingData
 
 _INTERCEPT_VARIANCE = 100.0
 _CONJUGATE_STEPS = 20
 _HALVINGS = 8
 _LEAST_GAIN = 0.05  # in log likelihood, for another Newton step to be worth taking
 _LEAST_DISPERSION_SHARE = 0.02
-
-
-@dataclass(frozen=True)
-class FittingData:
-    """Examples to fit, with sums of rewards that are scaled to [0, 1]."""
-
-    contexts: Table
-    arms: Table
-    pulls: Floats
-    rewards: Floats
-    squares: Floats
-    sampling: Floats  # the weights that undo uneven sampling
-    discounts: Floats  # for forgetting, and for rewards that may still come
-    # What each example of a head start was further discounted by, and NaN for the drawn ones.
-    trust: Floats | None = None
 
 
 class Residuals(NamedTuple):
@@ -49,7 +33,7 @@ class Regression:
         self.data = data
         self.blocks: dict[BlockSpec, FittedBlock] = {}
         self._designs: dict[BlockSpec, Design] = {}
-        self._weights = data.sampling * data.discounts
+        self._weights = data.weights
         mean = float((self._weights @ data.rewards + 1e-6) / (self._weights @ data.pulls + 2e-6))
         self.intercept = float(np.log(mean / (1 - mean))) if intercept is None else intercept
         self._is_binary = bool(np.allclose(data.squares, data.rewards))
@@ -58,13 +42,9 @@ class Regression:
         )
         self._move_to(np.full(len(data.pulls), self.intercept))
 
-    def _squared_errors(self, means: Floats) -> Floats:
-        data = self.data
-        return np.maximum(data.squares - (2 * data.rewards - data.pulls * means) * means, 0.0)
-
     def _dispersion_at(self, means: Floats) -> float:
         """The variance of rewards as a share of that of clicks with the same means."""
-        squares = (self._weights * self.data.sampling) @ self._squared_errors(means)
+        squares = (self._weights * self.data.sampling) @ self.data.squared_errors(means)
         expected = self._weights @ (self.data.pulls * means * (1 - means))
         return max(float(squares / max(float(expected), 1e-300)), 1e-12)
 
@@ -78,39 +58,18 @@ class Regression:
 
     def _move_to(self, logits: Floats) -> None:
         self.logits = logits
-        data, weights, means = (
-            self.data,
-            self._weights / self.dispersion,
-            scipy.special.expit(logits),
-        )
+        data, weights = self.data, self._weights / self.dispersion
+        means = scipy.special.expit(logits)
         self.residuals = Residuals(
             weights * (data.rewards - data.pulls * means),
             weights * data.pulls * means * (1 - means),
-            weights**2 * self._squared_errors(means),
+            weights**2 * self.data.squared_errors(means),
         )
 
     def _loss(self, logits: Floats) -> float:
         softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
         each = self.data.pulls * softplus - self.data.rewards * logits
         return float(self._weights @ each) / self.dispersion
-
-    def trust(self) -> float:
-        """What the examples of a head start should count for, by how the others bear them out."""
-        data = self.data
-        if data.trust is None:
-            return 1.0
-        weights, means = (
-            self._weights / np.nan_to_num(data.trust, nan=1.0),
-            scipy.special.expit(self.logits),
-        )
-        arm_of = np.unique(np.array(data.arms.ids, object), return_inverse=True)[1]
-        terms = data.pulls, data.rewards - data.pulls * means, data.pulls * means * (1 - means)
-        sides = []
-        for is_theirs in (~np.isnan(data.trust), np.isnan(data.trust)):
-            pulls, residuals, slopes = (sums_by(arm_of, weights * is_theirs * t) for t in terms)
-            sides.append(np.array([pulls, head_start.less_common_shift(residuals, slopes)]))
-        variance = weights @ self._squared_errors(means) / (weights @ data.pulls)
-        return head_start.trust(sides[0], sides[1], float(variance))
 
     @property
     def entries(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from propense_policies.arrays import Floats, Ints, in_use, sums_by
-from propense_policies.features.columnar import ABSENT, FieldColumns, Labels
+from propense_policies.features.rows import ABSENT, LISTS, FieldColumn, Labels, columns_of
 from propense_policies.features.scale import MAX_MAGNITUDE
 from propense_policies.visits import Features
 
@@ -23,7 +23,7 @@ _TEXT = {str, bool}
 
 
 @dataclass(frozen=True)
-class Sparse:
+class Terms:
     """Rows of fields as (row, key, value) triples, with 1 as the value of text."""
 
     row_count: int
@@ -33,13 +33,13 @@ class Sparse:
     values: Floats
 
     @classmethod
-    def of(cls, rows: Sequence[Features], longest: int | None = None) -> "Sparse":
-        """The rows' triples. A vector is projected down if it has more numbers than `longest`."""
-        if type(rows) is FieldColumns:
-            return cls._of_columns(rows)
+    def of(cls, rows: Sequence[Features], longest: int | None = None) -> "Terms":
+        """The rows' terms. A vector is projected down if it has more numbers than `longest`."""
+        if columns := columns_of(rows):
+            return cls._of_columns(columns, len(rows))
         names: Sequence[Any] = rows
         values: list[Any] = [value for row in rows for value in row.values()]
-        if list in set(map(type, values)):
+        if not LISTS.isdisjoint(map(type, values)):
             spread = [_spread(row, longest) for row in rows]
             names = [row_names for row_names, _ in spread]
             values = [value for _, row_values in spread for value in row_values]
@@ -57,11 +57,11 @@ class Sparse:
         )
 
     @classmethod
-    def _of_columns(cls, table: FieldColumns) -> "Sparse":
+    def _of_columns(cls, columns: Mapping[str, FieldColumn], length: int) -> "Terms":
         keys: list[Key] = []
-        key_of = np.empty((len(table), len(table.columns)), np.int64)
+        key_of = np.empty((length, len(columns)), np.int64)
         values = np.ones(key_of.shape)
-        for place, (name, column) in enumerate(table.columns.items()):
+        for place, (name, column) in enumerate(columns.items()):
             if isinstance(column, Labels):
                 key_of[:, place] = np.where(column.of_row < 0, ABSENT, column.of_row + len(keys))
                 keys += [(name, label) for label in column.values]
@@ -72,19 +72,19 @@ class Sparse:
         cells = np.flatnonzero(key_of != ABSENT)
         used, places = in_use(key_of.take(cells), len(keys))
         keys = [keys[place] for place in used.tolist()]
-        return cls(len(table), keys, cells // key_of.shape[1], places, values.take(cells))
+        return cls(length, keys, cells // key_of.shape[1], places, values.take(cells))
 
     def slots(self, slot_of: Mapping[Key, int]) -> Ints:
         """The slot of each triple, or 0 where its key has none."""
         return np.array([slot_of.get(key, 0) for key in self.keys], np.int64)[self.key_of]
 
 
-def _spread(row: Features, longest: int | None) -> tuple[list[str], list[Any]]:
+def _spread(row: Mapping[str, Any], longest: int | None) -> tuple[list[str], list[Any]]:
     """A name and a value for each of a row's terms."""
     names: list[str] = []
     values: list[Any] = []
     for name, value in row.items():
-        if not isinstance(value, list):
+        if type(value) not in LISTS:
             names.append(name)
             values.append(value)
         elif isinstance(value[0], str):
@@ -92,7 +92,7 @@ def _spread(row: Features, longest: int | None) -> tuple[list[str], list[Any]]:
             names += [name] * len(tags)
         elif longest is None or len(value) <= longest:
             names += _numbered(f"{name}.", len(value))
-            values += value
+            values.extend(value)
         else:
             names += _numbered(f"{name}~", longest)
             values += _projected(np.array(value, float), longest).tolist()

@@ -1,27 +1,19 @@
 """The sums from which a ridge regression for each arm is solved."""
 
-import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from propense_policies.arrays import Floats, in_use, sums_by
-from propense_policies.features.encoder import Encoder
-from propense_policies.lazy import pick
-from propense_policies.state import head_start
-from propense_policies.state.base import PolicyState
-from propense_policies.state.linear.predictor import Predictor
-from propense_policies.state.linear.shared import FEATURE_SLOTS, SharedRegression
-from propense_policies.state.pending import unrewarded
-from propense_policies.state.predictions import Predictions
-from propense_policies.visits import Feedback, Item, VisitBatch, features_of, ids_of
+from propense_policies import head_start
+from propense_policies.arrays import Floats, in_use, pick, sums_by
+from propense_policies.features.growing import GrowingVocabulary
+from propense_policies.reward_models.ridge.shared import FEATURE_SLOTS, SharedRegression
+from propense_policies.visits import Feedback, Item, features_of, ids_of
 
 CONTEXT_SLOTS = 128
 MAX_ARMS = 1024
 RIDGE = 3.0
-_NOISE_PRIOR = 10
-_LEAST_NOISE = 1e-7
-# An arm's head start is summed apart, under its id after this. No id in a request is so long.
+# An arm's head start is summed as another arm, whose id has this prefix. No real id is so long.
 _HEAD_START = "head start".ljust(257)
 
 
@@ -35,6 +27,12 @@ class ArmSums:
     squares: float = 0.0  # Σ r²
     covariance: Floats | None = None  # the inverse of the penalised gram, until the next change
     saved: bool = False  # whether a store has these sums as they stand
+
+    def inverse(self) -> Floats:
+        if self.covariance is None:
+            penalised = self.gram + RIDGE * np.eye(len(self.gram))
+            self.covariance = np.linalg.inv(penalised).astype(np.float64)
+        return self.covariance
 
     def mark_changed(self) -> None:
         self.covariance, self.saved = None, False
@@ -52,23 +50,19 @@ class ArmSums:
 
 
 @dataclass(eq=False)
-class LinearModel(PolicyState):
-    """The state of a contextual policy: a regression for each arm, and one that they share.
+class RidgeSums:
+    """The sums of each arm's regression, and of the one that they share.
 
-    Its size is bounded: past MAX_ARMS, the arm that has gone longest unplayed is dropped.
+    Their size is bounded: past MAX_ARMS, the arm that has gone longest unplayed is dropped.
     """
 
-    uses_context = True
-
-    context: Encoder = field(default_factory=lambda: Encoder(CONTEXT_SLOTS))
-    features: Encoder = field(default_factory=lambda: Encoder(FEATURE_SLOTS))
+    context: GrowingVocabulary = field(default_factory=lambda: GrowingVocabulary(CONTEXT_SLOTS))
+    features: GrowingVocabulary = field(default_factory=lambda: GrowingVocabulary(FEATURE_SLOTS))
     shared: SharedRegression = field(default_factory=SharedRegression)
     # From the least to the most recently played.
     arms: dict[str, ArmSums] = field(default_factory=dict)
-    _predictor: Predictor | None = None
 
     def add(self, feedback: Feedback) -> None:
-        self._predictor = None
         if feedback.is_head_start is not None and feedback.is_head_start.any():
             given = [Item(_HEAD_START + arm, features) for arm, features in feedback.items]
             item_of = feedback.item_of + len(given) * feedback.is_head_start
@@ -76,8 +70,8 @@ class LinearModel(PolicyState):
         used_contexts, context_of = in_use(feedback.context_of, len(feedback.contexts))
         used_items, item_of = in_use(feedback.item_of, len(feedback.items))
         items = pick(feedback.items, used_items)
-        contexts = self.context.sparse(pick(feedback.contexts, used_contexts))
-        features = self.features.sparse(features_of(items))
+        contexts = self.context.terms(pick(feedback.contexts, used_contexts))
+        features = self.features.terms(features_of(items))
         of_items = features, sums_by(item_of, feedback.pulls)
         of_contexts = contexts, sums_by(context_of, feedback.pulls)
         reassigned = self.features.observe(*of_items), self.context.observe(*of_contexts)
@@ -95,8 +89,8 @@ class LinearModel(PolicyState):
             sums_by(pair_of, values)
             for values in (feedback.pulls, feedback.rewards, feedback.squares)
         )
-        x = self.context.frozen().encode(contexts)[context_of]
-        z = self.features.frozen().encode(features)
+        x = self.context.frozen().vectors(contexts)[context_of]
+        z = self.features.frozen().vectors(features)
         if z.shape[1] > 1:
             self.shared.learn(z[item_of], x, pulls, rewards)
         ends = np.cumsum(np.bincount(item_of)).tolist()
@@ -118,14 +112,14 @@ class LinearModel(PolicyState):
             arm = arm.removeprefix(_HEAD_START)
         sums = self.arms.pop(arm, None)
         if sums is None and create:
-            sums = self._unplayed()
+            sums = self.unplayed()
             if len(self.arms) == MAX_ARMS:
                 del self.arms[next(iter(self.arms))]
         if sums:
             self.arms[arm] = sums
         return sums
 
-    def _unplayed(self) -> ArmSums:
+    def unplayed(self) -> ArmSums:
         size = len(self.context.keys)
         return ArmSums(np.zeros((size, size)), np.zeros(size), np.zeros(len(self.features.keys)))
 
@@ -160,7 +154,6 @@ class LinearModel(PolicyState):
             sums.mark_changed()
 
     def fade(self, factor: float) -> None:
-        self._predictor = None
         self.context.fade(factor)
         self.features.fade(factor)
         self.shared.gram *= factor
@@ -172,60 +165,33 @@ class LinearModel(PolicyState):
             sums.mark_changed()
         self.arms = {arm: sums for arm, sums in self.arms.items() if sums.features[0] > 1e-6}
 
-    def estimates(self, visits: VisitBatch) -> Predictions:
-        predictor = self.predictor()
-        predictions = predictor.predict(visits)
-        if self.pending is None or not self.pending.total():
-            return predictions
-        places = [predictor.places.get(item.id, -1) for item in visits.items]
-        waiting = np.minimum(self.pending.of(visits.items), predictor.unrewarded[places])
-        pulls, waiting = predictor.pulls[places][visits.candidates], waiting[visits.candidates]
-        # Each arm's pending pulls are taken to be like its others, and are taken out of its ridge
-        # regression and of the overall mean that is its prior.
-        all_waiting = min(self.pending.total(), predictor.unrewarded.sum())
-        overall = (predictor.total_pulls + RIDGE) / (predictor.total_pulls - all_waiting + RIDGE)
-        own = (pulls + RIDGE) / (pulls - waiting + RIDGE)
-        low, high = self.reward_range
-        default = (self.default_reward - low) / (high - low)
-        from_prior = (overall - 1) * (predictor.overall - default) * RIDGE / (pulls + RIDGE)
-        mean = default + own * (predictions.mean - default + from_prior)
-        return replace(
-            predictions, mean=mean, deviation=predictions.deviation * np.sqrt(own * overall)
-        )
+    def fields_left_out(self) -> list[str]:
+        of_arms = self.features.fields_left_out() + ["id"] * (len(self.arms) == MAX_ARMS)
+        return [*self.context.fields_left_out(), *(f"arm.{name}" for name in of_arms)]
 
-    def prepare(self) -> None:
-        self.predictor()
-
-    def predictor(self) -> Predictor:
-        """A solved copy, which later feedback does not change. Slow only after a change."""
-        self._predictor = self._predictor or self._solve()
-        return self._predictor
-
-    def trusted_sums(self) -> dict[str, ArmSums]:
+    def trusted(self, default_reward: float) -> dict[str, ArmSums]:
         """Each arm's sums, with as much of its head start as is trusted."""
         drawn = {arm: sums for arm, sums in self.arms.items() if not arm.startswith(_HEAD_START)}
         if len(drawn) == len(self.arms):
             return drawn
-        unplayed = self._unplayed()
+        unplayed = self.unplayed()
         pairs = {
             arm: (self.arms.get(_HEAD_START + arm, unplayed), drawn.get(arm, unplayed))
             for arm in (name.removeprefix(_HEAD_START) for name in self.arms)
         }
-        trust = self._trust(list(pairs.values()))
+        trust = self._trust(list(pairs.values()), default_reward)
         return {
             arm: own if given is unplayed else own.plus(given, trust)
             for arm, (given, own) in pairs.items()
         }
 
-    def _trust(self, pairs: list[tuple[ArmSums, ArmSums]]) -> float:
+    def _trust(self, pairs: list[tuple[ArmSums, ArmSums]], default: float) -> float:
         """By how well a regression on each arm's head start predicts its drawn decisions."""
-        penalty, default = RIDGE * np.eye(len(self.context.keys)), self.default_reward
+        penalty = RIDGE * np.eye(len(self.context.keys))
         columns = []
         for given, drawn in pairs:
             pulls, mean = drawn.features[0], given.moment[0] / max(given.features[0], 1e-300)
-            if given.covariance is None:
-                given.covariance = np.linalg.inv(given.gram + penalty).astype(np.float64)
-            fitted = given.covariance @ (given.moment + mean * penalty[0])
+            fitted = given.inverse() @ (given.moment + mean * penalty[0])
             expected = drawn.gram[0] @ fitted if given.features[0] else drawn.moment[0]
             spread = given.squares - given.features[0] * mean**2
             excess = drawn.moment[0] - expected, expected - default * pulls
@@ -235,50 +201,4 @@ class LinearModel(PolicyState):
             np.array([given_pulls, np.zeros(len(pairs))]),
             np.array([pulls, head_start.less_common_shift(residuals, earned * (given_pulls > 0))]),
             float(spreads.sum() / max(given_pulls.sum(), 1e-300)),
-        )
-
-    def _solve(self) -> Predictor:
-        trusted = self.trusted_sums()
-        arms = [*trusted.values(), self._unplayed()]
-        penalty = RIDGE * np.eye(len(self.context.keys))
-        for sums in arms:
-            if sums.covariance is None:
-                sums.covariance = np.linalg.inv(sums.gram + penalty).astype(np.float64)
-        covariance = np.array([sums.covariance for sums in arms])
-        moments = np.array([sums.moment for sums in arms])
-        feature_sums = np.array([sums.features for sums in arms])
-        total_pulls = float(feature_sums[:, 0].sum())
-        overall = float(moments[:, 0].sum()) / max(total_pulls, 1e-300)
-
-        # The prior mean of an arm's regression is the overall mean reward, plus what the shared
-        # model says of the arm's usual features. Predictions add the shared part back.
-        shared, from_shared = None, np.zeros_like(moments)
-        if len(self.features.keys) > 1:
-            shared = self.shared.solve(RIDGE, overall)
-            from_shared = feature_sums / np.maximum(feature_sums[:, :1], 1e-300) @ shared
-        prior = from_shared.copy()
-        prior[:, 0] += overall
-        fitted = np.matvec(covariance, moments + RIDGE * prior)
-
-        by_arm = np.array([feature_sums[:, 0], moments[:, 0], [sums.squares for sums in arms]])
-        squares = float(by_arm[2].sum())
-        residual = (
-            squares + RIDGE * np.vdot(prior, prior) - np.vdot(fitted, moments + RIDGE * prior)
-        )
-        # Until the residuals mean something, the noise is taken to be the rewards' own variance.
-        variance = max(squares / max(total_pulls, 1e-300) - overall**2, 0.0)
-        noise = (max(residual, 0.0) + _NOISE_PRIOR * variance) / (total_pulls + _NOISE_PRIOR)
-        low, width = self.reward_range[0], self.reward_range[1] - self.reward_range[0]
-        fitted[:, 0] -= low
-        return Predictor(
-            context=self.context.frozen(),
-            features=self.features.frozen(),
-            places={arm: place for place, arm in enumerate(trusted)},
-            weights=(fitted - from_shared) / width,
-            covariance=covariance,
-            shared=None if shared is None else shared / width,
-            noise=max(math.sqrt(noise) / width, _LEAST_NOISE),
-            overall=(overall - low) / width,
-            pulls=by_arm[0],
-            unrewarded=unrewarded(by_arm, self.default_reward),
         )

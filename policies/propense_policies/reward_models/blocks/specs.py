@@ -7,7 +7,8 @@ import numpy as np
 
 from propense_policies.arrays import Floats, Ints, sums_by
 from propense_policies.features.factors import Coded, Constant, Factor, Levels
-from propense_policies.features.table import ARM_ID, Table
+from propense_policies.features.rows import ARM_ID, Rows
+from propense_policies.stored import stored
 
 
 class Design(NamedTuple):
@@ -36,6 +37,7 @@ class Design(NamedTuple):
         return sums_by(self.places.ravel(), (values * by_example[:, None]).ravel(), self.width)
 
 
+@stored("block")
 @dataclass(frozen=True, eq=False)
 class BlockSpec:
     """A weight for each column of a context's factor with each column of an arm's.
@@ -108,10 +110,11 @@ class BlockSpec:
         places = x.places[:, :, None] * self.arm.width + z.places[:, None, :]
         return Design(values, places.reshape(len(places), -1), self.width)
 
-    def design_of(self, contexts: Table, arms: Table) -> Design:
+    def design_of(self, contexts: Rows, arms: Rows) -> Design:
         return self.design(self.context.encode(contexts), self.arm.encode(arms))
 
 
+@stored("fitted block")
 @dataclass(frozen=True, eq=False)
 class FittedBlock:
     """A block in the model, with the normal posterior of each of its weights."""

@@ -1,25 +1,19 @@
-"""Encodes fields that have no schema as vectors of bounded length, for the linear model.
-
-A slot here is a position in such a vector. It has nothing to do with the slots of a page.
-"""
+"""A vocabulary of bounded size that is kept up as rows stream past, for the ridge's sums."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from propense_policies.arrays import Floats, Ints, sums_by
-from propense_policies.features.columnar import FieldColumns, Labels
+from propense_policies.arrays import Floats, sums_by
 from propense_policies.features.fields import MAX_CATEGORY_LENGTH
-from propense_policies.features.scale import MAX_MAGNITUDE, Scale
-from propense_policies.features.sparse import INTERCEPT, SQUARED, Key, Sparse
+from propense_policies.features.scale import Scale
+from propense_policies.features.terms import INTERCEPT, SQUARED, Key, Terms
+from propense_policies.features.vocabulary import Vocabulary, square
 from propense_policies.visits import Features
 
-# Squares are scaled down, so that it takes more evidence to believe in a curve than in a slope.
-SQUARE_SCALE = 0.25
 SAMPLED = 128  # values of each number
-_MAX_SQUARE = 9.0
 _MAX_WAITING = 4096
 _MAX_LEFT_OUT = 1024
 _ROWS_PER_HALVING = 20_000
@@ -28,48 +22,8 @@ _GROWTH_PER_SCALE = 1.25
 _LEAST_SHIFT = 0.25  # in standard deviations, for a new scale to be worth adopting
 
 
-def _square(scaled: Floats) -> Floats:
-    return np.asarray(SQUARE_SCALE * (np.minimum(scaled**2, _MAX_SQUARE) - 1))
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """An encoder's slots and scales at one moment."""
-
-    slot_of: Mapping[Key, int]
-    scales: Floats  # the parts of a Scale, for each slot
-    square_slot: Ints  # for each slot, the one that holds its square, or 0
-    longest_vector: int
-
-    def encode(self, rows: Sparse | Sequence[Features]) -> Floats:
-        if type(rows) is FieldColumns:
-            return self._encode_columns(rows)
-        sparse = rows if isinstance(rows, Sparse) else Sparse.of(rows, self.longest_vector)
-        slots = sparse.slots(self.slot_of)
-        scaled = Scale(*self.scales.take(slots, axis=1)).apply(sparse.values)
-        vectors = np.zeros((sparse.row_count, len(self.square_slot)))
-        vectors[sparse.rows, slots] = scaled
-        vectors[sparse.rows, self.square_slot[slots]] = _square(scaled)
-        vectors[:, 0] = 1.0
-        return vectors
-
-    def _encode_columns(self, table: FieldColumns) -> Floats:
-        by_slot, rows = np.zeros((len(self.square_slot), len(table))), np.arange(len(table))
-        for name, column in table.columns.items():
-            if isinstance(column, Labels):
-                slots = [self.slot_of.get((name, label), 0) for label in column.values]
-                by_slot.ravel()[np.array([*slots, 0])[column.of_row] * len(table) + rows] = 1.0
-            elif slot := self.slot_of.get((name, None)):
-                numbers = column.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
-                scaled, absent = Scale(*self.scales[:, slot]).apply(numbers), np.isnan(column)
-                by_slot[slot] = np.where(absent, 0.0, scaled)
-                by_slot[self.square_slot[slot]] = np.where(absent, 0.0, _square(scaled))
-        by_slot[0] = 1.0
-        return by_slot.T
-
-
 @dataclass
-class Encoder:
+class GrowingVocabulary:
     """Gives each number, and each common value or tag of another field, a slot of the vector.
 
     Slot 0 is the constant 1. Numbers are standardised by a sample of their values, so a missing
@@ -104,15 +58,13 @@ class Encoder:
         """The fields of which some values, or all, have been seen and do not count."""
         return sorted(self.left_out.union(name for name, _ in self.waiting))[:_MAX_LEFT_OUT]
 
-    def sparse(self, rows: Sequence[Features]) -> Sparse:
+    def terms(self, rows: Sequence[Features]) -> Terms:
         """The rows' terms. One long vector takes half the slots, and leaves the rest to others."""
-        return Sparse.of(rows, self.capacity // 2)
+        return Terms.of(rows, self.capacity // 2)
 
-    def frozen(self) -> Encoding:
-        """The encoding as it stands, which later rows do not change."""
-        squares_at = [self._slots.get((name, SQUARED), 0) for name, _ in self.keys]
-        square_slot = np.where(self.is_number & (self.scales[-1] > 0), squares_at, 0)
-        return Encoding(dict(self._slots), self.scales.copy(), square_slot, self.capacity // 2)
+    def frozen(self) -> Vocabulary:
+        """The vocabulary as it stands, which later rows do not change."""
+        return Vocabulary(self.keys.copy(), self.scales.copy(), longest_vector=self.capacity // 2)
 
     def fade(self, factor: float) -> None:
         self.sightings[1:] *= factor
@@ -122,13 +74,13 @@ class Encoder:
         slot = self._slots[key[0], value] = self._slots.pop(key)
         self.keys[slot], self.sightings[0, slot] = (key[0], value), 0.0
 
-    def observe(self, sparse: Sparse, counts: Floats) -> list[int]:
+    def observe(self, terms: Terms, counts: Floats) -> list[int]:
         """Takes in rows, each seen `counts` times, and returns the slots with a new meaning."""
-        if not sparse.keys:
+        if not terms.keys:
             return []
-        weights = counts[sparse.rows]
-        reassigned = self._admit(sparse.keys, sums_by(sparse.key_of, weights))
-        self.sightings[0] += sums_by(sparse.slots(self._slots), weights, len(self.keys))
+        weights = counts[terms.rows]
+        reassigned = self._admit(terms.keys, sums_by(terms.key_of, weights))
+        self.sightings[0] += sums_by(terms.slots(self._slots), weights, len(self.keys))
         self.rows_since_halving += float(counts.sum())
         crowded = len(self.waiting) > _MAX_WAITING or len(self.left_out) > _MAX_LEFT_OUT
         if self.rows_since_halving >= _ROWS_PER_HALVING or crowded:
@@ -139,7 +91,7 @@ class Encoder:
             self.left_out = set()
         return reassigned
 
-    def rescale(self, sparse: Sparse, counts: Floats) -> Floats | None:
+    def rescale(self, terms: Terms, counts: Floats) -> Floats | None:
         """Samples the numbers of rows that were just observed, and renews the scales that are due.
 
         If any changed, returns the matrix that turns earlier vectors into what they would be now.
@@ -148,10 +100,10 @@ class Encoder:
         _, seen, scaled_at = self.sightings
         seen_before = seen.copy()
         seen[0] += counts.sum()
-        slots, weights = sparse.slots(self._slots), counts[sparse.rows]
+        slots, weights = terms.slots(self._slots), counts[terms.rows]
         if not (used := self.is_number[slots] & (weights > 1e-12)).any():
             return None
-        slots, weights, values = slots[used], weights[used], sparse.values[used]
+        slots, weights, values = slots[used], weights[used], terms.values[used]
         seen += sums_by(slots, weights, len(seen))
         is_due = np.zeros(len(seen), bool)
         is_due[slots] = seen[slots] > _GROWTH_PER_SCALE * scaled_at[slots]
@@ -195,15 +147,15 @@ class Encoder:
         That is exact if only the mean and the deviation have changed, and the number was never
         `missing`, which is the ratio of rows without it to rows with it.
         """
-        square = self._slots.get((self.keys[slot][0], SQUARED))
-        slots = [0, slot, square] if square else [0, slot]
+        of_square = self._slots.get((self.keys[slot][0], SQUARED))
+        slots = [0, slot, of_square] if of_square else [0, slot]
 
-        def terms(scale: Scale) -> Floats:
+        def under(scale: Scale) -> Floats:
             scaled = scale.apply(sample)
-            present = np.c_[np.ones(len(sample)), scaled, _square(scaled) * bool(scale.factor)]
+            present = np.c_[np.ones(len(sample)), scaled, square(scaled) * bool(scale.factor)]
             return np.vstack([present, [np.sqrt(missing * len(sample)), 0, 0]])[:, : len(slots)]
 
-        before, after = terms(old), terms(Scale(*self.scales[:, slot]))
+        before, after = under(old), under(Scale(*self.scales[:, slot]))
         change[np.ix_(slots, slots)] += np.linalg.lstsq(before, after - before, rcond=1e-6)[0].T
 
     def _admit(self, keys: list[Key], sightings: Floats) -> list[int]:

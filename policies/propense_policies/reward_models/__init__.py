@@ -1,0 +1,1 @@
+"""Models of the reward. To add one, write a RewardModel and name it in registry.py."""

@@ -1,0 +1,170 @@
+"""The model of blocks, which `auto` goes by."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import is_
+from typing import Any, Self
+
+import numpy as np
+import scipy
+
+from propense_policies.arrays import Floats, Ints, in_use
+from propense_policies.features.factors import MAX_LEVELS, Coded, Levels
+from propense_policies.features.rows import Rows
+from propense_policies.reward_models.base import Predictions, RewardModel
+from propense_policies.reward_models.blocks.candidates import Candidates
+from propense_policies.reward_models.blocks.findings import findings_of
+from propense_policies.reward_models.blocks.joint import JointCovariance
+from propense_policies.reward_models.blocks.regression import Regression
+from propense_policies.reward_models.blocks.search import Search
+from propense_policies.reward_models.blocks.specs import FittedBlock
+from propense_policies.reward_models.data import FittingData
+from propense_policies.reward_models.report import ModelReport
+from propense_policies.stored import stored
+from propense_policies.visits import Item, VisitBatch
+
+_SURPRISE = 4  # standard errors
+_VALUES_AT_ONCE = 2_000_000
+
+
+@stored("blocks")
+@dataclass(frozen=True, eq=False)
+class Blocks(RewardModel):
+    """The blocks that a search has found to matter, and their weights."""
+
+    intercept: float
+    blocks: list[FittedBlock]
+    joint: JointCovariance | None
+    findings: dict[str, Any] = field(default_factory=dict)  # some fields of a ModelReport
+
+    @classmethod
+    def _of(cls, regression: Regression) -> Self:
+        blocks = list(regression.blocks.values())
+        return cls(regression.intercept, blocks, JointCovariance.of(regression))
+
+    @classmethod
+    def fit(cls, data: FittingData, earlier: Self | None) -> Self:
+        """Makes a full search: new factors, and a new choice among their blocks."""
+        random, regression = np.random.default_rng(data.seed), Regression(data)
+        candidates = Candidates(data.contexts, data.arms, random)
+        favoured = [block.spec for block in earlier.blocks] if earlier else []
+        (search := Search(regression, candidates, favoured, random)).run()
+        model = cls._of(regression)
+        report = findings_of(regression, search.sure, candidates, model)
+        return replace(model, findings=report.model_dump(exclude_defaults=True))
+
+    def updated(self, data: FittingData) -> Self:
+        """Fits new weights for the same blocks, with a column for each arm that is new.
+
+        If the blocks badly mispredict the fresh examples, the world has changed, so it searches.
+        """
+        old = next(block.spec.arm for block in self.blocks if block.spec.by_arm_id)
+        assert isinstance(old, Levels)
+        labels = list(dict.fromkeys([*old.labels, *reversed(data.arms.ids)]))
+        arm_id = replace(old, labels=labels[: min(2 * old.width + 64, 2 * MAX_LEVELS)])
+        regression = Regression(data, self.intercept)
+        for block in self.blocks:
+            if block.spec.by_arm_id:
+                weights = np.pad(block.weights, ((0, 0), (0, arm_id.width - old.width)))
+                block = replace(block, spec=replace(block.spec, arm=arm_id), weights=weights)
+            regression.put(block)
+        regression.renew_dispersion()
+        gradient, curvature, _ = (one[len(one) - data.fresh :] for one in regression.residuals)
+        if data.fresh and gradient.sum() ** 2 > _SURPRISE**2 * (curvature.sum() + 1):
+            return self.fit(data, self)
+        regression.solve(2)
+        return replace(self._of(regression), findings=self.findings)
+
+    def predict(self, visits: VisitBatch) -> Predictions:
+        """On the scale of logits, less what all of a visit's candidates have in common."""
+        logits, variances = self._logits(visits, whole=False)
+        return Predictions(logits, np.sqrt(np.maximum(variances, 0.0)), 0.0)
+
+    def means(self, visits: VisitBatch) -> Floats:
+        return np.asarray(scipy.special.expit(self.intercept + self._logits(visits, whole=True)[0]))
+
+    @property
+    def weight_count(self) -> int:
+        return sum(block.spec.width for block in self.blocks)
+
+    def values(self) -> set[Any]:
+        return {value for block in self.blocks for value in block.spec.context.values()}
+
+    def explain(self) -> ModelReport:
+        in_use = {name for block in self.blocks for name in block.spec.context.fields}
+        return ModelReport(**self.findings, context_fields=sorted(in_use))
+
+    def _logits(self, visits: VisitBatch, whole: bool) -> Floats:
+        """What the blocks add to each candidate's logit, stacked on the variance of that.
+
+        The blocks that are alike for all arms count only if `whole`.
+        """
+        widest = max((block.spec.arm.width for block in self.blocks), default=1)
+        entries = max((block.spec.arm.entries for block in self.blocks), default=1)
+        of_joint = self.joint.matrices[..., 0].size if self.joint else 0
+        per_visit = max(widest * 8, visits.candidates.shape[1] * entries, of_joint)
+        if len(visits) > (step := max(1, _VALUES_AT_ONCE // per_visit)):
+            parts = (visits.take(slice(at, at + step)) for at in range(0, len(visits), step))
+            return np.concatenate([self._logits(part, whole) for part in parts], axis=1)
+
+        contexts = Rows.of([visits.contexts[place] for place in visits.context_of.tolist()])
+        items, offered = visits.items, visits.candidates
+        if len(items) > offered.size:
+            used, offered = in_use(offered, len(items))
+            items = [items[place] for place in used.tolist()]
+        arms = self._table_of(items)
+        if self.joint:
+            found = self.joint.predict(contexts, arms, offered)
+        else:
+            found = np.zeros((2, len(visits), offered.shape[1]))
+        for block in self.blocks:
+            if (whole or block.spec.affects_choice) and not (
+                self.joint and block in self.joint.blocks
+            ):
+                _add_block(found, block, block.spec.context.encode(contexts), arms, offered)
+        return found
+
+    @cached_property
+    def _last(self) -> list[tuple[Sequence[Item], Rows]]:
+        return []
+
+    def _table_of(self, items: Sequence[Item]) -> Rows:
+        """The items as Rows. The last one is reused, since most batches have the same items."""
+        for earlier, table in self._last:
+            if len(earlier) == len(items) and all(map(is_, earlier, items)):
+                return table
+        ids, features = zip(*items, strict=True)
+        self._last[:] = [(tuple(items), table := Rows.of(features, ids))]
+        return table
+
+
+def _add_block(found: Floats, block: FittedBlock, x: Coded, arms: Rows, offered: Ints) -> None:
+    """Adds to each candidate's logit and variance, taking the block's weights to be independent."""
+    spec = block.spec
+    z = arms.kept((spec.arm, "coded"), lambda: spec.arm.encode(arms)).take(offered)
+    if spec.match:
+        shared = _for_candidates(x.dense(spec.context.width) * spec.match_scale, z)
+        found += [block.weights.item() * shared, block.variances.item() * shared**2]
+        return
+    x_squared, z_squared = (Coded(codes.values**2, codes.columns) for codes in (x, z))
+    found[0] += _for_candidates(_times(x, block.weights), z)
+    found[1] += _for_candidates(_times(x_squared, block.variances), z_squared)
+    if spec.by_arm_id:  # An arm that has no column is as uncertain as the prior.
+        found[1] += (
+            block.prior_variance * x_squared.values.sum(axis=1)[:, None] * (1 - z.values[..., 0])
+        )
+
+
+def _times(x: Coded, matrix: Floats) -> Floats:
+    if x.columns is None:
+        return x.values @ matrix
+    return np.asarray(np.vecmat(x.values, matrix[x.columns]))
+
+
+def _for_candidates(by_column: Floats, z: Coded) -> Floats:
+    """Each visit's row of `by_column` times the codes of each of its candidates."""
+    if z.columns is None:
+        return np.asarray(np.matvec(z.values, by_column))
+    visits = np.arange(len(by_column))[:, None, None]
+    return np.asarray(np.vecdot(by_column[visits, z.columns], z.values))

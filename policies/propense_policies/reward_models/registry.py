@@ -1,0 +1,12 @@
+"""The list of reward models. One that is named here can be stored, and is tested."""
+
+from propense_policies.reward_models.arm_means import ArmMeans
+from propense_policies.reward_models.base import RewardModel
+from propense_policies.reward_models.blocks.model import Blocks
+from propense_policies.reward_models.ridge.model import Ridge
+
+REWARD_MODELS: dict[str, type[RewardModel]] = {
+    "blocks": Blocks,
+    "ridge": Ridge,
+    "arm means": ArmMeans,
+}

@@ -1,0 +1,205 @@
+"""The state of `auto`: a sample of examples, the model fitted to them, and when to fit again."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from propense_policies.arrays import Bounds, Floats, pick
+from propense_policies.features.rows import Rows
+from propense_policies.reward_models.base import Predictions, RewardModel
+from propense_policies.reward_models.data import FittingData
+from propense_policies.reward_models.registry import REWARD_MODELS
+from propense_policies.reward_models.report import ModelReport
+from propense_policies.state.base import ContextualState
+from propense_policies.state.examples import ExampleSample, values_in
+from propense_policies.visits import Feedback, VisitBatch, features_of, ids_of
+
+# The share of the examples that must have changed for a full fit, and for an update.
+_CHANGE_PER_FIT = 0.15
+_CHANGE_PER_UPDATE = 0.01
+_MOST_ROWS_PER_UPDATE = 200
+_LEAST_DISCOUNT = _LEAST_TRUST = 1e-4
+_NOTHING_FOUND = ModelReport(
+    fields_that_matter=[],
+    fields_that_affect_all_arms=[],
+    fields_that_do_not_matter=[],
+    best_arms=[],
+    examples=0,
+)
+
+
+class Fit(NamedTuple):
+    """The result of fitting."""
+
+    model: RewardModel | None = None  # None while all rewards are alike
+    rewards: Bounds = (0.0, 1.0)  # that the model's 0 and 1 stand for
+    trust: float = 1.0  # in the examples of a head start, for the next fit
+
+
+class _Progress(NamedTuple):
+    """How far learning had come at some time."""
+
+    pulls: float
+    rewards: float
+    weight: float  # of the examples then held, which changes with time alone too
+
+
+@dataclass(eq=False)
+class Refitted(ContextualState):
+    """A model that is fitted again as examples come. A worker's state has only the `fit`."""
+
+    model_type: ClassVar[type[RewardModel]] = REWARD_MODELS["blocks"]
+
+    examples: ExampleSample = field(default_factory=ExampleSample)
+    fit: Fit = field(default_factory=Fit)
+    pulls: float = 0.0  # learned from, discounted by any half-life
+
+    def __post_init__(self) -> None:
+        self._rewards = 0
+        self._fitted: _Progress | None = None
+        self._updated: _Progress | None = None
+        self._has_learned = False
+
+    def learn(self, feedback: Feedback, now_s: float = 0.0) -> None:
+        # Examples keep their times and are discounted when they are fitted, so none is rewritten.
+        self.examples.add(feedback, self.default_reward)
+        earned = feedback.rewards - self.default_reward * feedback.pulls
+        self._rewards += int(np.count_nonzero(earned))
+        self._has_learned = True
+        super().learn(feedback, now_s)
+
+    def add(self, feedback: Feedback) -> None:
+        self.pulls += float(feedback.pulls.sum())
+
+    def fade(self, factor: float) -> None:
+        self.pulls *= factor
+
+    @property
+    def model(self) -> RewardModel | None:
+        """Outside the service, asking for it makes any fit that is due."""
+        if self._has_learned and (fit := self.next_fit()):
+            self.fit = fit()
+        return self.fit.model
+
+    def estimates(self, visits: VisitBatch) -> Predictions:
+        if model := self.model:
+            found = model.predict(visits)
+            return Predictions(found.mean, found.deviation, self.pulls)
+        alike = np.zeros((len(visits), visits.candidates.shape[1]))
+        return Predictions(alike, alike, self.pulls)
+
+    def means(self, visits: VisitBatch) -> Floats:
+        shares = model.means(visits) if (model := self.model) else np.zeros(visits.candidates.shape)
+        (low, high), (least, most) = self.fit.rewards, self.reward_range
+        return (low + (high - low) * shares - least) / (most - least)
+
+    def explain(self) -> ModelReport:
+        found = model.explain() if (model := self.model) else _NOTHING_FOUND
+        return found.model_copy(update={"pulls": self.pulls})
+
+    def holds_any(self, erased: Collection[Any]) -> bool:
+        """Whether the model holds one of these values, and no example that is left has it."""
+        held = self.fit.model.values().intersection(erased) if self.fit.model else set()
+        for context in self.examples.contexts:
+            if not held:
+                break
+            held.difference_update(values_in(context))
+        return bool(held)
+
+    def fit_anew(self) -> Callable[[], Fit]:
+        """Drops the present fit, and returns a function that fits from the examples alone."""
+        self.fit, self._fitted, self._updated = Fit(), None, None
+        fit = self.next_fit()
+        assert fit is not None
+        return fit
+
+    @property
+    def has_news(self) -> bool:
+        """Whether any decision or reward has come since the last fit began."""
+        now = self.examples.thinning.seen, self._rewards
+        return not self._updated or self._updated[:2] != now
+
+    def next_fit(self, for_any_news: bool = False) -> Callable[[], Fit] | None:
+        """A function that makes the fit that is due, or None if none is.
+
+        The function has its own copy of the data, so a thread can run it.
+        """
+        examples, self._has_learned = self.examples, False
+        discounts = self._discounts()
+        trust = np.where(examples.is_head_start, max(self.fit.trust, _LEAST_TRUST), np.nan)
+        weight = float(discounts @ np.nan_to_num(trust, nan=1.0))
+        now = _Progress(examples.thinning.seen, self._rewards, weight)
+        rewarded = int(examples.is_rewarded(self.default_reward).sum())
+
+        def change(then: _Progress | None) -> float:
+            if then is None:
+                return np.inf
+            return max(
+                (now.pulls - then.pulls) / max(len(examples), 1),
+                (now.rewards - then.rewards) / max(rewarded, 1),
+                abs(now.weight - then.weight) / max(now.weight, then.weight, 1.0),
+            )
+
+        least = min(_CHANGE_PER_UPDATE, _MOST_ROWS_PER_UPDATE / max(len(examples), 1))
+        if change(self._updated) <= least and not (for_any_news and self.has_news):
+            return None
+        fresh, self._updated = int(now.pulls - (self._updated or now).pulls), now
+        data, earlier = self._data(discounts, trust, fresh), self.fit
+        # An update may leave the model's 0 and 1 a little behind the rewards' range, but not far.
+        low, high = data.reward_range
+        is_in_range = np.allclose((low, high), earlier.rewards, rtol=0, atol=0.1 * (high - low))
+        if earlier.model and is_in_range and change(self._fitted) <= _CHANGE_PER_FIT:
+            return partial(_made, earlier.model.updated, data, earlier.rewards)
+        self._fitted = now
+        fit = partial(self.model_type.fit, earlier=earlier.model)
+        return partial(_made, fit, data, data.reward_range)
+
+    def _discounts(self) -> Floats:
+        times_s = self.examples.rows["time_s"]
+        discounts = np.ones(len(times_s))
+        if self.pending:
+            has_come = self.pending.have_come(self.examples.items, times_s)
+            discounts = np.where(self.examples.is_rewarded(self.default_reward), 1.0, has_come)
+        if self.forgetting:
+            discounts *= self.forgetting.weight(np.minimum(times_s, self.now_s), self.now_s)
+        return discounts
+
+    def _data(self, discounts: Floats, trust: Floats, fresh: int) -> FittingData:
+        """The examples that still count, oldest first, scaled from their own range of rewards."""
+        examples = self.examples
+        kept = np.flatnonzero(discounts > _LEAST_DISCOUNT)
+        kept = kept[np.argsort(examples.rows["serial"][kept], kind="stable")]
+        pulls, sums, squares = (examples.rows[n][kept] for n in ("pulls", "rewards", "squares"))
+        # A row of several pulls has rewards that reach at least this far from the default.
+        default = self.default_reward
+        excess = sums - default * pulls
+        reach = (squares - 2 * default * sums + default**2 * pulls) / np.where(excess, excess, 1.0)
+        ends = np.where(pulls == 1, sums, default + reach * (np.abs(excess) > 1e-12))
+        low, high = float(ends.min(initial=default)), float(ends.max(initial=default))
+        width = high - low or 1.0
+        items = pick(examples.items, kept)
+        return FittingData(
+            contexts=Rows.of(pick(examples.contexts, kept)),
+            arms=Rows.of(features_of(items), ids_of(items)),
+            pulls=pulls,
+            rewards=(sums - low * pulls) / width,
+            squares=(squares - 2 * low * sums + low**2 * pulls) / width**2,
+            sampling=examples.weights(default)[kept],
+            discounts=discounts[kept] * np.nan_to_num(trust[kept], nan=1.0),
+            trust=trust[kept],
+            reward_range=(low, high),
+            fresh=fresh,
+            seed=int(examples.thinning.seen),
+        )
+
+
+def _made(make: Callable[[FittingData], RewardModel], data: FittingData, rewards: Bounds) -> Fit:
+    if not (data.rewards.any() and (data.pulls - data.rewards).any()):
+        return Fit(None, data.reward_range)
+    model = make(data)
+    if np.isnan(data.trust).all():
+        return Fit(model, rewards)
+    return Fit(model, rewards, data.trust_given(model.means(data.visits)[:, 0]))

@@ -1,0 +1,61 @@
+"""A request whose key has already decided, or whose sticky unit already has arms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from propense.domain.errors import StoreUnavailableError
+from propense.domain.messages import ChooseRequest
+from propense.serving.copies import Drawn, as_copy
+from propense.serving.distributions import Distribution
+from propense.serving.pages import Pages
+from propense.serving.snapshots import Snapshot
+from propense.store.decisions.writes import DecisionStore, Held
+
+_MAX_WRITES = 10
+
+
+@dataclass
+class HeldArms:
+    """Redis has refused a draw from `fresh`, and has answered with the arms that it holds."""
+
+    store: DecisionStore
+    pages: Pages
+    request: ChooseRequest
+    snapshot: Snapshot
+    fresh: Distribution
+
+    async def settle(self, reply: Any) -> tuple[Drawn, int | None]:
+        """The decisions to answer with, and Redis's reply to storing them, if they are new."""
+        kept, replaces = None, b""
+        for _ in range(_MAX_WRITES):
+            held = Held.of(self.request.experiment, reply)
+            if held.by != "key":
+                kept = held
+            elif self.fresh.allows(held.page):
+                return await self._of_key(held), None
+            replaces += held.release
+            drawn = await self._of_unit(kept)
+            if type(reply := await self.store.add(*drawn, replaces)) is not list:
+                return drawn, reply
+        raise StoreUnavailableError("the key or the unit kept changing meanwhile")
+
+    async def _of_key(self, held: Held) -> Drawn:
+        """The key's own decisions. To ask for deferred ones as shown is to activate them."""
+        first = held.page[0]
+        if first.deferred and not self.request.deferred:
+            await self.store.activate(first.experiment, first.token)
+        return held.page, ()
+
+    async def _of_unit(self, kept: Held | None) -> Drawn:
+        """A repeat of the unit's arms, a copy if it has yet to see them, or else a new draw."""
+        request, snapshot, fresh = self.request, self.snapshot, self.fresh
+        source = (chooser := snapshot.chooser_for(request)).source
+        if not (kept and snapshot.sticky and snapshot.sticky.keeps(kept, fresh, source)):
+            return self.pages.draw(request, snapshot, fresh, source), fresh.offers
+        certain = chooser.repeat(request, fresh, kept.page)
+        if kept.by == "unseen" and (earlier := await self.store.read(kept.page[0])):
+            page = self.pages.repeat(request, snapshot, certain, source, kept)
+            if copy := as_copy((page, certain.offers), earlier, request, fresh):
+                return copy
+        source = "holdout" if source == "holdout" else "repeat"
+        return self.pages.repeat(request, snapshot, certain, source, kept), certain.offers
