@@ -106,7 +106,8 @@ class ExampleSample:
             np.add.at(self.rows[name], places[places >= 0], rows[name][held])
         self._note(ids[held])
         if len(dropped) and self.thinning.at and len(self):
-            # A reward may be revised, and the last change tells what it has come to.
+            # A reward may have been revised. Its last change, and that of its square, give its
+            # value.
             dropped = dropped[::-1][np.unique(ids[dropped][::-1], return_index=True)[1]]
             changes, of_squares = rows["rewards"][dropped], rows["squares"][dropped]
             rows["rewards"][dropped] = rewards = (of_squares / changes + changes) / 2
@@ -171,7 +172,7 @@ class ExampleSample:
             odds = (len(self) - rewarded) / rewarded if rewarded >= 100 else _USUAL_BOOST
             thinning.boost = min(max(odds, 1.0), _MAX_BOOST)
         thinning.at = thinning.seen
-        # The least `all_kept` at which each would stay.
+        # For each example, the least value of `all_kept` that would keep it in the sample.
         needs = _uniform(self.ids) * (thinning.at - self.rows["serial"])
         needs /= np.where(is_rewarded, thinning.boost, 1.0)
         order = np.argsort(needs)

@@ -173,7 +173,8 @@ class Refitted(ContextualState):
         kept = np.flatnonzero(discounts > _LEAST_DISCOUNT)
         kept = kept[np.argsort(examples.rows["serial"][kept], kind="stable")]
         pulls, sums, squares = (examples.rows[n][kept] for n in ("pulls", "rewards", "squares"))
-        # A row of several pulls has rewards that reach at least this far from the default.
+        # An example of several pulls has only sums. Some reward of it was at least this far from
+        # the default.
         default = self.default_reward
         excess = sums - default * pulls
         reach = (squares - 2 * default * sums + default**2 * pulls) / np.where(excess, excess, 1.0)

@@ -129,8 +129,7 @@ def _run_trial(client: "Client", site: news_site.Readers) -> None:
             print(f"{line}   {step['source']}\n  {step['evidence']['reason']}")
             return
         gain = f", gain {trial['gain']['low']:+.2f} to {trial['gain']['high']:+.2f}"
-        safety = ", safe" if trial["guardrails"]["complaint"]["safe"] else ", not proved safe"
-        print(f"{line}   {trial['verdict']}{(gain + safety) * (trial['rows'] > 0)}", flush=True)
+        print(f"{line}   {trial['overall']['label']}{gain * (trial['rows'] > 0)}", flush=True)
 
 
 def _show_findings(client: "Client", site: news_site.Readers) -> None:

@@ -70,9 +70,9 @@ def _learned(report: Json) -> Iterator[str]:
         how = "proven" if leader["proven"] else "not proven"
         yield f"{leader['arm']} leads, with a chance of {leader['chance']:.0%}; that is {how}."
     if holdout := report["holdout"]:
-        yield from _of_holdout(holdout)
-    if report["waiting_for"]:
-        yield f"The trial: {report['waiting_for']}"
+        words = holdout["words"]
+        yield f"Against the holdout it is {words['label']}, by {_lift(holdout['gain'])}."
+        yield from words["sentences"]
     for metric in report["metrics"]:
         if metric["decisions"]:
             yield f"The metric {metric['name']} is {metric['mean']:.3g} for each decision."
@@ -94,19 +94,6 @@ def _learned(report: Json) -> Iterator[str]:
     for best in model.get("best_arms") or ():
         whom = json.dumps(best["when"], ensure_ascii=False) if best["when"] else "everyone together"
         yield f"Best for {whom}: {best['arm']}, at about {best['reward']:.3g}"
-
-
-def _of_holdout(holdout: Json) -> Iterator[str]:
-    gain = f"{holdout['gain']['low']:+.3g} to {holdout['gain']['high']:+.3g}"
-    yield f"Against the holdout it is {holdout['verdict']}: {gain} for each {holdout['per']}."
-    if holdout["verdict"] == "not_estimable":
-        yield holdout["reason"]
-    elif holdout["total_gain"] is not None:
-        yield (
-            f"That is about {holdout['total_gain']:+,.6g} in all, from {holdout['units']:,} units. "
-            f"Each of the rest made {holdout['rest_visits']:.3g} visits, and each that is held "
-            f"out made {holdout['holdout_visits']:.3g}."
-        )
 
 
 def print_experiments(experiments: list[Json], as_json: bool) -> None:
@@ -138,29 +125,21 @@ def print_versions(versions: list[Json], as_json: bool) -> None:
     print_table(["version", "made, UTC", "by", "changed", "policy"], rows)
 
 
-def print_verdict(trial: Json, with_wait: bool = True) -> None:
+def print_verdict(trial: Json) -> None:
     print(
         f"The challenger since version {trial['since_version']}, by the {trial['method']} method, "
         f"for each {trial['per']}:"
     )
     outcomes = {"reward": trial} | {f"guardrail {n}": one for n, one in trial["guardrails"].items()}
     rows = (
-        (name, one["verdict"] + _safety(one), f"{one['rows']:,}", _lift(one["gain"]))
+        (name, one["verdict"], f"{one['rows']:,}", _lift(one["gain"]))
         for name, one in outcomes.items()
     )
     print_table(["outcome", "verdict", "rows", "gain over the champion, 95% interval"], rows)
-    for name, one in outcomes.items():
-        if one is trial or one["verdict"] in ("worse", "not_estimable"):
-            print(printable(f"{name}: {one['reason']}"))
-    for side, counts in trial["lost"].items():
-        if lost := [f"{count:,} {kind}" for kind, count in counts.items() if count]:
-            print(f"Values that the {side} lost: {', '.join(lost)}")
-    if with_wait and trial["waiting_for"]:
-        print(printable(trial["waiting_for"]))
-
-
-def _safety(verdict: Json) -> str:
-    return {None: "", True: ", safe", False: ", not proved safe"}[verdict.get("safe")]
+    for name, one in trial["guardrails"].items():
+        print(printable(f"{name}: {one['words']['sentences'][0]}."))
+    for sentence in filter(None, [*trial["words"]["sentences"], trial["waiting_for"]]):
+        print(printable(sentence))
 
 
 def _lift(lift: Json) -> str:

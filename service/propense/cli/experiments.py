@@ -90,7 +90,7 @@ def show(name: Name, url: Url = LOCAL, key: Key = None, as_json: AsJson = False)
             not as_json and report["config"]["challenger"] and client.verdict(name)["challenger"]
         )
         if trial:
-            print_verdict(trial, with_wait=False)
+            print_verdict(trial)
 
 
 @app.command()

@@ -35,7 +35,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
         name, lift = printable(result.policy), with_interval(result.lift, "+")
         verdicts.add_row(name, result.verdict, number(result.value.value), lift)
         for metric, one in result.guardrails.items():
-            verdict = f"{one.verdict}, {'safe' if one.safe else 'not proved safe'}"
+            verdict = f"{one.verdict}. {one.words.sentences[0]}"
             lift = with_interval(Estimate(**dict(one.lift), interval=result.lift.interval), "+")
             verdicts.add_row(printable(f"  guardrail {metric}"), verdict, "", lift)
         for segment in result.segments:
@@ -47,7 +47,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
             f" No {' or '.join(result.omitted)}: {why}." for why in set(result.omitted.values())
         )
         out.print(printable(f"{result.policy}: {result.reason}{left_out}"))
-        for objection in result.objections:
+        for objection in result.words.sentences:
             out.print(printable(f"{result.policy}: {objection}"))
     out.print(_details(evaluation))
 

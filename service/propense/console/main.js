@@ -2,11 +2,11 @@
 // A page is {title, content, refresh?}. Its `refresh` leaves alone whatever has the focus.
 
 import { auditPage } from "./pages/audit.js";
-import { el, fill } from "./shared/dom.js";
 import { experimentPage } from "./pages/experiment.js";
 import { formPage } from "./pages/form.js";
-import { key } from "./shared/key.js";
 import { listPage } from "./pages/list.js";
+import { el, fill } from "./shared/dom.js";
+import { key } from "./shared/key.js";
 
 const [REFRESH_MS, LONGEST_PAUSE_MS] = [2000, 15_000];
 // A pause is this many times as long as its refresh took, so that a large page costs a worker little.

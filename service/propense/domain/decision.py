@@ -157,10 +157,6 @@ def make_mark(version: int, side: Side, has_unit: bool) -> bytes:
     return (group * MARKED_VERSIONS + version % MARKED_VERSIONS).to_bytes(MARK_BYTES)
 
 
-def mark_of(token: bytes) -> bytes:
-    return token[8 : 8 + MARK_BYTES]
-
-
 def closing_time_us(token: bytes) -> int:
     return int.from_bytes(token[:8])
 

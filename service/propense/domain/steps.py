@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.findings import Finding
 from propense.domain.verdict import TrialVerdict
+from propense.domain.wording import why_unproven
 
 _MOST_STICKY_WAIT_S = 7 * 86_400
 # How long the first decisions must have been closed, for rewards that come late to have shown.
@@ -30,7 +31,7 @@ def next_step(
     if verdict.verdict == "worse":
         why = _why_still_learning(reward, config) or _why_too_soon(reward, config, now_s)
         return Step(None if why else "end", why)
-    if unproven := verdict.why_unproven():
+    if unproven := why_unproven(verdict):
         return Step(waiting_for=f"It is waiting for proof, as {unproven}")
     why = _why_too_short(reward, config, now_s) or _why_too_soon(reward, config, now_s)
     return Step(None if why else "promote", why)

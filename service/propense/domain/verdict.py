@@ -6,9 +6,11 @@ Versions keep the verdicts that led to them, so a new field needs a default.
 from datetime import datetime
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
+from propense.domain import wording
 from propense.domain.observation import Per
+from propense.domain.wording import Words
 
 Verdict = Literal["better", "worse", "undecided", "not_estimable"]
 LiveMethod = Literal["exact", "asymptotic"]
@@ -75,17 +77,10 @@ class GuardrailVerdict(MetricVerdict):
         harm = abs(self.gain.value or 0.0) if self.gain else 0.0
         return self.verdict == "worse" and harm > (self.margin or 0.0)
 
-    def why_unsafe(self, name: str) -> str | None:
-        if self.safe:
-            return None
-        if self.does_harm or self.verdict == "not_estimable" or not (self.rows and self.gain):
-            state = "worse" if self.does_harm else "not proved safe"
-            return f"its guardrail {name!r} is {state}. {self.reason}"
-        return (
-            f"its guardrail {name!r} is not proved safe. Against the champion it could be anywhere "
-            f"from {self.gain.low:+.3g} to {self.gain.high:+.3g}, and a harm of {self.margin:.3g} "
-            "must be ruled out."
-        )
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def words(self) -> Words:
+        return wording.of_guardrail(self)
 
 
 class TrialVerdict(MetricVerdict):
@@ -103,12 +98,15 @@ class TrialVerdict(MetricVerdict):
         default=None, description="Why an automatic trial has not been promoted or ended yet."
     )
 
-    def why_unproven(self) -> str | None:
-        """Why the challenger may not be promoted on this evidence, if it may not."""
-        by_harm = sorted(self.guardrails.items(), key=lambda pair: not pair[1].does_harm)
-        if self.verdict != "better" and not (by_harm and by_harm[0][1].does_harm):
-            return f"it is {self.verdict}. {self.reason}"
-        return next(filter(None, (one.why_unsafe(name) for name, one in by_harm)), None)
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def words(self) -> Words:
+        return wording.of_verdict(self.verdict, *wording.on_trial(self))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def overall(self) -> Words:
+        return wording.overall(self.verdict, self.guardrails)
 
 
 class HoldoutVerdict(BaseModel):
@@ -128,3 +126,8 @@ class HoldoutVerdict(BaseModel):
     reason: str = ""
     more_rows_needed: int | None
     since_version: int = Field(description="The first with this holdout.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def words(self) -> Words:
+        return wording.of_verdict(self.verdict, *wording.on_holdout(self))

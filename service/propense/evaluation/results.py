@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from propense.domain.observation import Per
 from propense.domain.verdict import Gain, GuardrailVerdict, Lost, Verdict, verdict_on
+from propense.domain.wording import Words, overall
 from propense.log.read.batch import Trial
 
 Method = Literal["exact", "asymptotic", "fixed"]
@@ -106,10 +107,8 @@ class PolicyResult:
         return all(one.safe for one in self.guardrails.values())
 
     @property
-    def objections(self) -> list[str]:
-        """A sentence on each guardrail that stands in the way of a promotion."""
-        reasons = (one.why_unsafe(name) for name, one in self.guardrails.items())
-        return [f"It may not be promoted, as {reason}" for reason in reasons if reason]
+    def words(self) -> Words:
+        return overall(self.verdict, self.guardrails)
 
 
 @dataclass(frozen=True)
@@ -222,7 +221,7 @@ def _plain(value: Any) -> dict[str, Any]:
     fields: dict[str, Any] = dict(value)
     for name, one in fields.items():
         if isinstance(one, BaseModel):
-            fields[name] = one.model_dump()
+            fields[name] = one.model_dump(exclude_computed_fields=True)
         elif isinstance(one, dict):
             fields[name] = _plain(one)
     return fields

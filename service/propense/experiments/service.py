@@ -20,6 +20,7 @@ from propense.domain.errors import (
 )
 from propense.domain.experiment import SUM_NEEDS_A_RANGE, ExperimentConfig
 from propense.domain.units import AS_THEY_ARE, Pseudonyms
+from propense.domain.wording import why_unproven
 from propense.experiments.transitions import carried_on, transition, undone_by_rollback
 from propense.experiments.verdicts import judge_trial, live_verdict
 from propense.store.audit_trail import AuditEntry, add_to_audit
@@ -183,7 +184,7 @@ class ExperimentService:
                 return _Next(_promoted(live.config), "promote")
             # If this is of a later version than `live`, storing fails and all is read again.
             verdict = await live_verdict(self.link, name)
-            if verdict is None or (why := verdict.why_unproven()):
+            if verdict is None or (why := why_unproven(verdict)):
                 why = why if verdict else "its trial has just ended"
                 raise ConflictError(f"require: the challenger is not proven, as {why}")
             return _Next(_promoted(live.config), versions.with_evidence("promote", verdict))

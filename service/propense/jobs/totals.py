@@ -61,7 +61,8 @@ async def totals_after(link: Link, name: str, closed: ClosedRows | None) -> Runn
         sums.pop("holdout", None)
     if config.holdout and 0 < config.holdout.share < 1:
         await _judge_holdout(link, name, found, sums, closed)
-    return RunningState(totals.model_dump_json(), msgspec.msgpack.encode(sums))
+    document = totals.model_dump_json(exclude_computed_fields=True)
+    return RunningState(document, msgspec.msgpack.encode(sums))
 
 
 def _compare_arms(found: LiveTotals, sums: dict[str, Any], closed: ClosedRows) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from propense.domain.wording import of_verdict
 from propense.evaluation.results import ArmFrequency, Evaluation, FaultyPeriod, PolicyResult
 from propense.report.formats import counted, number, shorten
 from propense.report.html import Content, Html, element, join, note, section, table
@@ -104,7 +105,7 @@ def _segments(field: str, result: PolicyResult) -> Html:
     rows = (
         [
             element("bdi", shorten(segment.value, 80) or '""', title=segment.value, class_="name"),
-            badge(segment.verdict),
+            badge(of_verdict(segment.verdict)),
             with_interval(segment.lift, signed=True),
             number(segment.logged_value),
             f"{segment.rows:,}",

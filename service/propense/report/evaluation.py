@@ -2,13 +2,15 @@
 
 from collections import Counter
 from datetime import datetime
+from typing import get_args
 
-from propense.domain.verdict import GuardrailVerdict, Lift
+from propense.domain.verdict import GuardrailVerdict, Lift, Verdict
+from propense.domain.wording import of_verdict
 from propense.evaluation.results import Estimate, Evaluation, PolicyResult
 from propense.report.estimates import audit_section, breakdown_section, estimates_section
 from propense.report.formats import counted, number, shorten
 from propense.report.html import Html, element, facts, join, note, page, section
-from propense.report.labels import LOOKS, badge, with_interval
+from propense.report.labels import badge, with_interval
 from propense.report.lifts import history_section, lifts_section
 from propense.report.weights import weights_section
 
@@ -57,7 +59,7 @@ def verdicts_section(evaluation: Evaluation) -> Html:
 
 def _tally(evaluation: Evaluation) -> str:
     counts = Counter(result.verdict for result in evaluation.policies)
-    parts = [f"{counts[key]} {look.words}" for key, look in LOOKS.items() if counts[key]]
+    parts = [f"{counts[one]} {of_verdict(one).label}" for one in get_args(Verdict) if counts[one]]
     doubts = " A guardrail is not proved safe." * (not all(r.is_safe for r in evaluation.policies))
     return f"{counted(len(evaluation.policies), 'candidate')}: {', '.join(parts)}.{doubts}"
 
@@ -132,18 +134,14 @@ def _card(position: int, result: PolicyResult) -> Html:
             ("Rows kept by replay", None if kept is None else f"{kept:,}"),
         ]
     )
-    verdict, tone = badge(result.verdict), LOOKS[result.verdict].tone
-    if result.verdict == "better" and not result.is_safe:
-        does_harm = any(one.does_harm for one in result.guardrails.values())
-        tone, words = ("bad", "does harm") if does_harm else ("unsure", "not proved safe")
-        verdict = element("span", f"better, but {words}", class_=f"badge {tone}")
-    reasons = [element("p", text) for text in (result.reason, *result.objections)]
+    words = result.words
+    reasons = [element("p", text) for text in (result.reason, *words.sentences)]
     return element(
         "article",
-        element("div", verdict, name, whole, reasons),
+        element("div", badge(words), name, whole, reasons),
         figures,
         id=f"candidate-{position}",
-        class_=f"card {tone}",
+        class_=f"card {words.tone}",
     )
 
 
@@ -153,6 +151,5 @@ def _with_interval(lift: Lift, result: PolicyResult) -> Html:
 
 
 def _guardrail(verdict: GuardrailVerdict, result: PolicyResult) -> Html:
-    safety = "safe" if verdict.safe else "not proved safe"
     gain = _with_interval(verdict.gain or verdict.lift, result)
-    return join(badge(verdict.verdict), f" {safety}: ", gain)
+    return join(badge(verdict.words), f" {verdict.words.sentences[0]}: ", gain)

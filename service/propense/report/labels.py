@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from propense.domain.verdict import Verdict
+from propense.domain.wording import Tone, Words, of_verdict
 from propense.evaluation.results import Estimate, PolicyResult
 from propense.report.figures import AMBER, GREEN, GREY, RED
 from propense.report.formats import number, shorten
@@ -11,25 +12,26 @@ from propense.report.html import Html, element, join
 
 
 class Look(NamedTuple):
-    words: str
     symbol: str
     marker: str  # matplotlib's nearest to the symbol
     colour: str
-    tone: str  # a class in the stylesheet
 
 
-LOOKS: dict[Verdict, Look] = {
-    "better": Look("better", "▲", "^", GREEN, "good"),
-    "worse": Look("worse", "▼", "v", RED, "bad"),
-    "undecided": Look("undecided", "●", "o", AMBER, "unsure"),
-    "not_estimable": Look("not estimable", "×", "X", GREY, "unknown"),
+LOOKS: dict[Tone, Look] = {
+    "good": Look("▲", "^", GREEN),
+    "bad": Look("▼", "v", RED),
+    "unsure": Look("●", "o", AMBER),
+    "unknown": Look("×", "X", GREY),
 }
 
 
-def badge(verdict: Verdict) -> Html:
-    look = LOOKS[verdict]
-    symbol = element("span", look.symbol, aria_hidden="true")
-    return element("span", symbol, " ", look.words, class_=f"badge {look.tone}")
+def look_of(verdict: Verdict) -> Look:
+    return LOOKS[of_verdict(verdict).tone]
+
+
+def badge(words: Words) -> Html:
+    symbol = element("span", LOOKS[words.tone].symbol, aria_hidden="true")
+    return element("span", symbol, " ", words.label, class_=f"badge {words.tone}")
 
 
 def candidate_name(position: int, result: PolicyResult) -> Html:

@@ -8,17 +8,18 @@ from statistics import median_low
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
+from propense.domain.wording import of_verdict
 from propense.evaluation.results import Checkpoint, Evaluation, PolicyResult
 from propense.report.figures import GREY, INK, Margins, figure_svg, panel
 from propense.report.formats import compact, counted, shorten
 from propense.report.html import Html, element, note, section
 from propense.report.labels import (
-    LOOKS,
     approximate_tag,
     badge,
     bounds,
     candidate_name,
     finite,
+    look_of,
     point,
 )
 
@@ -81,7 +82,7 @@ def _draw(results: Sequence[PolicyResult], is_wide: bool, axes: Axes) -> None:
     label = partial(axes.annotate, xycoords=axes.get_yaxis_transform(), textcoords="offset points")
     for row, result in enumerate(results):
         name = f"{row + 1}. {shorten(result.policy, 38)}"
-        verdict = f"{LOOKS[result.verdict].words}, {point(result.lift, signed=True)}"
+        verdict = f"{of_verdict(result.verdict).label}, {point(result.lift, signed=True)}"
         if result.lift.interval == "approximate":
             verdict += " (approximate)"
         if is_wide:
@@ -95,7 +96,7 @@ def _draw(results: Sequence[PolicyResult], is_wide: bool, axes: Axes) -> None:
 
 
 def _draw_interval(axes: Axes, result: PolicyResult, y: float) -> None:
-    lift, look = result.lift, LOOKS[result.verdict]
+    lift, look = result.lift, look_of(result.verdict)
     left, right = axes.get_xlim()
     plot = partial(axes.plot, color=look.colour, clip_on=False)
     ends = [min(max(end, left), right) for end in (lift.low, lift.high)]
@@ -144,7 +145,7 @@ def _panel(position: int, result: PolicyResult) -> Html:
     if not result.history:
         return element("figure", element("figcaption", caption), note("No history was recorded."))
     summary = note(
-        badge(result.verdict),
+        badge(of_verdict(result.verdict)),
         f" since {counted(settled.rows, 'row')} " if settled else " ",
         approximate_tag(*(checkpoint.lift for checkpoint in result.history)),
     )
@@ -154,7 +155,7 @@ def _panel(position: int, result: PolicyResult) -> Html:
 
 
 def _draw_history(result: PolicyResult, axes: Axes) -> None:
-    history, colour, settled = result.history, LOOKS[result.verdict].colour, settled_at(result)
+    history, colour, settled = result.history, look_of(result.verdict).colour, settled_at(result)
     bottom, top = history_limits(result)
     rows = [max(checkpoint.rows, 1) for checkpoint in history]
     # Rows more than three decades back say little, unless the band had left zero by then.

@@ -28,7 +28,7 @@ def as_copy(
 
 
 def _all_fit(earlier: Drawn, request: ChooseRequest, fresh: Distribution) -> bool:
-    """Whether any outcome of an earlier draw would be allowed in this request."""
+    """Whether every arm that an earlier draw could have given is eligible in this request."""
     if any(unpack_offer(offer.record).catalogue for offer in earlier[1]):  # It lists only some.
         narrowed = any(slot.pin or slot.exclude for slot in request.listed_slots)
         return request.arms is None and not (request.exclude or narrowed)

@@ -24,8 +24,9 @@ from propense.store.trained.models import keep_catalogue, model_field, read_mode
 from propense_policies.state.base import PolicyState
 
 _MAX_AGE_S = 0.1
-# A worker affords one refresh of a counting policy in this time, and may run ahead by a burst.
-# Beyond that, all such snapshots are kept longer, by _AGE_PER_DEBT times as far as it is ahead.
+# Refreshes of counting policies have a budget: one in each _REFRESH_SPACING_S, with _BURST_S of
+# credit. For each second by which a worker is over it, those snapshots are used for _AGE_PER_DEBT
+# seconds longer.
 _REFRESH_SPACING_S, _BURST_S, _AGE_PER_DEBT = 0.03, 1.0, 100
 _MAX_SPACED_AGE_S = 60.0
 # A newer contextual model is solved in the background, unless the one in use is older than this.
@@ -129,7 +130,8 @@ class Snapshots:
 
     def __init__(self, link: Link, loads_large_models: bool = True) -> None:
         self._link, self._loads_large_models = link, loads_large_models
-        self._large: dict[str, tuple[float, ExperimentConfig]] = {}  # and until when that holds
+        # With the time at which to look again.
+        self._large: dict[str, tuple[float, ExperimentConfig]] = {}
         self._latest: dict[str, Snapshot] = {}
         self._configured: dict[str, _Configured] = {}
         self._next_turn = 0.0

@@ -48,6 +48,6 @@ class StickyDraws:
 
     def _is_withdrawn(self, origin: Origin) -> bool:
         withdrawn = self._stored.withdrawn
-        if origin.policy == UNKNOWN_POLICY:  # It may have been any.
+        if origin.policy == UNKNOWN_POLICY:  # A stay from before an upgrade may be any policy's.
             return origin.version <= max(withdrawn.values(), default=0)
         return origin.version <= withdrawn.get(origin.policy, 0)

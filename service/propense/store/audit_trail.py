@@ -31,7 +31,7 @@ class AuditEntry(BaseModel):
     changed: list[str] = Field(default=[], description="The fields of the configuration.")
 
     def packed(self) -> str:
-        """Its random start makes a resend the same entry, and an equal change another."""
+        """It starts with random bytes, so a resend adds nothing, but an equal change does."""
         return secrets.token_hex(8) + self.model_dump_json(exclude_defaults=True)
 
 

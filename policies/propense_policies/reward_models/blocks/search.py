@@ -97,12 +97,13 @@ class Search:
     def _evidence(self, spec: BlockSpec, design: Design, residuals: Residuals) -> Evidence:
         gradient = design.sums(residuals.gradient)
         curvature = design.sums(residuals.curvature, squared=True)
-        # One rare reward alone in a column is far likelier than a normal approximation allows,
-        # so each decision's own square is replaced by its expectation.
+        # One rare reward alone in a column is far likelier than a normal approximation allows, so
+        # each decision's own squared gradient is replaced by its expectation.
         correction = curvature - design.sums(residuals.noise, squared=True)
         if spec.is_numeric:
-            # Traffic that follows the model leaves a number nearly constant for an arm, or for all.
-            # Only how it varies around that is evidence.
+            # Where the policy chooses by a number, an arm sees only a narrow range of it. The
+            # number's mean there says what the arm's id already says, so only its variation counts
+            # as evidence.
             base = self._regression.design_of(self._by_id) if spec.by_arm_id else self._ones
             totals = design.sums(residuals.curvature).reshape(-1, base.width)
             means = totals / (base.sums(residuals.curvature) + 1e-9)
@@ -165,7 +166,8 @@ class Search:
         members = np.array(list(sizes.values()), float)[kind_of]
         mattering = np.zeros(len(specs))
         for _ in range(3):
-            # Each goes by the others of its kind, so that no evidence counts twice.
+            # A block's prior goes by the other blocks of its kind, or its evidence would count
+            # twice.
             others = np.bincount(kind_of, mattering)[kind_of] - mattering
             share = np.minimum((others + _EXPECTED_OF_A_KIND) / (members + 1), 0.5)
             mattering = scipy.special.expit((log_odds := np.log(share / (1 - share))) + ratios)

@@ -1,7 +1,6 @@
 // The four questions at the top of an experiment's page, each with a short answer.
 
 import { el, named } from "../shared/dom.js";
-import { harmed, trafficNeeded, unsafe } from "./trial.js";
 import { TROUBLE, amount, challengerName, chance, count, counted, listed } from "../shared/words.js";
 
 export function answers(report, verdict) {
@@ -70,21 +69,16 @@ function learned(report) {
 
 function challenged(config, verdict) {
   if (!config.challenger || !verdict) return ["", "No trial is running", "Start one under Edit."];
-  const contender = challengerName(config);
-  if (harmed(verdict).length)
-    return ["bad", "No, it does harm", `${contender} makes ${listed(harmed(verdict))} worse.`];
-  if (verdict.verdict === "better" && unsafe(verdict).length)
-    return ["", "Not known yet", `It earns more, but is not proved safe for ${listed(unsafe(verdict))}.`];
-  if (verdict.verdict === "not_estimable") return ["", "Not known yet", verdict.reason];
-  if (verdict.verdict === "better") return ["good", "Yes", `${contender} is proved better.`];
-  if (verdict.verdict === "worse") return ["bad", "No", `${contender} is proved worse.`];
-  return ["", "Not known yet", trafficNeeded(verdict) ?? `${counted(verdict.rows, "row")} so far.`];
+  const { tone, answer, label } = verdict.overall;
+  const more = verdict.more_rows_needed;
+  const traffic = more ? ` About ${count(more)} more rows would settle it, if the estimate holds.` : "";
+  return [tone, answer, `On ${counted(verdict.rows, "row")}, ${challengerName(config)} is ${label}.`, traffic];
 }
 
 function wrong({ trouble }, verdict) {
   const problems = [...new Set(trouble.map(({ code }) => TROUBLE[code]))];
   // An automatic trial that is worse waits only while it is learning, and says so itself.
-  if (verdict && ((verdict.verdict === "worse" && !verdict.waiting_for) || harmed(verdict).length))
+  if (verdict?.overall.tone === "bad" && !verdict.waiting_for)
     problems.push("A worse challenger still has traffic");
   if (problems.length) return ["bad", "Yes", `${problems.join(". ")}.`];
   return ["good", "No", "Rewards, refusals, the archive and Redis's memory show no trouble."];

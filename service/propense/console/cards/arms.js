@@ -1,10 +1,10 @@
 // The table of arms, which keeps what was observed apart from what is assumed.
 
-import { isAhead, isPersonal } from "./answers.js";
 import { badge, card, el, hint, named, renew } from "../shared/dom.js";
-import { commonScale, interval } from "./intervals.js";
 import { longTable } from "../shared/tables.js";
 import { amount, count, percent } from "../shared/words.js";
+import { isAhead, isPersonal } from "./answers.js";
+import { commonScale, interval } from "./intervals.js";
 
 const ownPulls = (arm) => arm.pulls - arm.initial_pulls;
 

@@ -1,9 +1,9 @@
 // The traffic, each arm's share of it, and the reward per decision, over time.
 
 import { el, fill, hint, named, renew, svg } from "../shared/dom.js";
-import { plot } from "./plot.js";
 import { durationText } from "../shared/quantities.js";
 import { amount, count, counted, percent } from "../shared/words.js";
+import { plot } from "./plot.js";
 
 const SPANS = { minutes: "Last 10 minutes", day: "Last day", month: "Last month" };
 const COLOURS = ["#2f6fdd", "#e8833a", "#1fa187", "#c2569b", "#d9b300", "#7a5cc7", "#56b4e9"];

@@ -1,12 +1,11 @@
 // The smaller cards of an experiment: its holdout, metrics, slots and reward delays.
 
-import { isPersonal } from "./answers.js";
-import { badge, card, el, figures, hint, named } from "../shared/dom.js";
-import { liftInterval } from "./intervals.js";
+import { card, el, figures, hint, named, verdictBadge } from "../shared/dom.js";
 import { durationText, shareText } from "../shared/quantities.js";
 import { table } from "../shared/tables.js";
-import { trafficNeeded } from "./trial.js";
-import { VERDICTS, amount, count, percent, policyName, roughDuration, signed } from "../shared/words.js";
+import { amount, count, percent, policyName, roughDuration, signed } from "../shared/words.js";
+import { isPersonal } from "./answers.js";
+import { liftInterval } from "./intervals.js";
 
 const MOST_ARMS = 8;
 
@@ -27,22 +26,16 @@ function holdoutCard({ holdout, config }) {
     figures([
       ["The holdout earns", amount(holdout.holdout_mean)],
       ["The rest earn", amount(holdout.rest_mean)],
-      ["Gain", [signed(holdout.gain.value), badge(...VERDICTS[holdout.verdict])]],
+      ["Gain", [signed(holdout.gain.value), verdictBadge(holdout.words)]],
     ]),
     liftInterval(holdout.gain),
-    holdout.verdict === "not_estimable" && el("p", {}, holdout.reason),
-    holdout.total_gain != null && el("p", {}, inAll(holdout)),
+    holdout.words.sentences.map((one) => el("p", {}, one)),
     hint(
       `${who} Figures are for each ${holdout.per}, from ${count(holdout.rows)} closed rows since `,
-      `version ${holdout.since_version}. The 95% interval is approximate. `,
-      trafficNeeded(holdout),
+      `version ${holdout.since_version}. The 95% interval is approximate.`,
     ),
   );
 }
-
-const inAll = ({ total_gain: total, units, rest_visits: rest, holdout_visits: held }) =>
-  `That is about ${signed(total)} in all, among ${count(units)} units. Each of the rest has made ` +
-  `${amount(rest)} visits, and each that is held out ${amount(held)}.`;
 
 function metricsCard({ metrics, arms, config }) {
   const busiest = [...arms].sort((a, b) => b.pulls - a.pulls).slice(0, MOST_ARMS);

@@ -1,9 +1,9 @@
 // Previews a decision, which teaches nothing. A real decision and its reward must be asked for.
 
-import { call } from "../shared/api.js";
 import { armsField } from "../editing/arms-field.js";
-import { card, el, fill, hint, named } from "../shared/dom.js";
 import { boxField, jsonField, numberField, submitting, valuesOf } from "../editing/fields.js";
+import { call } from "../shared/api.js";
+import { card, el, fill, hint, named } from "../shared/dom.js";
 import { table } from "../shared/tables.js";
 import { percent } from "../shared/words.js";
 

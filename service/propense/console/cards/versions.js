@@ -1,9 +1,8 @@
 // The versions of a configuration, newest first, each with what it changed.
 
-import { call, experimentPath } from "../shared/api.js";
 import { differences, differencesTable } from "../editing/differences.js";
+import { call, experimentPath } from "../shared/api.js";
 import { badge, card, el, fill, hint, reporting } from "../shared/dom.js";
-import { harmed } from "./trial.js";
 import { count, moment } from "../shared/words.js";
 
 const PAGE = 4;
@@ -50,12 +49,7 @@ function entry({ version, created_at: at, source, config, evidence }, earlier, o
     { "data-version": version },
     el("div", { class: "heading" }, title, action),
     earlier && differencesTable(differences(earlier.config, config)),
-    evidence && hint(`The evidence, from ${count(evidence.rows)} rows: ${reasons(evidence)}`),
+    evidence && hint(`The evidence, from ${count(evidence.rows)} rows: ${evidence.words.sentences.join(" ")}`),
     el("details", { ontoggle }, el("summary", { class: "hint" }, "All its settings"), text),
   );
 }
-
-const reasons = (verdict) =>
-  [verdict, ...harmed(verdict).map((name) => verdict.guardrails[name])]
-    .map(({ reason }) => reason)
-    .join(" ");

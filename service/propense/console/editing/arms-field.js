@@ -1,8 +1,8 @@
 // A list of arms as text: an id or a JSON object on each line, or else a JSON list.
 
 import { el } from "../shared/dom.js";
-import { field } from "./fields.js";
 import { parseJson } from "../shared/quantities.js";
+import { field } from "./fields.js";
 
 // Any line that might be a part of some JSON must be valid JSON, or a slip would become an arm.
 const LIKE_JSON = /^[[\]{}"“]|["'”]\s*:|^(id|features)\s*:|[{[]$/;

@@ -1,7 +1,7 @@
 // A field for each setting of an experiment, and the cards that they stand in.
 
-import { armsField } from "./arms-field.js";
 import { card, el, hint } from "../shared/dom.js";
+import { armsField } from "./arms-field.js";
 import {
   boxField,
   choiceField,

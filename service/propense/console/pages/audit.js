@@ -1,8 +1,8 @@
 // The audit trail, of everything or of one experiment, and the form that erases a unit.
 
+import { field, submitting } from "../editing/fields.js";
 import { call } from "../shared/api.js";
 import { card, el, fill, hint, named, reporting } from "../shared/dom.js";
-import { field, submitting } from "../editing/fields.js";
 import { table } from "../shared/tables.js";
 import { moment, pageOf } from "../shared/words.js";
 

@@ -1,18 +1,18 @@
 // One experiment's page, which puts its cards together and keeps them current.
 
-import { changing } from "./actions.js";
 import { answers } from "../cards/answers.js";
-import { call, experimentPath } from "../shared/api.js";
 import { armsCard } from "../cards/arms.js";
 import { chartsCard } from "../cards/charts.js";
-import { el, hint, renew, reporting } from "../shared/dom.js";
 import { modelCard } from "../cards/model.js";
 import { outcomeCards } from "../cards/outcomes.js";
-import { durationText, shareText } from "../shared/quantities.js";
 import { trialCard } from "../cards/trial.js";
 import { tryCard } from "../cards/try.js";
 import { versionsCard } from "../cards/versions.js";
+import { call, experimentPath } from "../shared/api.js";
+import { el, hint, renew, reporting } from "../shared/dom.js";
+import { durationText, shareText } from "../shared/quantities.js";
 import { TROUBLE, championName, counted, pageOf } from "../shared/words.js";
+import { changing } from "./actions.js";
 
 export async function experimentPage(name) {
   const path = experimentPath(name);

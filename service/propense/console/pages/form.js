@@ -1,12 +1,12 @@
 // Creates or edits an experiment.
 
-import { call, experimentPath } from "../shared/api.js";
 import { change } from "../editing/changing.js";
 import { differences, differencesTable, merged, same } from "../editing/differences.js";
-import { el, fill } from "../shared/dom.js";
 import { boxField, field, submitting, valuesOf } from "../editing/fields.js";
 import { policySchemas } from "../editing/policy.js";
 import { settingCards, settingFields } from "../editing/settings.js";
+import { call, experimentPath } from "../shared/api.js";
+import { el, fill } from "../shared/dom.js";
 import { listed, pageOf } from "../shared/words.js";
 
 export async function formPage(name) {

@@ -30,6 +30,9 @@ export const hint = (...children) => el("p", { class: "hint" }, children);
 
 export const badge = (kind, text) => el("span", { class: `badge ${kind}` }, text);
 
+/** The service's own words for a verdict. */
+export const verdictBadge = ({ tone, label }) => badge(tone, label[0].toUpperCase() + label.slice(1));
+
 /** A name that users chose. It cannot reorder the text around it. */
 export const named = (text) => el("bdi", { class: "name" }, text);
 

@@ -1,7 +1,7 @@
 // The user's key, and the dialog that asks for it. The page behind the dialog stays as it is.
 
-import { el } from "./dom.js";
 import { field } from "../editing/fields.js";
+import { el } from "./dom.js";
 
 const STORED = "propense-key";
 let [asking, declined] = [null, false];

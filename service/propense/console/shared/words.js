@@ -69,12 +69,4 @@ export const TROUBLE = {
   slots_interact: "The slots affect each other",
 };
 
-/** Each verdict's tone and its word. */
-export const VERDICTS = {
-  better: ["good", "Better"],
-  worse: ["bad", "Worse"],
-  undecided: ["", "Undecided"],
-  not_estimable: ["", "Cannot tell yet"],
-};
-
 export const pageOf = (name) => `#/experiments/${encodeURIComponent(name)}`;

@@ -28,7 +28,7 @@ class LogChecks(Summable):
 
     rows: int = 0
     decisions: int = 0
-    weight: float = 0.0  # the rows that those stand for
+    weight: float = 0.0  # the rows before any subsampling
     heaviest: float = merged(max, lambda: 1.0)  # the most that one row stands for
     reward: float = 0.0
     # By arm: its plays, and the mean and the variance of that count.

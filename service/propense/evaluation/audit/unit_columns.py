@@ -14,7 +14,7 @@ from propense.log.read.reading import LogReader
 
 _CELLS_READ = 500_000
 _LEAST_IDS = 10
-_LEAST_SURPRISE = 25.0  # in nats, had each row been drawn anew
+_LEAST_SURPRISE = 25.0  # −log of the chance that independent draws would keep their arms so
 
 
 def column_that_keeps_its_arm(log: Log) -> str | None:

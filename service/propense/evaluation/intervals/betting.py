@@ -22,7 +22,7 @@ from propense.evaluation.sums.additive import Summable, latest, merged
 from propense_policies.arrays import Floats, Ints
 
 _STAKES = 0.85 * 2.0 ** (-np.arange(64) / 2)
-# Nearly flat down to the stakes that suit some hundreds of millions of rows.
+# The prior over stakes is nearly flat, down to those that suit hundreds of millions of rows.
 _PRIOR = 1 / (1 + (np.arange(64) / 24) ** 2) ** 2
 _LOG_PRIOR = np.log(_PRIOR / _PRIOR.sum())
 

@@ -22,7 +22,7 @@ class Contrast:
     squares: float  # the sum of the scores' squares
     variance: float  # of the sum of the scores
     reach: Bounds  # how far one score could lie below zero, and above
-    is_normal: bool  # Until it is near enough so, every method gives the exact interval.
+    is_normal: bool  # Until the mean is nearly normal, every method gives the exact interval.
     freedom: float = math.inf
 
     def bounds(self, method: Method, alpha: float) -> Bounds:

@@ -26,8 +26,9 @@ def _margin_by_unit(units: UnitSums, gradient: Floats, alpha: float, growth: flo
 class ExactIntervals:
     """The exact intervals for rows that each had a draw of their own, in units of the range.
 
-    The bets hold however such rows depend on one another, but speak only of the units that came.
-    So that they speak for others too, they are no narrower than the units' own spread calls for.
+    The bets hold however such rows depend on one another, but only for the units that are in the
+    log. To hold for new units too, an interval is widened to what the spread between units calls
+    for.
     """
 
     bets: RowBets
@@ -99,7 +100,7 @@ class ExactByUnit:
         mean = self._totals[BR] / (self._totals[B] or math.inf)
         if not upward:
             gain, mean = excess - gain, 1 - mean
-        # A bucket's decisions number at least b or w over its largest value.
+        # A bucket's count of decisions is estimated as its sum of weights over the largest weight.
         loss = max(float(used[B].max()), largest_b)
         most = float(np.maximum(used[B] / largest_b, used[W] / (largest_w or 1.0)).max())
         centred_loss = max(loss * (1 - mean), most * largest_w * mean)

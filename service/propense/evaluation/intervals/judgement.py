@@ -77,7 +77,10 @@ class Judgement:
         return self._tally.sums.logged_value * self._terms.slots
 
     def finding(self, projects: bool) -> Finding:
-        """What the rows show of a contestant. It `projects` the rows needed, which is slow."""
+        """What the rows show of a contestant.
+
+        Only with `projects` does it work out the rows needed, which is slow.
+        """
         tally, lift = self._tally, self.lift
         more_rows = self._more_rows_needed() if projects else None
         return Finding(
@@ -147,7 +150,10 @@ class Judgement:
 
 
 def rows_to_settle(rows: int, point: float, margin: Callable[[float, bool], float]) -> int | None:
-    """How many more rows like these would bring a margin, given their growth, under the point."""
+    """How many more rows would bring the margin under the estimate, `point`.
+
+    `margin` takes the factor by which the rows grow, and whether the estimate is above zero.
+    """
 
     def settles(growth: float) -> bool:
         return margin(growth, point > 0) < abs(point)

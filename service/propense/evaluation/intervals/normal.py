@@ -34,7 +34,8 @@ _LEAST_EFFECTIVE = 60  # for clicks in an even split, that is 15 of them
 LEAST_EFFECTIVE_UNITS = 25
 _LEAST_HEAVIEST = 15
 _MOST_SKEW = 0.35
-# An adapting logger plays a lucky arm more, so a log that only just suffices is a biased one.
+# A policy that learns plays a lucky arm more, so a log with barely enough rows for an arm is biased
+# in its favour. Such a log needs more rows.
 _MARGIN_IF_UNSTEADY = 4
 _MOST_UNSTEADY = 0.1
 _IDENTICAL = 1e-20
@@ -64,7 +65,7 @@ def freedom_of(scores: Floats) -> float:
 
 
 def students(reach: float, freedom: float) -> float:
-    """The reach of Student's distribution that leaves the tail that a normal one's `reach` does."""
+    """Student's critical value for the same tail as the normal critical value `reach`."""
     if math.isinf(freedom):
         return reach
     return -float(scipy.special.stdtrit(freedom, max(float(scipy.special.ndtr(-reach)), 1e-100)))
@@ -73,10 +74,10 @@ def students(reach: float, freedom: float) -> float:
 def sufficiency(
     excess: Powers, residual: Powers, decisions: float, least_effective: float = _LEAST_EFFECTIVE
 ) -> float:
-    """The decisions, as a multiple of the fewest like them whose sum is near enough normal.
+    """The number of decisions, over the fewest that a normal approximation would need.
 
-    The weights and the rewards are judged apart. A test of their product would pass just those
-    logs in which the target was lucky.
+    The weights and the rewards are judged apart. A test of their product would pass just those logs
+    in which the target was lucky.
     """
     effective = excess.effective * residual.effective / decisions
     squared_skew = (excess.skew * residual.skew) ** 2 * decisions
@@ -165,7 +166,7 @@ class NormalIntervals:
         if is_logged:
             return None
         if self.by_unit:
-            # A unit's weight is like a row's, so the weights' sums are those of fewer rows.
+            # Each unit has one weight for all its rows, so the sums of weights are scaled to units.
             units = len(self.units.residuals)
             of_units = Powers(*(total * units / count for total in astuple(excess)))
             if sufficiency(of_units, self._unit_residuals, units, LEAST_EFFECTIVE_UNITS) < 1:

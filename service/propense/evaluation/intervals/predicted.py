@@ -48,7 +48,11 @@ class Predicted:
 
     @cached_property
     def level(self) -> Floats:
-        """The mean under the logged policy, or failing that another that no draw affects."""
+        """Each row's mean prediction under the logged policy.
+
+        If that policy is not known, it is another mean that does not depend on the arm that was
+        drawn.
+        """
         if self.by_arm.shape[1] == 1:
             return self.by_arm[:, 0]
         if self.block.logged is not None:

@@ -34,7 +34,7 @@ class LearningCurve:
             self.checkpoints = np.vstack([self.checkpoints, now])
 
     def has_stalled(self, tally: Tally) -> bool:
-        """Whether its latest half is clearly worse, and gains too slowly on the quarter before."""
+        """Whether the challenger is clearly worse in the latest half, and improves too slowly."""
         now, counts = _sums(tally), self.checkpoints[:, 0]
         half, quarter = self.checkpoints[counts.searchsorted([now[0] / 2, now[0] / 4], "right") - 1]
         latest, before = now - half, half - quarter

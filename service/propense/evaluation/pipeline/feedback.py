@@ -1,6 +1,6 @@
 """Joins the feedback of blocks, so that a model learns the same however the log was divided.
 
-A linear model samples its numbers by their places, and forgets arms in the order in which they
+The ridge model samples its numbers by their places, and forgets arms in the order in which they
 came. So each different context and item is listed once, and in an order that only the rows decide.
 """
 

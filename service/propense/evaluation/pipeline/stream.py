@@ -103,7 +103,7 @@ class Log:
     rows_before: int = 0
     repeats: stays.Repeats | None = None  # of the whole
     _rows_skipped: int = 0
-    # Both are right once `blocks` has run to its end.
+    # These two are known only once `blocks` has been read to its end.
     lists_arms: bool = True
     first_time_us: float = 0.0
 

@@ -17,7 +17,7 @@ from propense.log.read.batch import Batch, Trial
 from propense_policies.arrays import Bounds, Ints
 
 _ROWS_PER_TIME_SAMPLE = 125
-_ROWS_PER_RANGE = 200_000  # that is sorted in memory
+_ROWS_PER_RANGE = 200_000  # A log is sorted in ranges of time, each held in memory.
 _LEAST_PROPENSITY = 1e-100
 _MAX_REWARD = 1e30
 
@@ -114,7 +114,7 @@ class Survey(Summable):
     in_time_order: bool = merged(operator.and_, lambda: True)
     time_samples: list[Ints] = field(default_factory=list)
     arm_runs: int = 0
-    # As a reader counts them, once it has come to the end.
+    # The rows that the reader left out or skipped, by their reason.
     left_out: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
 

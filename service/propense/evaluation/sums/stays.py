@@ -16,7 +16,8 @@ from propense.evaluation.sums.variance import Powers
 from propense.evaluation.targets.base import TargetChoice
 from propense_policies.arrays import Bounds, Floats
 
-# Two moments cannot show how skewed amounts are, so this many times the stays are asked for.
+# These sums cannot show how skewed the outcomes are, so the normal interval waits for this many
+# times the stays that it would otherwise need.
 _FOR_UNSEEN_SKEW = 2
 
 
@@ -74,7 +75,10 @@ class StaySums(Summable):
         return Contrast(count, lift, squares, variance, reach, is_normal)
 
     def _is_normal(self, spread: float, usual: list[float]) -> bool:
-        """Takes the outcomes as clicks of a size and a rate that give their mean and `spread`."""
+        """Whether the normal interval holds.
+
+        It judges the outcomes as if they were clicks of one size, with the same mean and `spread`.
+        """
         gap = min((self.mean - one) ** 2 for one in usual)
         if not (spread and gap and self.excess.squares):
             return False

@@ -19,7 +19,7 @@ from propense_policies.arrays import Floats
 
 @dataclass
 class Tally(Summable):
-    """The sums of one candidate. Only those that its terms' method goes by are filled in."""
+    """The sums of one candidate. Only those that the chosen method needs are filled in."""
 
     rows: int = 0
     decisions: int = 0
@@ -31,7 +31,7 @@ class Tally(Summable):
     stays: StaySums = field(default_factory=StaySums)
     clipping: Clipping = field(default_factory=Clipping)
     interplay: Interplay = field(default_factory=Interplay)
-    shares: float = 0.0  # a contestant's, summed over the decisions
+    shares: float = 0.0  # Σ of a contestant's share of the traffic, over the decisions
     settled_rows: int = merged(max, int)  # in the periods that have ended
 
     def add(
@@ -56,7 +56,9 @@ class Tally(Summable):
             # The best stake falls as 1/√rows, so the loss that a bet can afford rises as √rows.
             self.bets.add(weights, predicted, cap=2 * math.sqrt(self.settled_rows or 1))
         has_units = terms.by_unit or block.unit is not None
-        # Until the model is fitted, scores would vary by the whole range. Units' sums use none.
+        # Before the first period ends there are no predictions, and scores would vary by the whole
+        # range. So those rows add nothing to the variance. They still count in the sums by unit,
+        # which use no predictions.
         if terms.by_unit and not is_fitted:
             predicted = Predicted(block, choice, block.reward[:, None])
         if (terms.needs_moments or has_units) and (is_fitted or terms.by_unit):

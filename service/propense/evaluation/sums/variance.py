@@ -23,7 +23,7 @@ B, BR, W, WR, LIFT, VALUE = range(TERMS := 6)
 # Units are hashed into buckets, so memory is flat and no id is kept. Buckets are independent if
 # units are, and this many give a standard error to within 1%.
 _BUCKETS = 4096
-# A bet can stake the less the more rows a bucket has, so logs that need such bets get more.
+# The exact method bets on whole buckets, and must stake less on a fuller one. So it gets more.
 _BUCKETS_TO_BET_ON = 32_768
 
 
@@ -133,7 +133,7 @@ class UnitSums(Summable):
     products: Floats = zeros(TERMS, TERMS)  # of those decisions one by one
     decisions: int = 0
     largest_weights: Floats = merged(np.maximum, lambda: np.zeros(2))  # b and w, in any row
-    # Each bucket's rows and rewards with no weight. Both of these are kept only `by_unit`.
+    # Each bucket's rows and rewards with no weight. They are kept only if units share a draw.
     unweighted: Floats = merged(padded_sum, lambda: np.zeros((2, 0)))
 
     def add(self, block: Block, terms: DecisionTerms, by_unit: bool) -> None:

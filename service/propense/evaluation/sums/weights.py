@@ -14,7 +14,8 @@ from propense.evaluation.sums.additive import Summable, merged, zeros
 from propense.evaluation.targets.base import TargetChoice
 from propense_policies.arrays import Floats
 
-# Below this, unplayable arms only widen the interval, which allows for any reward from them.
+# If the target gives less than this to arms that the log could not play, it still gets a verdict.
+# Its interval then allows for any reward from those arms.
 MAX_UNSUPPORTED = 0.01
 
 _SMALLEST_BIN = 2.0**-10
@@ -44,7 +45,7 @@ class ImportanceWeights(Summable):
     unsupported: float = 0.0
     by_exponent: Floats = zeros(2048)
     above_one: Bets = field(default_factory=Bets)
-    below_one: Bets = field(default_factory=Bets)  # only where their mean is known to be 1
+    below_one: Bets = field(default_factory=Bets)  # on a mean weight under 1, where it must be 1
     has_distribution: bool = merged(operator.and_, lambda: True)
 
     def add(self, block: Block, choice: TargetChoice, weights: Floats) -> None:
@@ -82,7 +83,7 @@ class ImportanceWeights(Summable):
             )
         if self.largest == 0:
             return "No row of the log shows an arm that it would have played. Collect more traffic."
-        if by_unit:  # A unit's rows are no fresh evidence, so the audit goes by its first.
+        if by_unit:  # A unit's rows share one draw, so the audit checks its first instead.
             return None
         # True propensities give weights a mean of at most 1. The slack is for rounded ones.
         if lower_bound([self.above_one], FALSE_ALARM) > 0.01:

@@ -113,7 +113,7 @@ def _parse_regular(
     if '"' in block:
         # Arrow would keep the quotes of a padded cell, and close one that the block leaves open.
         last_line = block[block.rfind("\n", 0, -1) + 1 :]
-        # Two quotes in a row are no such cell, but the inside of a list: "[""a"", ""b""]".
+        # A space before two quotes is no padding, but the inside of a list: "[""a"", ""b""]".
         padded = f'[{re.escape(header.separator)}\n] +"(?!"\\w)'
         if ' "' in block and re.search(padded, "\n" + block):
             return None

@@ -17,7 +17,7 @@ from propense.log.read.query import (
     Query,
 )
 
-# One of these shows an export of our log for what it is, whichever columns were left out of it.
+# Only our own log has these columns, so any of them marks an export of it.
 _OURS_ALONE = (OF_DRAWS | OF_STAYS | {"policy_parameters"}) - {"rewarded", "raw_reward"}
 _TRIAL_COLUMNS = (
     "challenger",

@@ -8,7 +8,7 @@ import numpy as np
 from propense.log.read.batch import MAX_ROWS, Batch, join_batches
 from propense_policies.arrays import Ints
 
-# A decision that has a row among a batch's last so many may have more in the next batch.
+# A decision with a row this near the end of a batch may go on in the next, so it is held back.
 _REACH = 500
 
 

@@ -68,7 +68,7 @@ class Query:
     to_teach: bool = False
 
     def __post_init__(self) -> None:
-        # Weights come unasked and from no column, but asking does no harm.
+        # `weight` has no column, and is always given where a format has it.
         for name in (*self.columns, *(self.fields - {"weight"})):
             if name not in FIELDS:
                 raise LogError(

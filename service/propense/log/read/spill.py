@@ -64,8 +64,8 @@ def in_time_order(
     if not len(boundaries):
         yield from _sort(list(batches))
         return
-    # Each boundary's own time is an odd partition. However many rows share it, as when times
-    # are whole days, they are in order already and need not be held together.
+    # Rows exactly at a boundary get a partition of their own, with an odd number. They need no
+    # sorting, so they are streamed however many they are, as when times are whole days.
     starts = np.repeat(np.unique(boundaries), 2)
     starts[1::2] += 1
     spill: Spill[Batch] = Spill()

@@ -15,7 +15,7 @@ HIDDEN = (".", "_")
 # A log has personal data, so it is for its owner and its group alone.
 _FILE_MODE, _FOLDER_MODE = 0o640, 0o750
 
-# The day's, the experiment's and the log's own: each may have just gained an entry.
+# The folders of the day, the experiment and the log. Each may have just gained an entry.
 _FOLDERS_TO_SYNC = 3
 
 Kind = Literal["file", "folder", "missing"]
@@ -29,7 +29,7 @@ class LocalLocation:
     """
 
     path: Path
-    # How long a move may take to show, once deleting its source can no longer stop it.
+    # How long after its source was deleted a move that was under way may still appear.
     longest_move_s: ClassVar[float] = 0
 
     def __str__(self) -> str:
@@ -93,7 +93,7 @@ class LocalLocation:
         _make_folder(self.path)
         for top in (*self.path.glob("experiment=*"), *self.path.glob("_staging")):
             if top.stat().st_mode & stat.S_IRWXO:
-                for path in (*top.rglob("*"), top):  # It goes last, to say that this was done.
+                for path in (*top.rglob("*"), top):  # `top` is last, so a cut-off pass is redone.
                     with suppress(PermissionError, FileNotFoundError):
                         path.chmod(path.stat().st_mode & ~stat.S_IRWXO)
 

@@ -32,7 +32,8 @@ from propense_policies.visits import Features
 
 _EXPECTED_LIST = "expected a list of numbers or text, such as [0.5, 2]"
 _EXPECTED_ARM_FEATURES = 'expected an object from arm id to features, such as {"a": {"price": 5}}'
-# A quick path that meets one of these gives way to the plain one, which words any refusal.
+# Reading by columns gives up at any of these errors. The rows are then read one by one, which
+# either succeeds or names the bad cell.
 _LEFT_TO_THE_PLAIN_PATH = (BadValueError, ValueError, TypeError, pa.ArrowException)
 _LEAST_OBJECTS_TO_SPLIT = 8
 # Python's parser takes far more memory for a character than a JSON parser does.

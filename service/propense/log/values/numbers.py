@@ -28,7 +28,7 @@ _DIGITS = {
     for mark, group in ((".", ","), (",", r"\."))
 }
 _MISSING = re.compile(f"^$|{MISSING}")
-# Among words, these are words too.
+# These mean a missing value only in a column of numbers. Elsewhere they are text.
 _MISSING_AMONG_NUMBERS = {"na", "n/a", "none", "null", "-"}
 _INFINITE = {"inf", "+inf", "-inf", "infinity", "-infinity"}
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,300})")

@@ -93,6 +93,6 @@ def _metric_added(chunk: Chunk, query: Query, read: dict[str, Any]) -> Floats:
         return own
     with chunk.checking("stay_metrics") as column:
         to_stay, is_in_stay = reported_values(column, query.metric), has_id(column, untyped=True)
-    if not query.repeats:  # A draw adds what counts while nothing is reported.
+    if not query.repeats:  # If nothing was reported, a draw adds the metric's default.
         to_stay = np.where(np.isnan(to_stay), read["metric"], to_stay)
     return np.where(is_in_stay, to_stay, own)

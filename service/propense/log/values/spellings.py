@@ -30,11 +30,12 @@ class Spellings:
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        # All three are by an id's short spelling. This one has the first spelling in each column.
+        # These three are keyed by an id without its decimals. `_first` has the first spelling met
+        # in each column, and `twins` both spellings of an id that has two.
         self._first: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self.twins: dict[str, tuple[str, str]] = {}
         self._shortened: dict[str, str] = {}  # during this read
-        # The short spellings of ids that stay as they are spelled, and of those that are numbers.
+        # Ids that must keep their spelling, and ids that are numbers, both without their decimals.
         self._kept: set[str] = set()
         self._numbers: set[str] = set()
         self.has_decimals = False  # in CSV

@@ -5,8 +5,10 @@ A time without a zone is taken as UTC.
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 
+import dateutil.parser
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -29,20 +31,10 @@ _UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
 _EXPECTED_STEP = "expected a step number from 0 to 631,151,999, as in the first row"
 _COMPACT_DATE = re.compile(r"\s*(199|20\d)\d[01]\d[0-3]\d\s*")
 _NO_TIME = np.iinfo(np.int64).min
-# Spelled out here because the calendar module's names follow the locale.
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    spelling: number
-    for number, name in enumerate(_MONTH_NAMES.upper().split(), 1)
-    for spelling in (name, name[:3], name[:4])
-}
-# dateutil's parser is five times slower, guesses at missing parts, and reads GMT+1 as -01:00.
-_DATE_TIME = re.compile(
-    r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?"
-    r"(?P<first>\d{1,4}|[A-Z]{3,9})(?:ST|ND|RD|TH)?(?P<mark>[-/. ]) ?"
-    r"(?P<second>\d\d?|[A-Z]{3,9})(?:ST|ND|RD|TH)?[-/., ] ?(?P<third>\d{1,4})"
+_NAMES, _DEFAULTS = dateutil.parser.parserinfo(), (datetime(2001, 1, 1), datetime(2004, 3, 2))
+# Dates recur in a log and are slow to parse, so each is split from its time of day and parsed once.
+_DATE_AND_CLOCK = re.compile(
+    r"(?:(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*,? )?(?P<date>[^:]{5,30}?)"
     r"(?:(?:,? |T| AT )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[AP]M)?)?"
     r" ?(?:Z|UTC|GMT)? ?(?P<offset>(?(hour)[+-]\d\d(?::?\d\d)?))?",
     re.ASCII,
@@ -158,46 +150,45 @@ def _from_iso(text: str) -> int:
     return to_microseconds(datetime.fromisoformat(text))
 
 
-def _readings(text: str) -> tuple[int, int]:
+def _readings(text: str) -> tuple[int, ...]:
     """A text's time with the day first and with the month first; _NO_TIME where it has none."""
     text = " ".join(text.upper().split())
-    if parts := _DATE_TIME.fullmatch(text):
-        if (times := _from_parts(parts)) != (_NO_TIME, _NO_TIME):
-            return times
-    # Python would take a number's eleventh digit onwards for a time of day.
-    elif not text[:9].isdigit() or len(text) == 8:
-        with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
+        if (parts := _DATE_AND_CLOCK.fullmatch(text)) and any(days := _days(parts["date"])):
+            hour = int(parts["hour"] or 0)
+            if parts["half"] and hour <= 12:
+                hour = hour % 12 + (12 if parts["half"] == "PM" else 0)
+            clock = f"{hour:02}{parts['rest'] or ''}{parts['offset'] or ''}"
+            return tuple(_from_iso(f"{day}T{clock}") if day else _NO_TIME for day in days)
+        # Python would take a number's eleventh digit onwards for a time of day.
+        if not text[:9].isdigit() or len(text) == 8:
             return (time := _from_iso(text)), time
     with suppress(ValueError, BadValueError):
         return (time := int(_from_epoch(np.array([float(text.replace(",", "."))]))[0])), time
     raise ValueError(_EXPECTED)
 
 
-def _from_parts(parts: re.Match[str]) -> tuple[int, int]:
-    hour = int(parts["hour"] or 0)
-    if parts["half"] and hour <= 12:
-        hour = hour % 12 + (12 if parts["half"] == "PM" else 0)
-    clock = f"{hour:02}{parts['rest'] or ''}{parts['offset'] or ''}"
+@lru_cache(maxsize=4096)
+def _days(text: str) -> tuple[date | None, date | None]:
+    """A date with the day first and with the month first; None where it cannot be read so."""
+    numbers = re.findall(r"[0-9]+", text)
+    if len(numbers) == 2 and any(map(_NAMES.month, re.findall(r"[A-Z]+", text))):
+        # dateutil fills in whatever is missing from its default, so two defaults must agree.
+        first, second = (dateutil.parser.parse(text, default=day).date() for day in _DEFAULTS)
+        return (first, first) if first == second else (None, None)
 
-    def on(year: str, month: str, day: str) -> int:
-        year = f"20{year}" if len(year) == 2 else year
-        with suppress(ValueError):
-            return _from_iso(f"{year}-{_MONTHS.get(month, month):0>2}-{day:0>2}T{clock}")
-        return _NO_TIME
+    def read(*formats: str) -> date | None:
+        for one in formats:
+            with suppress(ValueError):
+                return datetime.strptime(re.sub(r"[-/., ]+", " ", text), one).date()
+        return None
 
-    first, second, third = parts["first"], parts["second"], parts["third"]
-    if first.isalpha():
-        only = on(year=third, month=first, day=second)
-    elif len(first) == 4:
-        only = on(year=first, month=second, day=third)
-    elif second.isalpha() or parts["mark"] == ".":
-        only = on(year=third, month=second, day=first)
-    else:
-        month_first = on(year=third, month=first, day=second)
-        if len(third) == 2 and month_first == _NO_TIME:
-            raise ValueError(_EXPECTED)  # 24/03/15 could as well start with its year.
-        return on(year=third, month=second, day=first), month_first
-    return only, only
+    day_first, month_first = read("%d %m %Y", "%d %m %y"), read("%m %d %Y", "%m %d %y")
+    if only := read("%Y %m %d") or ("." in text and day_first):
+        return only, only
+    # 24/03/15 could as well start with its year.
+    is_unclear = "." in text or (day_first and not month_first and len(numbers[2]) == 2)
+    return (None, None) if is_unclear else (day_first, month_first)
 
 
 def is_real_time(microseconds: int) -> bool:

@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 _FULL_ROWS = 50_000
 _FULL_VALUES = 2_000_000
 _FULL_BYTES = 16 * 1024 * 1024
-# Where these repeat, a file's own figures do not show the room that they take once it is read.
+# Parquet stores repeated text once, so a file's sizes understate the memory that these columns
+# take.
 _WIDE_TEXT = ("context", "slot_features")
 
 

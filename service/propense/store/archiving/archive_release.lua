@@ -30,7 +30,8 @@ end
 redis.call('HDEL', KEYS[1], 'holder', 'held_until')
 if redis.call('HEXISTS', KEYS[1], 'config') == 0 and redis.call('EXISTS', KEYS[2]) == 0 then
   redis.call('UNLINK', KEYS[3], KEYS[4])
-  -- Its files reach into the future, so an experiment that takes the name needs another series.
+  -- Decisions that were closed early are logged with closing times still to come. A new experiment
+  -- of this name needs another series of files, or its rows would seem to be logged already.
   if redis.call('HDEL', KEYS[1], 'closed_early') == 1 then
     redis.call('HDEL', KEYS[1], 'sealed', 'archived', 'series')
   end

@@ -47,7 +47,7 @@ class BucketReader:
         self._after_us, self._closed = after_us, closed
         self._vectors: dict[bytes, bytes] = {}
         self._size = 0
-        # How many to take at a time grows only as they prove to be small.
+        # Few decisions are fetched at first, and more at a time once they prove to be small.
         self._fields_at_once = self._records_at_once = 16
 
     def end_at(self, time_us: int) -> None:

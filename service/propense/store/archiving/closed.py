@@ -14,7 +14,8 @@ from propense.store.redis.link import Link
 from propense.store.redis.script import Script, in_pieces
 
 LEASE_US = 10_000_000
-# Over a slow link, a read that outlasted the lease would lose it to another that does the same.
+# A read stops after this long. Over a slow link, archivers could otherwise take the lease from one
+# another for ever, with none finishing.
 _MAX_READ_S = 3.0
 _MAX_BUCKETS = 1_900
 

@@ -16,8 +16,9 @@ local function has_same_arms(page, held)
   return same
 end
 
--- Joins a page to its stay, or else binds its unit. Says whether the unit had already seen any
--- arms, since whether a draw counts must not depend on the arm that it gave, and the stay's draw.
+-- Joins a page to its stay, or else binds its unit. Returns whether the unit had already seen arms,
+-- and the token of the stay's draw. Any earlier arms make the page a repeat, even other arms:
+-- whether a draw counts must not depend on the arm that it gave.
 local function show_to_unit(page)
   local stay = read_stay(page.root)
   if stay or not page.unit then
@@ -63,7 +64,7 @@ local function activate(bucket, token, nonce)
     return 'duplicate'
   end
 
-  -- The log of a deleted experiment still gets its decisions; a successor's arms do not.
+  -- A deleted experiment's decision is still logged, but must not count for a new one of its name.
   local counts, repeats, draw_token = born and page[1].version >= born, false, nil
   if counts and page.root then
     repeats, draw_token = show_to_unit(page)

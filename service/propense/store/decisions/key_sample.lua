@@ -1,6 +1,7 @@
 -- A sample of the callers' keys, each with the time and the mark of its latest decision. A key is
--- forgotten when its window closes, so this is what tells who lost a reward that came late by key.
--- SAMPLE keeps the keys whose hashes are lowest, so whether it has one does not depend on its side.
+-- forgotten when its window closes, so only this sample can tell which side of a trial lost a
+-- reward that came late by key. SAMPLE keeps the keys whose hashes are lowest, so a key's chance of
+-- being sampled is the same on both sides.
 
 local HASHES, SAMPLED = 2 ^ 48, $keys_sampled
 local SAMPLE, samples_up_to

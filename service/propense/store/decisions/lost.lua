@@ -23,8 +23,8 @@ local function lose(token, kind, metric, count, sum, squares)
   end
 end
 
--- Notes a value that was not taken, and would have `added` this much. It stands for `weight`
--- values, or else for one.
+-- Notes a late or refused value, which would have `added` this much to its outcome. One from the
+-- sample of keys stands for `weight` values.
 local function lose_value(token, kind, metric, added, weight)
   added, weight = within_reason(added), weight or 1
   if added ~= 0 then

@@ -56,7 +56,7 @@ local function note_delay(name, since)
   histograms[name] = with_delay(histograms[name] or redis.call('HGET', KEYS[1], name) or '', '<d', now - since)
 end
 
--- Moves an outcome of a draw from `before` to `raw`. Returns those as they count.
+-- Moves an outcome of a draw from `before` to `raw`. Returns both as they count, held to the range.
 local function revise(draw, place, terms, raw, before)
   local value, earlier = held_to(terms, raw), before and held_to(terms, before)
   lose_excess(draw.token, terms.metric, raw - value, before and before - earlier or 0)
@@ -101,7 +101,7 @@ end
 -- Counts a `value` that took a slot's outcome from `before` to `raw`. Its delay runs from
 -- `shown_at`, unless it came before the decision was shown.
 local function credit(bucket, page, place, terms, value, raw, before, shown_at)
-  -- An app may report a miss when it gives up waiting, which says nothing of the others.
+  -- A reported miss is not timed: it shows when the app gave up, not how long rewards take.
   local is_timed = shown_at and not terms.metric and not before and held_to(terms, raw) ~= terms.blank
   local stay = read_stay(page.root)
   if not terms.metric then

@@ -8,9 +8,10 @@ local function closes_at_us(token)
   return (struct.unpack('>I8', token))
 end
 
--- A record as a page, with a part for each of its `slots`. It refills `page`, or else the same table
--- each time. `taught` is how much of the record a contextual model needs, if there is one. A sticky
--- page has an `origin`, whose token is its `root`, and a `unit` unless that was erased.
+-- A record as a page, with a part for each of its `slots`. It fills `page` if given one, and
+-- otherwise reuses one table for every call. `taught` is how much of the record a contextual model
+-- needs, if there is one. A sticky page has an `origin`, whose token is its `root`, and a `unit`
+-- unless that was erased.
 local UNIT_BYTES, TOKEN_BYTES, reused = 12, 20, {}
 local NO_UNIT = string.rep('\0', UNIT_BYTES)
 local function read_page(token, record, page)
@@ -85,7 +86,7 @@ end
 -- Counts a page as shown. If it is learned from, each slot is a pull at the default reward.
 local function count_pulls(page)
   local default, window = page[1].default_reward, page[1].window_us
-  has_units = has_units or page.token:byte(9) % 64 >= 32 -- by its mark
+  has_units = has_units or page.token:byte(9) % 64 >= 32 -- The token's mark has a bit for that.
   shown, earned = shown + 1, earned + page.slots * default
   if page.is_learned then
     pulls = pulls + page.slots

@@ -50,7 +50,8 @@ local function record_reward(bucket, token, sent, slot, arm, metric, id)
   local page = record and read_page(token, record)
   local place = page and place_of(page, slot, arm, metric)
   local value, nonce = struct.unpack('<dc8', sent)
-  -- A receipt has the nonce of the write that brought an id, or of one that adds to others.
+  -- A receipt stops a resent write from counting twice. It holds the write's nonce, and is kept for
+  -- a reward that has a reward_id or that is added to others.
   local field, receipt = outcome_field(token, place or 1, metric), 'i' .. token .. (id or nonce)
   local earlier, received = unpack(redis.call('HMGET', bucket, field, receipt))
   if received == nonce or (earlier and earlier:sub(9, 16) == nonce) then
@@ -95,7 +96,7 @@ local function record_reward(bucket, token, sent, slot, arm, metric, id)
   if terms.how ~= 'first' or id then
     redis.call('HSET', bucket, receipt, nonce)
   end
-  -- The log of a deleted experiment still gets its rewards; a successor's arms do not.
+  -- A deleted experiment's reward is still logged, but must not count for a new one of its name.
   local shown_at = born and page[1].version >= born and time_shown(bucket, page)
   if shown_at then
     credit(bucket, page, place, terms, value, raw, before, shown_at)

@@ -20,15 +20,16 @@ local function arms_of_unit(page, replaces)
   page.held = stored_binding(page.unit)
   local held = is_binding(page.unit, page.held) and page.held
   page.joins = held and held.root == page.root
-  -- Arms that were seen meanwhile must not be copied, so the unit's state is part of the match.
+  -- `replaces` names the arms that the worker knew of, and whether they had been seen. Both must
+  -- still hold, since arms that the unit has seen meanwhile must not be copied.
   if held and not replaces:find(held.root .. (held.seen and '1' or '0'), 2, true) then
     return { held.seen and 'unit' or 'unseen', held.summary, held.origin }
   end
-  -- It repeats arms that the unit no longer has.
+  -- A page that repeats arms which the unit no longer has is drawn again.
   return page.root ~= page.token and not page.joins and 0
 end
 
--- Each stays until this second has been archived.
+-- Stores the offers and long vectors. Each is kept until this second has been archived.
 local function store_shared()
   local at, digest, value = 1, nil, nil
   while at <= #ARGV[3] do

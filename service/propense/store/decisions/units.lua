@@ -63,7 +63,8 @@ local function bind(page, seen, earlier)
   save_binding(page.unit, held)
   if redis.call('ZADD', UNIT_TIMES, digits(page.decided_at), page.unit) == 1 then
     most_units = most_units or tonumber(redis.call('HGET', KEYS[1], 'most_units'))
-    -- Up to two go for each that comes, so that a lowered limit is reached without a long call.
+    -- Past the limit, each new unit frees up to two of the oldest. So a lowered limit is reached
+    -- little by little, without one long call.
     for _ = 1, math.min(redis.call('ZCARD', UNIT_TIMES) - most_units, 2) do
       unbind(redis.call('ZRANGE', UNIT_TIMES, 0, 0)[1])
     end

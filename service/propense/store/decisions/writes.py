@@ -64,7 +64,7 @@ class Held(NamedTuple):
 
     @property
     def release(self) -> bytes:
-        """What to add to `replaces`, for a write that is not to be held up by these arms."""
+        """Added to a write's `replaces`, it tells Redis that the worker knows of these arms."""
         return self.origin.token + {"key": b"k", "unit": b"1", "unseen": b"0"}[self.by]
 
 

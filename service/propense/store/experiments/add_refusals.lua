@@ -1,6 +1,6 @@
 #!lua
--- Counts refused requests, if the experiment exists. A resend counts again, which a sign of trouble
--- can bear.
+-- Counts refused requests, if the experiment exists. A resent call counts twice, which is harmless,
+-- as the counts only raise a warning.
 -- KEYS: meta, refusals.  ARGV: the period in seconds, code, count, message.
 if redis.call('HEXISTS', KEYS[1], 'born') == 0 then
   return 0

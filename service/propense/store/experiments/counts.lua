@@ -1,7 +1,7 @@
 -- Counts pulls and rewards. It is the twin of ArmCounts, Forgetting and Pending in the policies'
--- state/, and test_forgetting.py and test_delays.py in tests/service hold it to them.
+-- state/, and tests/service/learning/ checks that they agree.
 
--- An arm's entry is its totals, any extras, its slots and its cohorts; see store.arm_stats.py.
+-- An arm's entry is its totals, any extras, its slots and its cohorts; see arm_stats.py.
 local TOTALS, TOTALS_BYTES, HAS_EXTRAS = '<dddddd', 48, '\255\255'
 -- `born` is the experiment's first version. It and `live_version` are nil once it has been deleted.
 local settings, now, born, live_version, half_life, ended, sticky_for, held_bytes, changes
@@ -28,10 +28,10 @@ local function halvings(since)
   return total + math.max(up_to - since, 0) / length
 end
 
--- Notes a change to an arm's pulls, reward sum and sum of squares, which counts as of `since`.
--- A pull that may still get a reward comes with its `window`, and one in a slot with that.
--- What was not drawn at random is `given` as one of these, and also summed apart. A head start is
--- shadow mode's decisions and taught rows.
+-- Notes a change to an arm's pulls, reward sum and sum of squares, which counts as of `since`. A
+-- pull that may still get a reward comes with its `window`. One on a page comes with its `slot`.
+-- Pulls that were not drawn at random are also summed apart, under the kind that `given` names. A
+-- head start is shadow mode's decisions and taught rows.
 local HEAD_START, INITIAL = 0, 3
 local function tally(arm, pulls, reward, square, since, window, slot, given)
   local weight = (half_life < math.huge or ended ~= '') and 2 ^ -halvings(since) or 1

@@ -24,7 +24,7 @@ elseif redis.call('HEXISTS', meta, 'closed_early') == 1 then
 end
 
 local version = redis.call('HINCRBY', meta, 'version', 1)
--- Workers tell one configuration from the next by this, so it rises even if the clock does not.
+-- Workers notice a new configuration by `changed_at`, so it must rise even if the clock does not.
 local changed_at = digits(math.max(now, (tonumber(state[3]) or 0) + 1))
 redis.call('HSET', meta, 'config', ARGV[1], 'half_life', ARGV[2], 'changed_at', changed_at)
 redis.call('HSET', meta, 'blanks', ARGV[6], 'window', ARGV[7])
@@ -62,7 +62,7 @@ while count > most or (size > most_bytes and count > least) do
 end
 redis.call('HSET', meta, 'sized', version, 'size', size)
 
--- What has faded stays faded, so the last hundred half-lives are kept, each with its end.
+-- A new half-life applies only from now on. So the last hundred are kept, each with its end.
 if not state[1] then
   redis.call('HDEL', meta, 'ended_half_lives')
 elseif (tonumber(ARGV[2]) or math.huge) ~= half_life then

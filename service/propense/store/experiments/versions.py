@@ -53,7 +53,7 @@ class Stretch(BaseModel):
 
 def with_evidence(source: str, verdict: TrialVerdict) -> str:
     """The source of a change that a trial's verdict led to."""
-    return f"{source}\t{verdict.model_dump_json()}"
+    return f"{source}\t{verdict.model_dump_json(exclude_computed_fields=True)}"
 
 
 def without_evidence(source: str) -> str:

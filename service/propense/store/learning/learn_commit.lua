@@ -15,7 +15,7 @@ elseif has_staged and redis.call('HGET', parts, 'staging') ~= ARGV[6] then
   return false
 end
 
--- A time, so that a number that a failover lost is not given out again.
+-- A revision is a time, so that one which a failover lost is never given out again.
 local revision = digits(math.max(now_us(), ARGV[2] + 1))
 local names, stale, replaced, fresh, changed, gone = {}, {}, {}, {}, {}, {}
 local function push(list, first, second)

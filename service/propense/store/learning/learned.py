@@ -34,8 +34,8 @@ class LearnedModels:
             reward_range=reward_range, default_reward=default_reward, least_fade=LEAST_FADE
         )
         self.auto = Refitted()
-        self.has_examples = False  # Only a learner loads them.
-        self.is_erasing = False  # The next commit must leave nothing that has been dropped.
+        self.has_examples = False  # Only a learner loads the examples.
+        self.is_erasing = False  # If so, the next commit deletes all dropped examples at once.
         self._stored_sole_units: dict[Key, frozenset[int]] = {}
         self._stored_arms: set[str] = set()
         self._stored_fit: Fit = self.auto.fit

@@ -18,8 +18,9 @@ elseif not has_room(held_bytes) then
   return 'no room'
 end
 
--- Notes what has learned a row, and gives what had not yet. A field holds all the digests that
--- start with its two bytes, each followed by those flags: 7 bytes a row, where a set takes 60.
+-- Notes that some learners know a row, and returns the flags of those to which it is new. A field
+-- holds all the digests that start with its two bytes, each followed by its flags: 7 bytes a row,
+-- where a set takes 60.
 local added = 0
 local function newly(digest, wanted)
   local field, rest = digest:sub(1, 2), digest:sub(3)

@@ -10,7 +10,8 @@ if ARGV[1] == '\0joined' then
   end
 end
 
--- The field in which a bucket has its size. It reads as about a decision that closed long ago.
+-- The field in which a bucket has its size. It looks like a field of a decision that closed long
+-- ago, so scans pass over it.
 local BUCKET_SIZE = 's' .. string.rep('\0', 20)
 
 -- A whole number as text. Lua would print a large one with an exponent.

@@ -1,7 +1,8 @@
 -- Placed before the steps of every script. In one about an experiment, KEYS[1] is its meta hash.
 -- Redis rolls nothing back after an error, so each script checks before it writes.
 
--- Notes how a prelude sets up what it keeps about an experiment. That is done before each run.
+-- Registers a function that resets a prelude's variables. It is called before each experiment's
+-- run.
 local set_ups = {}
 local function at_start(set_up)
   set_ups[#set_ups + 1] = set_up
@@ -19,8 +20,8 @@ local function now_us(sealed)
   return math.max(clock_us(), tonumber(sealed or redis.call('HGET', KEYS[1], 'sealed')) or 0)
 end
 
--- Whether a time of the clock is still to come, by up to `length`. One that is further off was
--- noted before the clock was set back.
+-- Whether a lease that lasts `length` has yet to end. An end that is further off than that was
+-- noted before the clock was set back, and so has passed.
 local function is_ahead(time, length)
   local left = tonumber(time) - clock_us()
   return left > 0 and left <= tonumber(length)

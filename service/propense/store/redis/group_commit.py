@@ -15,8 +15,9 @@ from propense.store.redis.script import Run, SharedScript
 # Redis serves nobody else while a script runs, and a command can have only so many keys.
 _MOST_WRITES, _MOST_RUNS = 512, 64
 
-# A script, a function, an experiment, and any further arguments. Called with the last two and a
-# list of writes, the function gives a run of the script, whose reply has an entry for each write.
+# Writes of one group are sent together. A group is (script, make_run, experiment, *more), and
+# `make_run(experiment, *more, writes)` gives the script's keys and arguments. The script replies
+# with an entry for each write.
 Group = tuple[SharedScript, Callable[..., Run], str, *tuple[Any, ...]]
 
 _Futures = tuple["asyncio.Future[Any]", ...]

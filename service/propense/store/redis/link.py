@@ -27,7 +27,7 @@ _RETRY_PAUSE_S = 0.05
 # A slot is moving, or a failover is under way.
 _PASSING = (exceptions.TryAgainError, exceptions.ClusterDownError, exceptions.ReadOnlyError)
 
-# It is sent whole each time, so that no server can be without it.
+# This script is sent as text each time, so it cannot fail on a server that has not seen it.
 _FENCE = lua("redis/fence")
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 
@@ -178,7 +178,11 @@ class Link:
                 self._expire_routes()
 
     def _fence(self, address: str, key: str, is_short: bool) -> list[Command]:
-        """A write for WAIT to wait for, since a command that is sent again may write nothing."""
+        """A write of its own for WAIT to wait for.
+
+        A resent command may write nothing, and WAIT would then pass before the replicas had the
+        first.
+        """
         if own_key := self.primaries().get(address):
             return [("EVAL", _FENCE, 1, own_key, int(is_short))]
         fence = f"propense:{{{_hash_tag(key)}}}:fence"  # This node is importing its first slot.
@@ -208,7 +212,7 @@ class Link:
             # With replies still to come, the connection would hand them to its next user.
             idle.append(connection)
             if len(answers) < len(commands) or not is_sound:
-                await _close(idle)  # The others are unlikely to be any better.
+                await _close(idle)  # The idle connections have probably broken too.
         return answers
 
     def _refused(self, call: _Call, error: Exception) -> None:

@@ -36,7 +36,7 @@ class Condition(NamedTuple):
 
 
 async def conditions(link: Link) -> dict[str, Condition]:
-    """Each primary's, by its address. Call it after any other command."""
+    """Each primary's condition, by its address. The link must have sent a command before."""
     primaries = link.primaries()
     replies = await link.each([_CONDITION([key]) for key in primaries.values()])
     return {
@@ -47,7 +47,7 @@ async def conditions(link: Link) -> dict[str, Condition]:
 
 
 async def conditions_for(link: Link, names: Sequence[str]) -> list[Condition]:
-    """That of each experiment's server."""
+    """The condition of each experiment's server."""
     found = await conditions(link)
     return [found.get(link.lane_of(keys.meta(name)), Condition()) for name in names]
 

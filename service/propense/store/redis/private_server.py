@@ -144,7 +144,10 @@ def _try_lock(file: IO[str]) -> bool:
 
 
 def _stop_leftover(lock: IO[str]) -> None:
-    """Ends a server that outlived a killed service. The held lock proves the id its own."""
+    """Ends a server that outlived a killed service.
+
+    It still holds the lock, so the stored process id cannot have been reused.
+    """
     for stop_signal in (signal.SIGTERM, signal.SIGKILL):
         if _try_lock(lock):
             return

@@ -109,7 +109,7 @@ class Replicas:
             async with asyncio.timeout(_SURVEY_GOOD_FOR_S):
                 known, keeping_up, lags_s = await self._count(address, primary)
                 if primary.surveyed_at == -math.inf:
-                    # A fault that began just before this process did gets its patience too.
+                    # A replica that failed just before this process started is waited for too.
                     keeping_up = len(lags_s)
                     if not known and await self._risk_of(address) in _MAY_BE_PROMOTED:
                         known = keeping_up = 1

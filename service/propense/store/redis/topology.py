@@ -28,7 +28,7 @@ class FailoverRisk(Enum):
 
     NO_REPLICA_ALIVE = auto()
     REPLICA_ALIVE = auto()
-    CUT_OFF = auto()  # from those who decide, who may be about to replace it
+    CUT_OFF = auto()  # from the Sentinels or the other shards, which may be about to replace it
     UNKNOWN = auto()
 
 
@@ -42,7 +42,7 @@ class Routes:
     is_cluster: bool = False  # or may be one
 
     def moved(self, slot: int, address: str) -> "Routes":
-        """After a redirection. Where CLUSTER SLOTS is forbidden, these are all that is known."""
+        """Takes in a redirection. Where CLUSTER SLOTS is forbidden, all routes are learned so."""
         slots = self.slots or [self.primary] * REDIS_CLUSTER_HASH_SLOTS
         slots[slot] = address
         return Routes(self.primary, slots, self.good_for_s, is_cluster=True)

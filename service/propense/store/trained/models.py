@@ -20,7 +20,7 @@ from propense.store.redis.script import Script
 PIECE_BYTES = 512 * 1024
 _PIECE_WITHIN_S = 30
 _UPLOAD_KEPT_S = 600  # after its latest piece
-# Longer than any snapshot is used for.
+# A catalogue is kept this much longer, which is more than a worker uses one snapshot for.
 _CATALOGUE_SLACK_US = 60_000_000
 _KEEP = Script("trained/keep_catalogue")
 _ADD_PIECE = Script("trained/model_piece", ROOM_LUA)
