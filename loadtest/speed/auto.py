@@ -107,14 +107,14 @@ def growth(step: int = 2000) -> None:
 
 def _timed(fit: partial) -> tuple[object, float]:
     """The fit, and the least time of three runs. Each gets rows that have kept nothing."""
-    (make, data, rewards), times_s = fit.args, []
+    (make, data), times_s = fit.args, []
     for _ in range(3):
         rows = {
             "contexts": Rows.of(data.contexts.objects),
             "arms": Rows.of(data.arms.objects, data.arms.ids),
         }
         started = time.process_time()
-        found = fit.func(make, replace(data, **rows), rewards)
+        found = fit.func(make, replace(data, **rows))
         times_s.append(time.process_time() - started)
     return found, min(times_s)
 

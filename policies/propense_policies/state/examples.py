@@ -158,7 +158,7 @@ class ExampleSample:
         self.place_of = dict(zip(self.ids.tolist(), range(len(kept)), strict=True))
 
     def erase(self, units: Collection[int], before_s: float) -> set[Any]:
-        """Drops these units' examples and all older ones, and returns their contexts' values."""
+        """Drops these units' examples and those from before `before_s`. Returns their values."""
         places = np.flatnonzero(np.isin(self.units, list(units)) | (self.rows["time_s"] < before_s))
         theirs = {value for one in pick(self.contexts, places) for value in values_in(one)}
         if len(places):

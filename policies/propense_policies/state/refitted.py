@@ -34,7 +34,7 @@ _NOTHING_FOUND = ModelReport(
 class Fit(NamedTuple):
     """The result of fitting."""
 
-    model: RewardModel | None = None  # None while all rewards are alike
+    model: RewardModel | None = None  # None while every reward is at the same end of their range
     rewards: Bounds = (0.0, 1.0)  # that the model's 0 and 1 stand for
     trust: float = 1.0  # in the examples of a head start, for the next fit
 
@@ -60,6 +60,7 @@ class Refitted(ContextualState):
     def __post_init__(self) -> None:
         self._rewards = 0
         self._fitted: _Progress | None = None
+        self._fitted_range = self.fit.rewards
         self._updated: _Progress | None = None
         self._has_learned = False
 
@@ -79,7 +80,7 @@ class Refitted(ContextualState):
 
     @property
     def model(self) -> RewardModel | None:
-        """Outside the service, asking for it makes any fit that is due."""
+        """The fitted model. If examples have come since `next_fit`, any due fit is made first."""
         if self._has_learned and (fit := self.next_fit()):
             self.fit = fit()
         return self.fit.model
@@ -148,14 +149,13 @@ class Refitted(ContextualState):
             return None
         fresh, self._updated = int(now.pulls - (self._updated or now).pulls), now
         data, earlier = self._data(discounts, trust, fresh), self.fit
-        # An update may leave the model's 0 and 1 a little behind the rewards' range, but not far.
+        # An update starts from the earlier weights, which suit only about the same range.
         low, high = data.reward_range
-        is_in_range = np.allclose((low, high), earlier.rewards, rtol=0, atol=0.1 * (high - low))
+        is_in_range = np.allclose((low, high), self._fitted_range, rtol=0, atol=0.1 * (high - low))
         if earlier.model and is_in_range and change(self._fitted) <= _CHANGE_PER_FIT:
-            return partial(_made, earlier.model.updated, data, earlier.rewards)
-        self._fitted = now
-        fit = partial(self.model_type.fit, earlier=earlier.model)
-        return partial(_made, fit, data, data.reward_range)
+            return partial(_made, earlier.model.updated, data)
+        self._fitted, self._fitted_range = now, data.reward_range
+        return partial(_made, partial(self.model_type.fit, earlier=earlier.model), data)
 
     def _discounts(self) -> Floats:
         times_s = self.examples.rows["time_s"]
@@ -197,10 +197,10 @@ class Refitted(ContextualState):
         )
 
 
-def _made(make: Callable[[FittingData], RewardModel], data: FittingData, rewards: Bounds) -> Fit:
+def _made(make: Callable[[FittingData], RewardModel], data: FittingData) -> Fit:
     if not (data.rewards.any() and (data.pulls - data.rewards).any()):
         return Fit(None, data.reward_range)
     model = make(data)
     if np.isnan(data.trust).all():
-        return Fit(model, rewards)
-    return Fit(model, rewards, data.trust_given(model.means(data.visits)[:, 0]))
+        return Fit(model, data.reward_range)
+    return Fit(model, data.reward_range, data.trust_given(model.means(data.visits)[:, 0]))

@@ -59,8 +59,9 @@ class Summed(ContextualState):
         places = [model.places.get(item.id, -1) for item in visits.items]
         waiting = np.minimum(self.pending.of(visits.items), may_wait[places])
         pulls, waiting = model.totals[0][places][visits.candidates], waiting[visits.candidates]
-        # Each arm's pending pulls are taken to be like its others, and are taken out of its ridge
-        # regression and of the overall mean that is its prior.
+        # Pending pulls were summed at the default reward, which drags predictions towards it. So an
+        # arm's distance from the default is scaled by its pulls over its settled pulls, as if its
+        # pending ones had the same contexts as the rest. Its prior, the overall mean, is too.
         all_waiting = min(self.pending.total(), may_wait.sum())
         overall = (model.total_pulls + RIDGE) / (model.total_pulls - all_waiting + RIDGE)
         own = (pulls + RIDGE) / (pulls - waiting + RIDGE)

@@ -22,7 +22,7 @@ _thread = ThreadPoolExecutor(1, thread_name_prefix="fit")
 
 
 class Fitting:
-    """Keeps one model fitted. A fit depends on the examples alone, so a lost one loses nothing."""
+    """Keeps one model fitted. A fit that a crash loses is made again from the stored examples."""
 
     def __init__(self, name: str) -> None:
         self._name = name

@@ -88,7 +88,7 @@ class Learner:
         return MOST_BYTES if is_linear else MOST_BYTES_OF_EXAMPLES
 
     async def _learn(self, backlog: Backlog) -> None:
-        # The copy is put back only once Redis is known to hold the same.
+        # It returns to `_taught` only after a commit, so a copy that is ahead of Redis is dropped.
         taught = self._taught.pop(backlog.name, None)
         if taught is None or taught.models.revision != backlog.revision:
             taught = _Taught(LearnedModels(backlog.name), Fitting(backlog.name))
@@ -141,7 +141,7 @@ class Learner:
         return None if due_in_s is None else now_s + due_in_s
 
     async def _erase(self, taught: _Taught, units: set[int], before_s: float) -> None:
-        """Drops these units' examples and all older ones, and any value that only they had."""
+        """Drops these units' examples, those from before `before_s`, and values only they had."""
         models = taught.models
         if not models.has_examples and await models.has_stored_examples(self._link):
             await models.load_examples(self._link)

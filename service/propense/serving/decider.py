@@ -43,7 +43,7 @@ class Decider:
         self._on_stored, self._delegate = on_stored, delegate
 
     async def choose(self, request: ChooseRequest) -> Drawn:
-        """A decision for each slot, and their offers. It has no offers if its key had decided.
+        """A decision for each slot, and their offers. A decision that its key had already made comes without offers.
 
         A draw is discarded only for reasons that do not depend on the arm it gave, so the one that
         is kept still has its stated propensity.
@@ -89,7 +89,10 @@ class Decider:
         return drawn
 
     async def _newer_than(self, snapshot: Snapshot, refusal: RequestError) -> Snapshot:
-        """A change applies at once, so a refusal stands only if the live version made it."""
+        """The live version's snapshot, if that is newer. Otherwise the refusal is raised.
+
+        A request must not be refused by a configuration that has just been replaced.
+        """
         live = await self._snapshots.refresh(snapshot.stored.name)
         if live.stored.version == snapshot.stored.version:
             raise refusal

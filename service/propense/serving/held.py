@@ -40,7 +40,10 @@ class HeldArms:
         raise StoreUnavailableError("the key or the unit kept changing meanwhile")
 
     async def _of_key(self, held: Held) -> Drawn:
-        """The key's own decisions. To ask for deferred ones as shown is to activate them."""
+        """The key's own decisions.
+
+        If those were deferred and this request is not, it activates them.
+        """
         first = held.page[0]
         if first.deferred and not self.request.deferred:
             await self.store.activate(first.experiment, first.token)

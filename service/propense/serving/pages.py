@@ -56,7 +56,8 @@ class Pages:
         """Another visit of a stay, with the arms that its unit has `kept`."""
         origin, places = kept.origin, [0] * len(kept.page)
         draw_id = kept.page[0].decision_id if source == "repeat" else None
-        # It has its draw's mark, so that a verdict counts its lost rewards on the draw's side.
+        # Its token has the draw's mark. If a reward for it comes late, a trial then knows whether
+        # the champion or the challenger lost that reward.
         mark = make_mark(origin.version, SIDES[origin.side], has_unit=True)
         page = self._page(
             request, snapshot, certain, source, places, mark, origin.drawn_by, draw_id

@@ -29,7 +29,7 @@ class Rewarder:
         return await self._reward(await self._find(request), request)
 
     async def in_order(self, requests: Sequence[RewardRequest]) -> list[Awaitable[Status]]:
-        """Each one's reward, to be awaited. If begun in this order they are stored in it."""
+        """An awaitable for each request. Redis gets them in the order in which they are started."""
         found = await asyncio.gather(*map(self._find, requests), return_exceptions=True)
         return list(map(self._reward, found, requests))
 
