@@ -43,7 +43,7 @@ class Decider:
         self._on_stored, self._delegate = on_stored, delegate
 
     async def choose(self, request: ChooseRequest) -> Drawn:
-        """A decision for each slot, and their offers. A decision that its key had already made comes without offers.
+        """A decision for each slot, and their offers, which are left out if the key had decided.
 
         A draw is discarded only for reasons that do not depend on the arm it gave, so the one that
         is kept still has its stated propensity.
