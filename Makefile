@@ -2,7 +2,7 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/redis/bin
 BIN := .venv/bin
 
-.PHONY: run demo test lint bench wheel pin setup
+.PHONY: run demo test quick lint bench wheel pin setup
 
 run: setup
 	$(BIN)/propense serve --config examples/propense.toml --archive-interval 2 $(ARGS)
@@ -12,6 +12,10 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+
+QUICK := $(addprefix tests/,client evaluation log policies service simulation test_links.py test_names.py)
+quick: setup
+	$(BIN)/pytest --numprocesses logical --dist worksteal -q -m "not slow" $(QUICK) $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -184,8 +184,9 @@ class Service:
     def choose_many(self, name, requests):
         bodies = [{"experiment": name, **fields} for fields in requests]
         reply = self.http.post("/choose/batch", json={"requests": bodies}).raise_for_status()
-        assert not any("error" in one for one in reply.json()["results"]), reply.text[:500]
-        return reply.json()["results"]
+        results = reply.json()["results"]
+        assert not (errors := [one["error"] for one in results if "error" in one]), errors[0]
+        return results
 
     def refusal(self, name, **fields):
         """The message with which /choose refuses a request."""

@@ -10,19 +10,24 @@ import pytest
 from harness.processes import RedisServer, Service
 
 _names = itertools.count()
+_SLOW_FIXTURES = {"service", "start_service", "apart", "wheel"}
 
 # The tests already keep every core busy, and idle BLAS threads spin.
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def pytest_xdist_auto_num_workers():
-    """More than the cores, as many tests wait for a process or a reward window."""
-    return min(os.cpu_count() + 2, 8)
+def pytest_xdist_auto_num_workers(config):
+    """For the whole suite, more than the cores, as many tests wait for a process or a window."""
+    return min(os.cpu_count() + 2 * (config.option.numprocesses == "auto"), 8)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The tests at the top level are the longest, so they must not be left until last."""
     items.sort(key=lambda item: item.path.parent != Path(__file__).parent)
+    for item in items:
+        if not _SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,7 @@ class Shortlist:
         return cls(places, floored[:-1], float(floored[-1]))
 
 
-class Query(NamedTuple):
+class Lookup(NamedTuple):
     """One visit, or one slot of it, as a retriever needs it."""
 
     context: Features
@@ -47,8 +47,8 @@ class Query(NamedTuple):
 class Retriever(Protocol):
     """Picks from one catalogue, whose items it names by their places."""
 
-    def shortlists(self, queries: Sequence[Query], floor: float) -> list[Shortlist]:
-        """Each query's distribution, floor included. It lists no excluded item.
+    def shortlists(self, lookups: Sequence[Lookup], floor: float) -> list[Shortlist]:
+        """Each lookup's distribution, floor included. It lists no excluded item.
 
         It may be random, since the arm is drawn afterwards. The service calls it in a thread.
         """

@@ -107,6 +107,7 @@ def test_the_table_shows_an_arms_name_as_text(tmp_path):
 
 @needs_public_data("obd")
 @pytest.mark.parametrize("file", ["random-men.csv", "bts-men.csv"])
+@pytest.mark.slow
 def test_agrees_with_open_bandit_pipeline(file):
     reference = json.loads((PUBLIC_DATA / "obd" / "reference.json").read_text())["logs"][file]
     expected = {f"always:{item}": one for item, one in reference.get("always_item", {}).items()}
@@ -143,6 +144,7 @@ def test_a_subsampled_event_stands_for_those_that_were_dropped(tmp_path):
 
 
 @pytest.mark.parametrize(("real_share", "finding"), [(0.5, "agree"), (0.65, "disagree")])
+@pytest.mark.slow
 def test_the_audit_counts_the_events_that_were_dropped(tmp_path, real_share, finding):
     random, lines = np.random.default_rng(0), []
     for _ in range(20_000):

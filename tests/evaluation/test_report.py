@@ -233,6 +233,7 @@ def test_a_log_with_nothing_optional():
     ],
     ids=lambda result: result.policy,
 )
+@pytest.mark.slow
 def test_extreme_results_are_drawn(result):
     page = Page(evaluation_of(result))
     assert len(page.values("viewbox")) == 4

@@ -42,6 +42,7 @@ def table(catalogue=12, rewards=None):
 
 
 @pytest.mark.parametrize("catalogue", [12, 200])
+@pytest.mark.slow
 def test_results_do_not_depend_on_how_the_log_is_divided(tmp_path, monkeypatch, catalogue):
     monkeypatch.setattr(sums, "MAX_ARMS", 100)
     monkeypatch.setattr(predicting, "_PERIODS_LEARNED_IN_FULL", 20)
@@ -59,6 +60,7 @@ def test_results_do_not_depend_on_how_the_log_is_divided(tmp_path, monkeypatch, 
 
 
 @pytest.mark.parametrize("catalogue", [12, 200])
+@pytest.mark.slow
 def test_a_row_is_predicted_from_earlier_periods_only(catalogue):
     def predictions(rewards):
         fitted, found = ModelledReward(), []

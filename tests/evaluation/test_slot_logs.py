@@ -22,6 +22,7 @@ from tests.support.logs import (
 )
 
 
+@pytest.mark.slow
 def test_intervals_on_slot_logs_hold_and_estimates_are_unbiased():
     holds, errors = np.array([held(500, seed) for seed in range(20)]).transpose(2, 0, 1)
     assert holds.mean() >= 0.95
@@ -53,6 +54,7 @@ def test_no_arm_is_credited_with_several_slots_of_a_page():
     assert evaluate(log, "fixed:arm=3,floor=0").decisions == 50
 
 
+@pytest.mark.slow
 def test_a_page_stays_whole_however_its_rows_are_stored(tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "_REACH", 10)
     log, _ = slot_log(300, seed=0)
@@ -71,6 +73,7 @@ def test_a_page_stays_whole_however_its_rows_are_stored(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["thompson", "linucb"])
+@pytest.mark.slow
 def test_a_candidate_fills_each_page_with_different_arms(kind):
     """Arms earn 0.9, 0.6 and 0.1 in any slot. Two slots can earn 1.5, and not 1.8."""
     random, count = np.random.default_rng(0), 4000
@@ -122,6 +125,7 @@ def test_another_log_may_mean_something_else_by_those_names(tmp_path):
 
 @needs_public_data("obd")
 @pytest.mark.parametrize("file", ["random-men.csv", "bts-men.csv"])
+@pytest.mark.slow
 def test_open_bandit_data_is_evaluated_with_its_positions(file):
     reference = json.loads((PUBLIC_DATA / "obd" / "reference.json").read_text())["logs"][file]
     columns = {

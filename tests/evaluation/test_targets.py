@@ -15,6 +15,7 @@ LOG = fixed_log(np.full(3, 1 / 3), [0.1, 0.2, 0.6], 6000, seed=0)
 
 @pytest.mark.parametrize("replay", [False, True])
 @pytest.mark.parametrize("policy", LEARNING)
+@pytest.mark.slow
 def test_every_learning_policy_beats_a_uniform_log(policy, replay):
     [result] = evaluate(LOG, f"{policy}:floor=0.1", replay=replay).policies
     assert result.verdict == "better"
@@ -131,6 +132,7 @@ def test_a_pandas_table_gives_the_same_result():
     ("spec", "better", "not_worse"),
     [("always:2", 0, 0), ("uniform", 3, 0), ("always:0", 3, 3), ("always:9", 3, 3)],
 )
+@pytest.mark.slow
 def test_the_exit_status_can_gate_a_launch(tmp_path, spec, better, not_worse):
     pq.write_table(LOG, path := tmp_path / "log.parquet")
     statuses = [

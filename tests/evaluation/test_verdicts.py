@@ -35,11 +35,13 @@ def test_each_verdict(log):
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.slow
 def test_each_methods_interval_holds(name):
     # At 95% coverage, four or more misses in 12 logs have a chance of 0.2%.
     assert outcomes(name, runs=12, rows=1000, seed=0)[..., 1].sum(axis=0).max() < 4
 
 
+@pytest.mark.slow
 def test_a_bound_fails_no_more_often_than_it_says():
     """At α = 0.5, where an invalid bound would show. The mean drifts from 0.1 to 0.4."""
     random, misses = np.random.default_rng(0), 0
@@ -55,11 +57,13 @@ def test_a_bound_fails_no_more_often_than_it_says():
     assert 0 < misses <= 100 + 3 * 50**0.5
 
 
+@pytest.mark.slow
 def test_it_finds_a_lift_of_under_two_points():
     log = fixed_log(np.full(5, 0.2), [0.04, 0.04, 0.04, 0.04, 0.06], 100_000, seed=1)
     assert evaluate(log, "always:4").policies[0].verdict == "better"
 
 
+@pytest.mark.slow
 def test_more_candidates_widen_each_interval(log):
     alone = evaluate(log, "always:2", confidence=0.99).policies[0].lift
     among_five = evaluate(log, ["always:2"] * 5).policies[0].lift
@@ -72,6 +76,7 @@ def test_a_longer_log_repeats_the_intervals_of_a_shorter_one(log):
     assert evaluate(log[: checkpoint.rows], "thompson").policies[0].lift == checkpoint.lift
 
 
+@pytest.mark.slow
 def test_the_traffic_that_it_asks_for_settles_the_question():
     def repeated(times):
         arm = np.tile(np.repeat([0, 1], 10), times)
@@ -97,6 +102,7 @@ def test_no_interval_leaves_the_range_of_rewards():
     assert result.omitted.keys() == {"dm", "dr"}
 
 
+@pytest.mark.slow
 def test_a_million_alternating_rows():
     half = 500_000
     log = columns(propensity=[0.5] * 2 * half, reward=[1, 0] * half, new=[0.2, 0.8] * half)
@@ -119,6 +125,7 @@ def test_a_deterministic_log_cannot_speak_for_other_arms():
     assert (result.verdict, result.diagnostics.unsupported_mass) == ("not_estimable", 0.5)
 
 
+@pytest.mark.slow
 def test_rewards_outside_the_unit_range(log):
     unit = evaluate(log, "always:2").policies[0]
     money = log.set_column(4, "reward", [log["reward"].to_numpy() * 50 - 10])
@@ -144,6 +151,7 @@ def segmented_log(rows):
     return log_table(logged, arm, reward, device=np.where(phone, "phone", "desktop"))
 
 
+@pytest.mark.slow
 def test_the_context_narrows_the_doubly_robust_interval():
     def width(name, **options):
         one = evaluate(segmented_log(20_000), "always:0", **options).policies[0].estimates[name]
@@ -182,6 +190,7 @@ def test_the_reward_model_uses_arm_features():
     assert result.policies[0].estimates["dm"].value > 0.95
 
 
+@pytest.mark.slow
 def test_rows_are_put_in_time_order(log):
     timed = log.append_column("timestamp", [1_800_000_000 + np.arange(len(log))])
     shuffled = timed.take(np.random.default_rng(0).permutation(len(log)))
@@ -190,6 +199,7 @@ def test_rows_are_put_in_time_order(log):
     assert sorted_back.lift.low == pytest.approx(in_order.lift.low)
 
 
+@pytest.mark.slow
 def test_a_nearly_settled_question_needs_little_more_traffic():
     nearly = [
         result
@@ -204,6 +214,7 @@ def test_a_nearly_settled_question_needs_little_more_traffic():
     assert all(result.more_rows_needed < 30_000 for result in nearly)
 
 
+@pytest.mark.slow
 def test_a_challengers_interval_holds_at_every_check():
     """At 50% confidence, where an invalid interval would show."""
     champion, challenger = np.array([0.8, 0.15, 0.05]), np.array([0.05, 0.15, 0.8])

@@ -17,7 +17,7 @@ from propense.log.values import context, field_columns
 from propense.log.values.arm_entries import ArmEntries
 from propense_policies.arrays import NO_ARM
 from propense_policies.features.rows import Rows
-from propense_policies.features.terms import Terms
+from propense_policies.features.terms import RowTerms
 
 ROWS = 600
 UNSAMPLED_ROW = 301
@@ -46,7 +46,7 @@ def read(path, *context_columns):
 
 
 def terms(rows):
-    sparse = Terms.of(rows)
+    sparse = RowTerms.of(rows)
     keys = [repr(sparse.keys[place]) for place in sparse.key_of]
     return sorted(zip(sparse.rows.tolist(), keys, sparse.values.tolist(), strict=True))
 

@@ -155,6 +155,7 @@ def history(modes, rewards_imitation):
 
 
 @pytest.mark.parametrize("rewards_imitation", [False, True])
+@pytest.mark.slow
 def test_apprentice_mode_supports_no_verdict(tmp_path, rewards_imitation):
     log = saved(tmp_path, history([True] * 3000, rewards_imitation))
     assert "3,000 rows of shadow or Apprentice mode" in invoke(log, "--policy=always:tea").stderr
@@ -190,6 +191,7 @@ def places(value):
 
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(st.sampled_from([EVENT, PAGE]), st.integers(0, 10_000), JSON, st.booleans(), st.booleans())
+@pytest.mark.slow
 def test_an_event_with_any_value_anywhere_is_read_or_refused(
     tmp_path_factory, whole, place, value, to_teach, is_apprentice
 ):

@@ -251,6 +251,7 @@ def test_finding_nothing_says_why(data_dir, name, query, message):
         read(data_dir / name, query=query)
 
 
+@pytest.mark.slow
 def test_no_damage_to_the_footer_ends_the_process(tmp_path):
     path, sink = tmp_path / "log.parquet", pa.BufferOutputStream()
     columns = {"arm": ["a"], "propensity": [1.0], "reward": [0], "arms": [["a"]]}

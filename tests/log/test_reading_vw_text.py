@@ -129,6 +129,7 @@ def spelled(namespaces, gap):
 
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(EXAMPLES, st.booleans(), st.sampled_from([" ", "  ", "\t"]), st.sampled_from(["\n", "\r\n"]))
+@pytest.mark.slow
 def test_what_is_written_is_read(tmp_path_factory, examples, is_multiline, gap, end):
     lines, expected = [], []
     for action, cost, probability, namespaces in examples:

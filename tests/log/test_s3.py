@@ -231,6 +231,7 @@ def test_an_object_that_is_replaced_while_it_is_read_comes_whole(store):
         ("s3://logs/x?endpoint_override=127.0.0.1:{port}&scheme=http", SECRET, "does not answer"),
     ],
 )
+@pytest.mark.slow
 def test_the_archiver_says_why_it_cannot_start(store, redis_server, uri, secret, message):
     options = ["--redis-url", redis_server.url, "--logs", uri.format(port=free_port())]
     result = run("propense", "archive", *options, AWS_SECRET_ACCESS_KEY=secret)

@@ -40,6 +40,7 @@ def probabilities(model, contexts, items=ARMS):
     )
 
 
+@pytest.mark.slow
 def test_an_arm_that_was_only_tried_at_its_worst_is_tried_again():
     """The hour rises through each day, and `a` is bad at first. Only the floor would show more."""
     shares = []
@@ -215,6 +216,7 @@ def sampled(clicks, lateness, step=500):
 
 
 @pytest.mark.parametrize("lateness", [0, 20_000])
+@pytest.mark.slow
 def test_the_sample_is_bounded_and_misleads_no_estimate(monkeypatch, lateness):
     monkeypatch.setattr(examples, "MAX_ROWS", 5000)
     clicks = np.random.default_rng(0).random(200_000) < 0.05

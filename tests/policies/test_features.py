@@ -46,6 +46,7 @@ def means(model, contexts, items=(A,)):
 
 @pytest.mark.parametrize("in_arm", [False, True])
 @pytest.mark.parametrize("at", [0, 100, 1900])
+@pytest.mark.slow
 def test_one_absurd_age_changes_nothing(at, in_arm):
     ages = np.random.default_rng(0).integers(18, 70, 2000).tolist()
 

@@ -20,9 +20,9 @@ class Cheapest:
     def __init__(self, items):
         self._order = np.argsort([item.features["price"] for item in items])
 
-    def shortlists(self, queries, floor):
+    def shortlists(self, lookups, floor):
         found = []
-        for _, excluded in queries:
+        for _, excluded in lookups:
             eligible = self._order[~np.isin(self._order, excluded)]
             places = np.sort(eligible[:2])
             found.append(Shortlist.floored(places, np.full(2, 0.5), len(eligible), floor))

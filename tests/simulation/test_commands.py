@@ -87,6 +87,7 @@ def test_bad_input_is_refused_with_its_cause(options, message):
     assert message in result.stderr
 
 
+@pytest.mark.slow
 def test_slots_are_played_logged_evaluated_and_trained_on(tmp_path):
     arms = "--means 0.1,0.9,0.2,0.6 --slots 1,0.5 --horizon 1500 --runs 2 --delay 3"
     policies = "--policy uniform --policy thompson --policy linucb"

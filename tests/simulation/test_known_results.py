@@ -26,6 +26,7 @@ def run(environment, spec, **options):
 
 
 @pytest.mark.parametrize("spec", REFERENCE)
+@pytest.mark.slow
 def test_the_study_agrees_with_an_independent_simulation(spec):
     (total, spread), runs = REFERENCE[spec], 40
     result = run(Arms(ten_arms.MEANS, ten_arms.HORIZON), spec, runs=runs)

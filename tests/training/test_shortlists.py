@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from harness.models import random_model
-from propense_policies.retrieval import Query
+from propense_policies.retrieval import Lookup
 from propense_policies.trained import networks
 from propense_policies.trained.shortlists import LISTED, TrainedRetriever
 from propense_policies.visits import Item
@@ -17,7 +17,7 @@ def probabilities_of(model, count=1, floor=0.0, excluded=NONE, items=None, conte
     items = items or model.catalogue
     random = np.random.default_rng(0)
     shortlists = TrainedRetriever(model, items, random).shortlists(
-        [Query(context, excluded)] * count, floor
+        [Lookup(context, excluded)] * count, floor
     )
     return np.array([one.spread(len(items), excluded) for one in shortlists])
 

@@ -9,7 +9,7 @@ import numpy as np
 from propense_policies.arrays import Floats, sums_by
 from propense_policies.features.fields import MAX_CATEGORY_LENGTH
 from propense_policies.features.scale import Scale
-from propense_policies.features.terms import INTERCEPT, SQUARED, Key, Terms
+from propense_policies.features.terms import INTERCEPT, SQUARED, Key, RowTerms
 from propense_policies.features.vocabulary import Vocabulary, square
 from propense_policies.visits import Features
 
@@ -58,9 +58,9 @@ class GrowingVocabulary:
         """The fields of which some values, or all, have been seen and do not count."""
         return sorted(self.left_out.union(name for name, _ in self.waiting))[:_MAX_LEFT_OUT]
 
-    def terms(self, rows: Sequence[Features]) -> Terms:
+    def terms(self, rows: Sequence[Features]) -> RowTerms:
         """The rows' terms. One long vector takes half the slots, and leaves the rest to others."""
-        return Terms.of(rows, self.capacity // 2)
+        return RowTerms.of(rows, self.capacity // 2)
 
     def frozen(self) -> Vocabulary:
         """The vocabulary as it stands, which later rows do not change."""
@@ -74,7 +74,7 @@ class GrowingVocabulary:
         slot = self._slots[key[0], value] = self._slots.pop(key)
         self.keys[slot], self.sightings[0, slot] = (key[0], value), 0.0
 
-    def observe(self, terms: Terms, counts: Floats) -> list[int]:
+    def observe(self, terms: RowTerms, counts: Floats) -> list[int]:
         """Takes in rows, each seen `counts` times, and returns the slots with a new meaning."""
         if not terms.keys:
             return []
@@ -91,7 +91,7 @@ class GrowingVocabulary:
             self.left_out = set()
         return reassigned
 
-    def rescale(self, terms: Terms, counts: Floats) -> Floats | None:
+    def rescale(self, terms: RowTerms, counts: Floats) -> Floats | None:
         """Samples the numbers of rows that were just observed, and renews the scales that are due.
 
         If any changed, returns the matrix that turns earlier vectors into what they would be now.

@@ -23,7 +23,7 @@ _TEXT = {str, bool}
 
 
 @dataclass(frozen=True)
-class Terms:
+class RowTerms:
     """Rows of fields as (row, key, value) triples, with 1 as the value of text."""
 
     row_count: int
@@ -33,7 +33,7 @@ class Terms:
     values: Floats
 
     @classmethod
-    def of(cls, rows: Sequence[Features], longest: int | None = None) -> "Terms":
+    def of(cls, rows: Sequence[Features], longest: int | None = None) -> "RowTerms":
         """The rows' terms. A vector is projected down if it has more numbers than `longest`."""
         if columns := columns_of(rows):
             return cls._of_columns(columns, len(rows))
@@ -57,7 +57,7 @@ class Terms:
         )
 
     @classmethod
-    def _of_columns(cls, columns: Mapping[str, FieldColumn], length: int) -> "Terms":
+    def _of_columns(cls, columns: Mapping[str, FieldColumn], length: int) -> "RowTerms":
         keys: list[Key] = []
         key_of = np.empty((length, len(columns)), np.int64)
         values = np.ones(key_of.shape)

@@ -14,7 +14,7 @@ from propense_policies.arrays import Floats, Ints
 from propense_policies.features.fields import by_position
 from propense_policies.features.rows import FieldColumn, Labels, columns_of
 from propense_policies.features.scale import MAX_MAGNITUDE, Scale
-from propense_policies.features.terms import INTERCEPT, SQUARED, Key, Terms
+from propense_policies.features.terms import INTERCEPT, SQUARED, Key, RowTerms
 from propense_policies.stored import stored
 from propense_policies.visits import Features
 
@@ -50,7 +50,7 @@ class Vocabulary:
     @classmethod
     def fit(cls, rows: Sequence[Features]) -> "Vocabulary":
         """The vocabulary of the terms that are commonest in these rows."""
-        terms = Terms.of(rows)
+        terms = RowTerms.of(rows)
         counts = np.bincount(terms.key_of, minlength=len(terms.keys))
         kept = np.argsort(-counts, kind="stable")[: _MAX_TERMS - 1].tolist()
         by_key = np.split(terms.values[np.argsort(terms.key_of)], np.cumsum(counts))
@@ -69,11 +69,11 @@ class Vocabulary:
         found = [value is None and self._slot_of.get((n, SQUARED), 0) for n, value in self.keys]
         return np.where(self.scales[-1] > 0, found, 0)
 
-    def vectors(self, rows: Terms | Sequence[Features]) -> Floats:
+    def vectors(self, rows: RowTerms | Sequence[Features]) -> Floats:
         """A number for each row and slot. A missing number counts as its mean."""
-        if not isinstance(rows, Terms) and (columns := columns_of(rows)):
+        if not isinstance(rows, RowTerms) and (columns := columns_of(rows)):
             return self._vectors_of(columns, len(rows))
-        terms = rows if isinstance(rows, Terms) else Terms.of(rows, self.longest_vector)
+        terms = rows if isinstance(rows, RowTerms) else RowTerms.of(rows, self.longest_vector)
         slots = terms.slots(self._slot_of)
         scaled = Scale(*self.scales.take(slots, axis=1)).apply(terms.values)
         vectors = np.zeros((terms.row_count, len(self.keys)))
@@ -97,7 +97,7 @@ class Vocabulary:
         return by_slot.T
 
     def bags(self, rows: Sequence[Features]) -> Bags:
-        terms = Terms.of(rows if self.reads_tags else list(map(by_position, rows)))
+        terms = RowTerms.of(rows if self.reads_tags else list(map(by_position, rows)))
         known = terms.slots(self._slot_of)
         row, values, known = terms.rows[known > 0], terms.values[known > 0], known[known > 0]
         place = 1 + np.arange(len(row)) - np.searchsorted(row, row)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use, pick
-from propense_policies.retrieval import Query, Retriever
+from propense_policies.retrieval import Lookup, Retriever
 from propense_policies.rules.base import in_proportion
 from propense_policies.trained.model import TrainedModel
 from propense_policies.trained.shortlists import SETS, TrainedRetriever
@@ -54,8 +54,8 @@ class TrainedAgent:
                 last = self._last = items, self.retriever_for(items)
             excluded = [_absent(row, len(used)) for row in candidates]
             excluded *= len(some) // len(excluded)
-            queries = list(map(Query, pick(some.contexts, some.context_of), excluded))
-            for row, shortlist in enumerate(last[1].shortlists(queries, floor)):
+            lookups = list(map(Lookup, pick(some.contexts, some.context_of), excluded))
+            for row, shortlist in enumerate(last[1].shortlists(lookups, floor)):
                 spread = np.append(shortlist.spread(len(used), excluded[row]), 0.0)  # for NO_ARM
                 result[start + row] = spread[candidates[row % len(candidates)]]
         return result

@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from propense_policies.features.scale import Scale
 from propense_policies.features.vocabulary import Vocabulary
-from propense_policies.trained.networks import Items, NetworkWeights, Sizes
+from propense_policies.trained.networks import EncodedItems, NetworkWeights, Sizes
 from propense_policies.visits import Item
 
 FORMAT_VERSION = 2
@@ -54,14 +54,14 @@ class TrainedModel:
     def _places(self) -> dict[str, int]:
         return {item.id: place for place, item in enumerate(self.catalogue)}
 
-    def encode(self, items: Sequence[Item]) -> Items:
+    def encode(self, items: Sequence[Item]) -> EncodedItems:
         """Items as the networks take them. One without features has those of the catalogue."""
         places = [self._places.get(item.id, -1) for item in items]
         features = [
             item.features or (self.catalogue[place].features if place >= 0 else {})
             for item, place in zip(items, places, strict=True)
         ]
-        return Items(np.array(places, np.int32) + 1, self.features.bags(features))
+        return EncodedItems(np.array(places, np.int32) + 1, self.features.bags(features))
 
 
 class ModelFileError(ValueError):

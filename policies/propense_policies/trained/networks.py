@@ -12,7 +12,7 @@ from propense_policies.features.vocabulary import Array, Bags
 NetworkWeights = Mapping[str, Array]
 
 
-class Items(NamedTuple):
+class EncodedItems(NamedTuple):
     """Items as the networks take them."""
 
     ids: Array  # 1 + the place in the model's catalogue, or 0 for an item that it does not know
@@ -59,7 +59,7 @@ def context_vectors(weights: NetworkWeights, contexts: Bags) -> Array:
     return pooled + _relu(pooled @ weights["context_in"]) @ weights["context_out"]
 
 
-def item_vectors(weights: NetworkWeights, items: Items) -> tuple[Array, Array]:
+def item_vectors(weights: NetworkWeights, items: EncodedItems) -> tuple[Array, Array]:
     """Each item's vector and its bias."""
     pooled = weights["id_table"][items.ids] + _pooled(weights["feature_table"], items.features)
     vectors = pooled + _relu(pooled @ weights["item_in"]) @ weights["item_out"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from propense_policies.arrays import Floats, Ints, sums_by
 from propense_policies.features.vocabulary import Array
-from propense_policies.retrieval import Query, Shortlist
+from propense_policies.retrieval import Lookup, Shortlist
 from propense_policies.trained import networks
 from propense_policies.trained.model import TrainedModel
 from propense_policies.visits import Item
@@ -32,14 +32,14 @@ class TrainedRetriever:
         self._for_generator = networks.item_vectors(model.generator, encoded)
         self._for_ranker = networks.item_vectors(model.ranker, encoded) if model.ranker else None
 
-    def shortlists(self, queries: Sequence[Query], floor: float) -> list[Shortlist]:
+    def shortlists(self, lookups: Sequence[Lookup], floor: float) -> list[Shortlist]:
         """For each visit, the distribution over the items whose places it does not exclude.
 
         In two stages it is the ranker's distribution averaged over several candidate sets. The
         sets are drawn before the arm, so it is the arm's exact distribution given those sets,
         and the floor keeps every item of the catalogue possible whichever sets come up.
         """
-        model, (contexts, excluded) = self._model, zip(*queries, strict=True)
+        model, (contexts, excluded) = self._model, zip(*lookups, strict=True)
         bags = model.contexts.bags(contexts)
         logits = networks.generator_logits(
             networks.context_vectors(model.generator, bags), *self._for_generator

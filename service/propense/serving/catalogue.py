@@ -18,7 +18,7 @@ from propense.store.decisions.records import PackedOffer
 from propense.store.trained.models import PackedCatalogue
 from propense_policies.arrays import Floats, Ints
 from propense_policies.features.fields import fields_of
-from propense_policies.retrieval import Query, Retriever, Shortlist
+from propense_policies.retrieval import Lookup, Retriever, Shortlist
 from propense_policies.rules.base import in_proportion
 from propense_policies.sampler import draw_each
 from propense_policies.slots import ranking_count
@@ -76,8 +76,8 @@ class LargeCatalogue:
         excluded = self._excluded(request)
         if request.slots is not None:
             return await self._for_slots(request, excluded)
-        query = Query(fields_of(request.context or {}), excluded)
-        shortlists = await asyncio.gather(*(batcher.submit(query) for batcher in self._batchers))
+        lookup = Lookup(fields_of(request.context or {}), excluded)
+        shortlists = await asyncio.gather(*(batcher.submit(lookup) for batcher in self._batchers))
         places = reduce(np.union1d, [one.places for one in shortlists])
         # Each part ends with what it gives to every other item.
         parts = [_over(places, one) for one in shortlists]
@@ -124,8 +124,8 @@ class LargeCatalogue:
         self, contexts: Sequence[Features], barred: Sequence[Ints]
     ) -> tuple[list[Floats], Ints]:
         """Each retriever's priorities in each slot, and the shortlisted items that they are for."""
-        queries = list(map(Query, contexts, barred))
-        each = [await asyncio.gather(*map(b.submit, queries)) for b in self._batchers if queries]
+        lookups = list(map(Lookup, contexts, barred))
+        each = [await asyncio.gather(*map(b.submit, lookups)) for b in self._batchers if lookups]
         among = reduce(np.union1d, [one.places for some in each for one in some], _NONE)
         priorities = []
         for shortlists in each:

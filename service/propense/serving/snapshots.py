@@ -50,7 +50,7 @@ def _marks(version: int) -> dict[Side, list[bytes]]:
     return {side: [make_mark(version, side, has) for has in (False, True)] for side in SIDES}
 
 
-class Terms(NamedTuple):
+class CopiedSettings(NamedTuple):
     """What each decision copies from the configuration, whose own fields are slower to read."""
 
     version: int
@@ -78,7 +78,7 @@ class Snapshot:
         self.stored, config = stored, stored.config
         self.teaches = config.is_contextual
         window_us = round(config.reward_window_s * 1e6)
-        self.terms = Terms(
+        self.terms = CopiedSettings(
             version=stored.version,
             reward_low=config.reward_range[0],
             reward_high=config.reward_range[1],

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from propense.evaluation.pipeline.block import Block
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
 from propense_policies.features.vocabulary import Bags, Vocabulary
-from propense_policies.trained.networks import Items, Sizes
+from propense_policies.trained.networks import EncodedItems, Sizes
 from propense_policies.visits import Feedback, Item
 
 
@@ -21,7 +21,7 @@ class Examples:
     catalogue: Sequence[Item]
     context_vocabulary: Vocabulary
     feature_vocabulary: Vocabulary
-    items: Items
+    items: EncodedItems
     contexts: Bags  # the distinct ones
     context_of: Ints
     item: Ints
@@ -44,7 +44,7 @@ class Examples:
             catalogue=feedback.items,
             context_vocabulary=contexts,
             feature_vocabulary=features,
-            items=Items(np.arange(1, len(described) + 1), features.bags(described)),
+            items=EncodedItems(np.arange(1, len(described) + 1), features.bags(described)),
             contexts=contexts.bags(feedback.contexts),
             context_of=feedback.context_of,
             item=feedback.item_of,

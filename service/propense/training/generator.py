@@ -15,7 +15,7 @@ from propense.training.examples import Examples
 from propense.training.losses import LOSSES, LoggedRows, draw_sets, first_occurrences
 from propense.training.settings import Loss, TrainingSettings
 from propense_policies.trained import networks
-from propense_policies.trained.networks import Items, NetworkWeights
+from propense_policies.trained.networks import EncodedItems, NetworkWeights
 
 _VALIDATION_SETS = 2
 _INELIGIBLE = -1e9
@@ -32,7 +32,7 @@ class _Ranker(NamedTuple):
     biases: Array
 
     @classmethod
-    def of(cls, weights: NetworkWeights | None, items: Items) -> "_Ranker | None":
+    def of(cls, weights: NetworkWeights | None, items: EncodedItems) -> "_Ranker | None":
         if weights is None:
             return None
         return cls(*jax.device_put((weights, *networks.item_vectors(weights, items))))
@@ -102,7 +102,7 @@ def served_value(
     return score
 
 
-def _log_probabilities(items: Items, weights: NetworkWeights, batch: Minibatch) -> Array:
+def _log_probabilities(items: EncodedItems, weights: NetworkWeights, batch: Minibatch) -> Array:
     contexts = networks.context_vectors(weights, batch.contexts)
     logits = networks.generator_logits(contexts, *networks.item_vectors(weights, items))
     if batch.eligible is not None:
@@ -111,7 +111,7 @@ def _log_probabilities(items: Items, weights: NetworkWeights, batch: Minibatch) 
 
 
 def _loss(
-    items: Items,
+    items: EncodedItems,
     ranker: _Ranker | None,
     settings: TrainingSettings,
     weights: NetworkWeights,
@@ -132,7 +132,7 @@ def _loss(
 @partial(jax.jit, static_argnums=0)
 def _importance_weights(
     set_size: int,
-    items: Items,
+    items: EncodedItems,
     ranker: _Ranker | None,
     seed: int,
     weights: NetworkWeights,

@@ -16,7 +16,7 @@ from propense.training.descent import Fitted, Minibatch, Progress
 from propense.training.examples import Examples
 from propense.training.settings import TrainingSettings
 from propense_policies.trained import networks
-from propense_policies.trained.networks import Items, NetworkWeights
+from propense_policies.trained.networks import EncodedItems, NetworkWeights
 
 # A few random items count faintly as misses, or the ranker could prefer what was never shown.
 _UNSEEN_ITEMS = 4
@@ -49,15 +49,15 @@ def fit_ranker(
     return replace(fitted, weights={**fitted.weights, **scaled})
 
 
-def _logits(items: Items, weights: NetworkWeights, batch: Minibatch, places: Array) -> Array:
-    some = Items(items.ids[places], items.features.take(places))
+def _logits(items: EncodedItems, weights: NetworkWeights, batch: Minibatch, places: Array) -> Array:
+    some = EncodedItems(items.ids[places], items.features.take(places))
     contexts = networks.context_vectors(weights, batch.contexts)
     ranked: Array = networks.ranker_logits(weights, contexts, *networks.item_vectors(weights, some))
     return ranked
 
 
 def _loss(
-    items: Items, offset: float, weights: NetworkWeights, batch: Minibatch, key: Array
+    items: EncodedItems, offset: float, weights: NetworkWeights, batch: Minibatch, key: Array
 ) -> Array:
     unseen = jax.random.randint(key, (len(batch.item), _UNSEEN_ITEMS), 0, len(items.ids))
     scored = offset + _logits(items, weights, batch, jnp.hstack([batch.item[:, None], unseen]))
@@ -66,6 +66,6 @@ def _loss(
 
 
 @jax.jit
-def _misfit(items: Items, offset: float, weights: NetworkWeights, batch: Minibatch) -> Array:
+def _misfit(items: EncodedItems, offset: float, weights: NetworkWeights, batch: Minibatch) -> Array:
     scored = offset + _logits(items, weights, batch, batch.item[:, None])[:, 0]
     return jnp.mean(optax.sigmoid_binary_cross_entropy(scored, batch.reward))

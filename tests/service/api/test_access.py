@@ -42,6 +42,7 @@ def bearer(key):
 @pytest.mark.parametrize(
     "headers", [bearer(DECIDE_KEY), bearer(ADMIN_KEY), {"x-api-key": OLDER_KEY}]
 )
+@pytest.mark.slow
 def test_either_role_may_decide(guarded, headers):
     decision = guarded.post("/choose", json=BODY, headers=headers).json()
     body = {"decision_id": decision["decision_id"]}
@@ -130,6 +131,7 @@ def test_without_keys_another_site_cannot_manage(service, name, headers):
         (["--max-memory", "1gb", "--redis-url", "redis://127.0.0.1:1"], "the private Redis"),
     ],
 )
+@pytest.mark.slow
 def test_unsafe_settings_are_refused(tmp_path, options, named):
     result = run("propense", "serve", "--port", 0, "--data-dir", tmp_path, *options)
     assert (result.returncode, named in result.stderr) == (1, True)

@@ -72,6 +72,7 @@ class DyingLink(Link):
 
 
 @pytest.mark.parametrize("is_cluster", [False, True])
+@pytest.mark.slow
 def test_a_change_whose_worker_dies_is_in_the_trail(redis_server, tmp_path, is_cluster):
     async def chunks():
         yield dump_model(random_model(5))

@@ -133,6 +133,7 @@ def head_of(size):
 @pytest.mark.parametrize(
     ("size", "status"), [(limits.HEAD_BYTES, b"200"), (limits.HEAD_BYTES + 100, b"431")]
 )
+@pytest.mark.slow
 def test_a_head_may_be_as_large_as_the_limit(capped, size, status):
     with connect(capped) as connection:
         connection.sendall(head_of(size))
@@ -178,6 +179,7 @@ def test_many_pipelined_requests_are_all_answered(capped):
     assert (replies.count(b"HTTP/1.1 401"), replies.count(b"HTTP/1.1 200")) == (3000, 1)
 
 
+@pytest.mark.slow
 def test_a_connection_lasts_after_a_refusal_that_came_before_the_body(capped):
     with connect(capped) as connection:
         connection.sendall(b"POST /choose HTTP/1.1\r\ncontent-length: 2\r\n\r\n")

@@ -214,6 +214,7 @@ JSON = st.recursive(
 
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.dictionaries(NAMES, JSON), st.booleans(), st.booleans())
+@pytest.mark.slow
 def test_any_json_is_a_request_or_a_refusal(body, has_actions, slots):
     text = json.dumps(body | (RANK if has_actions else {})).encode()
     try:

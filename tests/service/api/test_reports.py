@@ -31,6 +31,7 @@ def test_an_arms_interval_holds_at_every_look(mean, clicks):
 
 
 @pytest.mark.parametrize(("rate", "sigma"), [(0.03, 0.5), (0.03, 1.2), (0.3, 1.2), (1, 0.3)])
+@pytest.mark.slow
 def test_an_interval_for_revenue_holds_and_is_useful(rate, sigma):
     random, shape, most = np.random.default_rng(0), (200, 20_000), 1e5
     rewards = (random.random(shape) < rate) * random.lognormal(3, sigma, shape) / most

@@ -87,6 +87,7 @@ def test_without_a_server_the_message_gives_the_install_command(tmp_path):
 
 
 @pytest.mark.parametrize("url", ["http://127.0.0.1", "redis://:hunter2@127.0.0.1:{port}"])
+@pytest.mark.slow
 def test_a_bad_redis_url(url):
     result = run("propense", "serve", "--port", 0, "--redis-url", url.format(port=free_port()))
     assert_fails_plainly(result, "--redis-url")
@@ -101,12 +102,14 @@ def test_a_bad_redis_url(url):
         ("[experiments.a\n", "line 1"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_config_file(tmp_path, text, named):
     (tmp_path / "bad.toml").write_text(text)
     result = run("propense", "serve", "--config", tmp_path / "bad.toml", "--data-dir", tmp_path)
     assert_fails_plainly(result, "bad.toml", named)
 
 
+@pytest.mark.slow
 def test_a_worker_loads_no_offline_library():
     probe = "import sys, propense.processes.worker; print({'pyarrow', 'jax'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"

@@ -63,6 +63,7 @@ def test_a_new_half_life_applies_from_the_change():
     assert forgetting.halvings(np.array([8, 15, 24, 32]), 28).tolist() == [4, 2, 1, -1]
 
 
+@pytest.mark.slow
 def test_redis_counts_as_the_policies_own_state_does(redis_server):
     """Random pulls, late rewards, half-lives and initial counts, told to both."""
     random, arms = Random(0), ["a", "b", "c"]

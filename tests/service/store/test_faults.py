@@ -42,6 +42,7 @@ def start_redis(tmp_path):
 
 
 @pytest.mark.parametrize("policy", ["allkeys-lru", "volatile-ttl"])
+@pytest.mark.slow
 def test_a_redis_that_may_evict_is_refused_even_without_config(start_redis, tmp_path, policy):
     settings = ["--maxmemory", "64mb", "--maxmemory-policy", policy]
     server = start_redis(*settings, "--rename-command", "CONFIG", "")

@@ -53,6 +53,7 @@ def test_sentinels_and_their_primary_each_get_their_own_login(redis_server, sent
     assert {b"user=app", b"db=3"} <= set(send(url, "CLIENT", "INFO").split())
 
 
+@pytest.mark.slow
 def test_a_primary_that_only_sentinel_finds_down_is_still_used(redis_server, sentinel):
     url = f"redis+sentinel://127.0.0.1:{sentinel.port}"
     redis_server.client.execute_command("ACL", "SETUSER", "default", "-ping")
@@ -63,6 +64,7 @@ def test_a_primary_that_only_sentinel_finds_down_is_still_used(redis_server, sen
 
 
 @pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.slow
 def test_commands_to_a_healthy_redis_run_no_discovery(redis_server, tmp_path, shards):
     async def scenario(url):
         async with Link(url) as link:

@@ -52,6 +52,7 @@ def create_on_both_shards(url):
     asyncio.run(scenario())
 
 
+@pytest.mark.slow
 def test_a_cluster_over_tls_and_under_a_narrow_acl(shards, caplog):
     first = shards[0]
     for shard in shards:

@@ -43,6 +43,7 @@ def on_link(url, scenario, **settings):
 
 
 @pytest.mark.parametrize("acl", [(), ("-@dangerous",)], ids=["INFO", "no INFO"])
+@pytest.mark.slow
 def test_the_last_replica_is_waited_for_but_not_for_ever(replicated, monkeypatch, caplog, acl):
     async def scenario(write):
         for _ in range(5):
@@ -63,6 +64,7 @@ def test_the_last_replica_is_waited_for_but_not_for_ever(replicated, monkeypatch
 
 
 @pytest.mark.parametrize("setting", [0, 1])
+@pytest.mark.slow
 def test_a_number_is_kept_to(replicated, monkeypatch, setting):
     async def scenario(write):
         await write()
@@ -95,6 +97,7 @@ def test_one_of_two_that_hangs_is_left_loudly_and_then_waited_for_again(replicat
     eventually(lambda: service.choose("e") and "replicas again" in service.output.read_text())
 
 
+@pytest.mark.slow
 def test_sentinel_says_whether_a_silent_replica_could_be_promoted(
     replicated, tmp_path, monkeypatch
 ):
@@ -135,6 +138,7 @@ def test_a_primarys_risk_in_its_cluster(ping_sent, link, failover_risk):
     assert _risk_in_cluster("\n".join(listing)) == failover_risk
 
 
+@pytest.mark.slow
 def test_a_primary_that_is_demoted_during_the_wait_acknowledges_nothing(replicated):
     async def scenario(write):
         await write()
@@ -197,6 +201,7 @@ def test_an_earlier_fault_counts_only_if_it_may_have_lasted(monkeypatch, later, 
     assert asyncio.run(scenario()) == [False, is_kept]
 
 
+@pytest.mark.slow
 def test_a_cluster_that_will_not_list_its_slots_is_waited_for_on_every_shard(tmp_path):
     async def scenario(url):
         async with Link(url) as link:

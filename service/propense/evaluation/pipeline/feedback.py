@@ -11,7 +11,7 @@ import numpy as np
 
 from propense_policies.arrays import Ints, pick
 from propense_policies.features.rows import Rows, columns_of
-from propense_policies.features.terms import Terms
+from propense_policies.features.terms import RowTerms
 from propense_policies.visits import Features, Feedback, Items, features_of, ids_of
 
 
@@ -41,7 +41,7 @@ def _by_last_use(hashes: Ints, of_row: Ints) -> tuple[Ints, Ints]:
 
 def _hashes(rows: Sequence[Features]) -> Ints:
     """A hash of each row, which is equal for rows that have the same terms."""
-    found = Terms.of(rows)
+    found = RowTerms.of(rows)
     # Adding 0 turns -0.0 into 0.0.
     terms = (found.values + 0.0).view(np.int64) + _hashes_of(found.keys)[found.key_of]
     for _ in range(2):

@@ -14,7 +14,7 @@ from propense.training.examples import Examples
 from propense_policies.arrays import Floats, Ints
 from propense_policies.features.vocabulary import Bags
 from propense_policies.trained import networks
-from propense_policies.trained.networks import Items, NetworkWeights
+from propense_policies.trained.networks import EncodedItems, NetworkWeights
 
 CUTOFF = 10
 GENERATOR_ALONE, BOTH_STAGES = "Generator alone", "Both stages"
@@ -25,7 +25,7 @@ Measured = dict[str, dict[str, float]]  # by stages, then by metric
 class CatalogueLogits:
     """A network with its items' vectors, which are worked out once for all contexts."""
 
-    def __init__(self, weights: NetworkWeights, items: Items) -> None:
+    def __init__(self, weights: NetworkWeights, items: EncodedItems) -> None:
         self._weights = weights
         self._vectors, self._biases = networks.item_vectors(weights, items)
 

@@ -18,7 +18,7 @@ _MAX_LABELS = 200_000
 _MAX_VALUE = 1e30
 
 
-class Rows(NamedTuple):
+class TaggedRows(NamedTuple):
     """The content of one file."""
 
     feature_count: int
@@ -44,7 +44,7 @@ def read_multilabel(folder: Path) -> Task:
     )
 
 
-def read_rows(path: Path) -> Rows:
+def read_rows(path: Path) -> TaggedRows:
     header, *lines = read_text(path).removesuffix("\n").split("\n")
     with at_line(path, 1):
         if len(header.split()) != 3:
@@ -57,7 +57,7 @@ def read_rows(path: Path) -> Rows:
             lines.pop()
         if len(lines) != row_count:
             raise ValueError(f"announces {row_count:,} rows, but {len(lines):,} lines follow")
-    rows = Rows(feature_count, label_count, [], [])
+    rows = TaggedRows(feature_count, label_count, [], [])
     for number, line in enumerate(lines, 2):
         with at_line(path, number):
             fields = line.split()

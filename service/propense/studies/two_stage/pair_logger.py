@@ -15,7 +15,7 @@ from propense.training.examples import Examples
 from propense.training.settings import TrainingSettings
 from propense_policies.arrays import Ints
 from propense_policies.trained import networks
-from propense_policies.trained.networks import Items, NetworkWeights
+from propense_policies.trained.networks import EncodedItems, NetworkWeights
 
 
 def random_pairs(
@@ -45,8 +45,8 @@ def fit_to_pairs(pairs: Examples, settings: TrainingSettings, progress: Progress
     return descent.descend(weights, loss, pairs, None, settings, progress).weights
 
 
-def _loss(items: Items, weights: NetworkWeights, batch: Minibatch, key: Array) -> Array:
-    paired = Items(items.ids[batch.item], items.features.take(batch.item))
+def _loss(items: EncodedItems, weights: NetworkWeights, batch: Minibatch, key: Array) -> Array:
+    paired = EncodedItems(items.ids[batch.item], items.features.take(batch.item))
     vectors, biases = networks.item_vectors(weights, paired)
     logits = (networks.context_vectors(weights, batch.contexts) * vectors).sum(axis=1) + biases
     return jnp.mean(optax.sigmoid_binary_cross_entropy(logits, batch.reward))
