@@ -13,6 +13,7 @@ from propense import PropenseError, evaluate
 from propense.evaluation.cluster import local_cluster
 from tests.support.logs import evaluate_json, write_csv
 
+pytestmark = pytest.mark.slow
 ROWS = 8000
 LOG = fixed_log(np.array([0.5, 0.3, 0.2]), [0.1, 0.2, 0.4], ROWS, seed=0)
 LOG = LOG.append_column("decision_id", [[f"d{row % (ROWS - 5)}" for row in range(ROWS)]])
@@ -48,7 +49,6 @@ def assert_alike(one, other):
         assert mine.lift.low == pytest.approx(theirs.lift.low, abs=width / 10)
 
 
-@pytest.mark.slow
 def test_a_cluster_gives_the_single_process_s_results(address, tmp_path):
     folder, policies = in_files(tmp_path, LOG), ["always:2", "always:0", "uniform"]
     for options in (
@@ -84,7 +84,6 @@ def test_files_that_overlap_in_time_are_audited_as_one_log(address, tmp_path):
     assert len(spread.policies[0].history) == 1
 
 
-@pytest.mark.slow
 def test_ids_are_spelled_alike_across_the_parts(address, tmp_path):
     for number, arms in enumerate([("1", "3"), ("1.0", "3"), ("2.0", "3"), ("2.0", "3")]):
         rows = [(arm, 0.25, row % 2) for row in range(50) for arm in arms]
@@ -127,7 +126,6 @@ def test_a_worker_that_dies_loses_and_repeats_no_row(address, tmp_path):
     assert marker.exists()
 
 
-@pytest.mark.slow
 def test_local_starts_a_cluster(tmp_path):
     result = evaluate_json(in_files(tmp_path, LOG), "always:2", options=["--scheduler=local"])
     assert (result["rows"], result["policies"][0]["verdict"]) == (ROWS, "better")

@@ -32,6 +32,7 @@ from propense.log.write.retention import delete_old_days
 from propense.store.archiving import closed
 from tests.support.archiving import archive
 
+pytestmark = pytest.mark.slow
 KEY, SECRET, REGION = "made-up-key", "made-up-secret", "us-east-1"
 
 
@@ -231,7 +232,6 @@ def test_an_object_that_is_replaced_while_it_is_read_comes_whole(store):
         ("s3://logs/x?endpoint_override=127.0.0.1:{port}&scheme=http", SECRET, "does not answer"),
     ],
 )
-@pytest.mark.slow
 def test_the_archiver_says_why_it_cannot_start(store, redis_server, uri, secret, message):
     options = ["--redis-url", redis_server.url, "--logs", uri.format(port=free_port())]
     result = run("propense", "archive", *options, AWS_SECRET_ACCESS_KEY=secret)

@@ -7,6 +7,7 @@ import pytest
 from harness.processes import ADMIN_KEY, DECIDE_KEY, Service, run
 from propense.processes.json_logging import _JsonLines
 
+pytestmark = pytest.mark.slow
 OLDER_KEY = "older-0123456789abcdef"
 SITE = "https://news.example"
 BODY = {"experiment": "e", "context": {"email": "private@news.example"}}
@@ -42,7 +43,6 @@ def bearer(key):
 @pytest.mark.parametrize(
     "headers", [bearer(DECIDE_KEY), bearer(ADMIN_KEY), {"x-api-key": OLDER_KEY}]
 )
-@pytest.mark.slow
 def test_either_role_may_decide(guarded, headers):
     decision = guarded.post("/choose", json=BODY, headers=headers).json()
     body = {"decision_id": decision["decision_id"]}
@@ -131,7 +131,6 @@ def test_without_keys_another_site_cannot_manage(service, name, headers):
         (["--max-memory", "1gb", "--redis-url", "redis://127.0.0.1:1"], "the private Redis"),
     ],
 )
-@pytest.mark.slow
 def test_unsafe_settings_are_refused(tmp_path, options, named):
     result = run("propense", "serve", "--port", 0, "--data-dir", tmp_path, *options)
     assert (result.returncode, named in result.stderr) == (1, True)

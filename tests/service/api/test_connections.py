@@ -14,6 +14,7 @@ import pytest
 from harness.processes import KEYS, Service, eventually
 from propense.domain import limits
 
+pytestmark = pytest.mark.slow
 H2C = b"connection: Upgrade, HTTP2-Settings\r\nupgrade: h2c\r\nhttp2-settings: AAEAAEAA\r\n"
 
 
@@ -133,7 +134,6 @@ def head_of(size):
 @pytest.mark.parametrize(
     ("size", "status"), [(limits.HEAD_BYTES, b"200"), (limits.HEAD_BYTES + 100, b"431")]
 )
-@pytest.mark.slow
 def test_a_head_may_be_as_large_as_the_limit(capped, size, status):
     with connect(capped) as connection:
         connection.sendall(head_of(size))
@@ -179,7 +179,6 @@ def test_many_pipelined_requests_are_all_answered(capped):
     assert (replies.count(b"HTTP/1.1 401"), replies.count(b"HTTP/1.1 200")) == (3000, 1)
 
 
-@pytest.mark.slow
 def test_a_connection_lasts_after_a_refusal_that_came_before_the_body(capped):
     with connect(capped) as connection:
         connection.sendall(b"POST /choose HTTP/1.1\r\ncontent-length: 2\r\n\r\n")

@@ -11,6 +11,7 @@ from propense.domain.errors import SetupError
 from propense.processes.keys import KeySources
 from propense_policies.trained.model import dump_model
 
+pytestmark = pytest.mark.slow
 ROLES = ("decide", "read", "admin")
 NAMED = {role: (f"0123456789-any-{role}", role) for role in ROLES}
 NAMED |= {f"own-{role}": (f"0123456789-own-{role}", role, ["own", "own-*"]) for role in ROLES}
@@ -73,7 +74,6 @@ def about(name, path):
     return {"requests": [body]} if path.endswith("/batch") else body
 
 
-@pytest.mark.slow
 def test_every_route_needs_a_key_and_its_role(guarded):
     routes = list(every_route(guarded))
     assert len(routes) > len(FOREIGN) + 15
@@ -194,7 +194,6 @@ def test_a_faulty_file_is_refused_without_showing_a_key(tmp_path, text, cause):
     assert not re.search("hush|0123456789", str(refusal.value))
 
 
-@pytest.mark.slow
 def test_the_service_does_not_start_without_its_keys_file(tmp_path):
     result = run("propense", "serve", "--port", 0, "--data-dir", tmp_path, "--keys-file", "absent")
     assert (result.returncode, "absent: cannot be read" in result.stderr) == (1, True)
