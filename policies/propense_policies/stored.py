@@ -2,6 +2,7 @@
 
 The JSON lists the objects, each after those that it refers to, as a tag and its fields in order.
 So classes and fields can be renamed, but a new field must come last and have a default.
+A field with `init=False` is not stored.
 """
 
 import json
@@ -45,7 +46,7 @@ def pack(top: Any) -> bytes:
                 arrays.append(value.ravel())
                 objects.append(["array", value.shape])
             else:
-                in_order = [plain(getattr(value, one.name)) for one in fields(value)]
+                in_order = [plain(getattr(value, one.name)) for one in fields(value) if one.init]
                 objects.append([_TAGS[type(value)], in_order])
             places[id(value)] = len(objects) - 1
         return {"object": places[id(value)]}

@@ -71,6 +71,16 @@ CASES = {
         lambda r: {"x": bool(r.integers(2)), "y": r.normal()},
         lambda c: c["x"] ^ (c["y"] > 0),
     ),
+    "fields of 18 and 2 values together": (
+        4000,
+        lambda r: {"x": f"x{r.integers(18)}", "y": bool(r.integers(2))},
+        lambda c: (int(c["x"][1:]) + c["y"]) % 2,
+    ),
+    "the last of 70 ids": (
+        1500,
+        lambda r: {"x": [*r.integers(2, 5000, 69).tolist(), int(r.integers(2))]},
+        lambda c: c["x"][-1],
+    ),
     "a vector": (
         800,
         lambda r: {"x": (CENTRES[r.integers(2)] + r.normal(size=100)).tolist()},
@@ -89,7 +99,8 @@ def test_it_finds_what_matters_and_says_so(case):
     assert set(findings.fields_that_matter) == {"x", "y"} & {
         name for one in contexts for name in one
     }
-    assert {"user", "os", "n"} <= set(findings.fields_that_do_not_matter)
+    assert {"os", "n"} <= {*findings.fields_that_do_not_matter, *findings.fields_undecided}
+    assert "user" in findings.fields_undecided  # No user came often enough to tell.
 
     read = Refitted(fit=examples_format.unpack_fit(stored.pack(model.fit)))
     assert read.explain().best_arms == findings.best_arms

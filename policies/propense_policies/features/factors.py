@@ -20,8 +20,9 @@ from propense_policies.stored import stored
 
 F = TypeVar("F", bound="Factor")
 
+AGES = "\0ages"  # the key under which examples' Rows keep how many have come after each
 MAX_LEVELS = 4096
-MAX_TAGS = 64  # of one row
+_TAGS_AT_EACH_END = 64  # of a longer list, whose latest may be first or last
 _KNOTS = 256
 
 
@@ -180,7 +181,11 @@ class Levels(OfField):
 
 
 def _labels_of(value: Any) -> Sequence[Any]:
-    return list(dict.fromkeys(value[:MAX_TAGS])) if type(value) in LISTS else (value,)
+    if type(value) not in LISTS:
+        return (value,)
+    if len(value) > 2 * _TAGS_AT_EACH_END:
+        value = [*value[:_TAGS_AT_EACH_END], *value[-_TAGS_AT_EACH_END:]]
+    return list(dict.fromkeys(value))
 
 
 @stored("rank")
@@ -294,3 +299,26 @@ class Pair(Factor):
         first, second = divmod(column, self.second.width)
         parts = self.first.describe(first), self.second.describe(second)
         return parts[0] | parts[1] if parts[0] and parts[1] else None
+
+
+@stored("recency")
+@dataclass(frozen=True, eq=False)
+class Recency(Factor):
+    """A column for each run of `span` examples, the latest first. A new visit is of the latest."""
+
+    span: int
+    count: int
+
+    @property
+    def width(self) -> int:
+        return self.count
+
+    @property
+    def kind(self) -> str:
+        return f"runs of {self.span}"
+
+    def encode(self, table: Rows) -> Coded:
+        ages = table.kept(AGES, lambda: np.zeros(len(table), np.int64))
+        return Coded(
+            np.ones((len(ages), 1)), np.minimum(ages // self.span, self.count - 1)[:, None]
+        )

@@ -45,9 +45,12 @@ class RewardModel(ABC):
     def predict(self, visits: VisitBatch) -> Predictions:
         """How a visit's candidates compare, on any scale that rises with the reward."""
 
+    def predict_rewards(self, visits: VisitBatch) -> Predictions:
+        """The same, as expected rewards. Override it if `predict` has another scale."""
+        return self.predict(visits)
+
     def means(self, visits: VisitBatch) -> Floats:
-        """Each candidate's expected reward. Override it if `predict` has another scale."""
-        return self.predict(visits).mean
+        return self.predict_rewards(visits).mean
 
     @property
     @abstractmethod

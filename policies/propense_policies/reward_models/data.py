@@ -1,12 +1,13 @@
 """The examples that a reward model is fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from propense_policies import head_start
-from propense_policies.arrays import Bounds, Floats, sums_by
+from propense_policies.arrays import Bounds, Floats, Ints, sums_by
 from propense_policies.features.rows import Rows
 from propense_policies.visits import Items, VisitBatch
 
@@ -15,6 +16,7 @@ from propense_policies.visits import Items, VisitBatch
 class FittingData:
     """Examples, oldest first, with their rewards scaled from `reward_range` to [0, 1]."""
 
+    ids: Ints
     contexts: Rows
     arms: Rows
     pulls: Floats
@@ -26,6 +28,7 @@ class FittingData:
     reward_range: Bounds
     fresh: int  # how many have come since the last fit
     seed: int
+    shared: dict[type, Any] = field(default_factory=dict)  # work that one model leaves for the next
 
     @cached_property
     def weights(self) -> Floats:

@@ -2,11 +2,15 @@
 
 from propense_policies.reward_models.arm_means import ArmMeans
 from propense_policies.reward_models.base import RewardModel
+from propense_policies.reward_models.blend import Blend
 from propense_policies.reward_models.blocks.model import Blocks
+from propense_policies.reward_models.blocks.shrinkage import Shrinkage
 from propense_policies.reward_models.ridge.model import Ridge
 
 REWARD_MODELS: dict[str, type[RewardModel]] = {
+    "blend": Blend,
     "blocks": Blocks,
+    "shrinkage": Shrinkage,
     "ridge": Ridge,
     "arm means": ArmMeans,
 }

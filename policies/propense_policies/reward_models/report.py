@@ -38,6 +38,7 @@ class ModelReport(BaseModel):
     )
     feature_effects: list[Effect] = Field(default=[], description="A linear model's strongest.")
     # Only under `auto`.
+    kind: str | None = Field(default=None, description="The model that has the most weight.")
     fields_that_matter: list[str] | None = Field(
         default=None, description="They change which arm is best. The strongest is first."
     )
@@ -45,7 +46,10 @@ class ModelReport(BaseModel):
         default=None, description="They change the reward, but alike for every arm."
     )
     fields_that_do_not_matter: list[str] | None = Field(
-        default=None, description="No effect of theirs has shown so far."
+        default=None, description="An effect of a moderate size would have shown by now."
+    )
+    fields_undecided: list[str] | None = Field(
+        default=None, description="There is too little evidence either way."
     )
     best_arms: list[SegmentReport] | None = None
     examples: int | None = Field(default=None, description="The decisions that those rest on.")

@@ -1,4 +1,4 @@
-"""The policy that needs no setting. Its model is in reward_models/blocks/."""
+"""The policy that needs no setting. Its model is in reward_models/blend.py."""
 
 from typing import Literal
 

@@ -8,6 +8,7 @@ that much less. Whether one is kept goes by its id, so a late reward can bring i
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ import numpy as np
 from propense_policies.arrays import Floats, Ints, pick
 from propense_policies.features.fields import LONG_TEXT, MAX_CATEGORY_LENGTH
 from propense_policies.features.rows import MAX_IN_VECTOR
-from propense_policies.visits import Features, Feedback, Item
+from propense_policies.features.words import MAX_CHARACTERS, abridged, words_of
+from propense_policies.visits import Features, Feedback, Item, features_of
 
 MAX_ROWS = 50_000
 MAX_BYTES = 48_000_000
@@ -59,6 +61,7 @@ class ExampleSample:
 
     def __post_init__(self) -> None:
         self.place_of: dict[int, int] = {}
+        self.words: dict[str, tuple[str, ...]] = {}  # of the texts, as fits have found them
         self._sizes = np.zeros(0)
 
     def __len__(self) -> int:
@@ -153,6 +156,13 @@ class ExampleSample:
         self._note(self.ids[places])
         kept = np.delete(np.arange(len(self)), places)
         self.contexts, self.items = list(pick(self.contexts, kept)), list(pick(self.items, kept))
+        if self.words:
+            fields = chain.from_iterable(
+                one.values() for one in (*self.contexts, *features_of(self.items))
+            )
+            self.words = {
+                one: self.words[one] for one in fields if type(one) is str and one in self.words
+            }
         self.ids, self.rows = self.ids[kept], self.rows[kept]
         self.units, self._sizes = self.units[kept], self._sizes[kept]
         self.place_of = dict(zip(self.ids.tolist(), range(len(kept)), strict=True))
@@ -186,12 +196,13 @@ class ExampleSample:
 
 
 def values_in(fields: Features) -> Iterator[str | float]:
-    """Each text, tag and number among some fields, apart from the numbers of long vectors."""
+    """Each text, word, tag and number among some fields, apart from the numbers of long vectors."""
     for value in fields.values():
         if isinstance(value, list):
             yield from value
         elif not isinstance(value, np.ndarray):
             yield value
+            yield from words_of(value) if isinstance(value, str) else ()
 
 
 def _is_rewarded(rows: np.ndarray, default: float) -> np.ndarray:
@@ -207,13 +218,13 @@ def _uniform(ids: Ints) -> Floats:
 
 
 def _compact(fields: Features) -> tuple[Features, int]:
-    """The fields without long text and with long vectors as float32, and about their bytes."""
+    """The fields with long text abridged and long vectors as float32, and about their bytes."""
     changes: dict[str, Any] = {}
     size = sum(map(len, fields)) + 12 * len(fields)
     for name, value in fields.items():
         if type(value) is str:
-            if len(value) > MAX_CATEGORY_LENGTH:
-                value = changes[name] = LONG_TEXT
+            if len(value) > MAX_CHARACTERS:
+                value = changes[name] = abridged(value)
             size += len(value)
         elif isinstance(value, list | np.ndarray):
             if type(value[0]) is str:

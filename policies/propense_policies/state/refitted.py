@@ -8,7 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from propense_policies.arrays import Bounds, Floats, pick
+from propense_policies.features.factors import AGES
 from propense_policies.features.rows import Rows
+from propense_policies.features.words import KNOWN_WORDS
 from propense_policies.reward_models.base import Predictions, RewardModel
 from propense_policies.reward_models.data import FittingData
 from propense_policies.reward_models.registry import REWARD_MODELS
@@ -21,11 +23,13 @@ from propense_policies.visits import Feedback, VisitBatch, features_of, ids_of
 _CHANGE_PER_FIT = 0.15
 _CHANGE_PER_UPDATE = 0.01
 _MOST_ROWS_PER_UPDATE = 200
+_OUTLIER, _LEAST_TO_TAME = 2, 10  # times the third largest reward; and the rewards needed
 _LEAST_DISCOUNT = _LEAST_TRUST = 1e-4
 _NOTHING_FOUND = ModelReport(
     fields_that_matter=[],
     fields_that_affect_all_arms=[],
     fields_that_do_not_matter=[],
+    fields_undecided=[],
     best_arms=[],
     examples=0,
 )
@@ -51,7 +55,7 @@ class _Progress(NamedTuple):
 class Refitted(ContextualState):
     """A model that is fitted again as examples come. A worker's state has only the `fit`."""
 
-    model_type: ClassVar[type[RewardModel]] = REWARD_MODELS["blocks"]
+    model_type: ClassVar[type[RewardModel]] = REWARD_MODELS["blend"]
 
     examples: ExampleSample = field(default_factory=ExampleSample)
     fit: Fit = field(default_factory=Fit)
@@ -63,6 +67,8 @@ class Refitted(ContextualState):
         self._fitted_range = self.fit.rewards
         self._updated: _Progress | None = None
         self._has_learned = False
+        self.began_full_fit = False  # whether the last from `next_fit` is a full one
+        self.owes_full_fit = False  # whether that was an update in the place of one
 
     def learn(self, feedback: Feedback, now_s: float = 0.0) -> None:
         # Examples keep their times and are discounted when they are fitted, so none is rewritten.
@@ -123,10 +129,13 @@ class Refitted(ContextualState):
         now = self.examples.thinning.seen, self._rewards
         return not self._updated or self._updated[:2] != now
 
-    def next_fit(self, for_any_news: bool = False) -> Callable[[], Fit] | None:
+    def next_fit(
+        self, for_any_news: bool = False, may_be_full: bool = True
+    ) -> Callable[[], Fit] | None:
         """A function that makes the fit that is due, or None if none is.
 
-        The function has its own copy of the data, so a thread can run it.
+        The function has its own copy of the data, so a thread can run it. Unless it `may_be_full`,
+        it is an update, or there is none.
         """
         examples, self._has_learned = self.examples, False
         discounts = self._discounts()
@@ -144,18 +153,22 @@ class Refitted(ContextualState):
                 abs(now.weight - then.weight) / max(now.weight, then.weight, 1.0),
             )
 
+        earlier = self.fit.model if type(self.fit.model) is self.model_type else None
         least = min(_CHANGE_PER_UPDATE, _MOST_ROWS_PER_UPDATE / max(len(examples), 1))
-        if change(self._updated) <= least and not (for_any_news and self.has_news):
+        is_due = change(self._updated) > least or (for_any_news and self.has_news)
+        if not ((is_due and earlier) or (may_be_full and (is_due or self.owes_full_fit))):
             return None
         fresh, self._updated = int(now.pulls - (self._updated or now).pulls), now
-        data, earlier = self._data(discounts, trust, fresh), self.fit
+        low, high = (data := self._data(discounts, trust, fresh)).reward_range
         # An update starts from the earlier weights, which suit only about the same range.
-        low, high = data.reward_range
         is_in_range = np.allclose((low, high), self._fitted_range, rtol=0, atol=0.1 * (high - low))
-        if earlier.model and is_in_range and change(self._fitted) <= _CHANGE_PER_FIT:
-            return partial(_made, earlier.model.updated, data)
+        needs_full = not (earlier and is_in_range) or change(self._fitted) > _CHANGE_PER_FIT
+        self.began_full_fit = needs_full and may_be_full
+        self.owes_full_fit = needs_full and not may_be_full
+        if earlier and not self.began_full_fit:
+            return partial(_made, earlier.updated, data)
         self._fitted, self._fitted_range = now, data.reward_range
-        return partial(_made, partial(self.model_type.fit, earlier=earlier.model), data)
+        return partial(_made, partial(self.model_type.fit, earlier=earlier), data)
 
     def _discounts(self) -> Floats:
         times_s = self.examples.rows["time_s"]
@@ -173,18 +186,29 @@ class Refitted(ContextualState):
         kept = np.flatnonzero(discounts > _LEAST_DISCOUNT)
         kept = kept[np.argsort(examples.rows["serial"][kept], kind="stable")]
         pulls, sums, squares = (examples.rows[n][kept] for n in ("pulls", "rewards", "squares"))
-        # An example of several pulls has only sums. Some reward of it was at least this far from
-        # the default.
         default = self.default_reward
-        excess = sums - default * pulls
-        reach = (squares - 2 * default * sums + default**2 * pulls) / np.where(excess, excess, 1.0)
-        ends = np.where(pulls == 1, sums, default + reach * (np.abs(excess) > 1e-12))
+        excess, spread = sums - default * pulls, squares - 2 * default * sums + default**2 * pulls
+        # An example of several pulls has only sums. One of its rewards was at least this far out.
+        reach = np.where(
+            pulls == 1, excess, spread / np.where(np.abs(excess) > 1e-12, excess, np.inf)
+        )
+        if (tamed := _taming(reach)).min(initial=1.0) < 1:
+            sums = default * pulls + tamed * excess
+            squares = tamed**2 * spread + 2 * default * sums - default**2 * pulls
+        ends = np.where(pulls == 1, sums, default + tamed * reach)
         low, high = float(ends.min(initial=default)), float(ends.max(initial=default))
         width = high - low or 1.0
         items = pick(examples.items, kept)
+        contexts = Rows.of(pick(examples.contexts, kept))
+        arms = Rows.of(features_of(items), ids_of(items))
+        for rows in (contexts, arms):
+            rows.kept(KNOWN_WORDS, lambda: examples.words)
+        if not self.forgetting.half_life_s:
+            contexts.kept(AGES, lambda: np.arange(len(kept))[::-1])
         return FittingData(
-            contexts=Rows.of(pick(examples.contexts, kept)),
-            arms=Rows.of(features_of(items), ids_of(items)),
+            ids=examples.ids[kept],
+            contexts=contexts,
+            arms=arms,
             pulls=pulls,
             rewards=(sums - low * pulls) / width,
             squares=(squares - 2 * low * sums + low**2 * pulls) / width**2,
@@ -195,6 +219,18 @@ class Refitted(ContextualState):
             fresh=fresh,
             seed=int(examples.thinning.seen),
         )
+
+
+def _taming(excess: Floats) -> Floats:
+    """What to multiply rewards by, so that one or two huge ones do not outweigh all the others.
+
+    A size that recurs is no accident, and counts in full.
+    """
+    sizes = np.abs(excess)
+    if np.count_nonzero(sizes > 1e-12) < _LEAST_TO_TAME:
+        return np.ones(len(sizes))
+    most = _OUTLIER * np.partition(sizes, -3)[-3]
+    return np.asarray(most / np.maximum(sizes, most))
 
 
 def _made(make: Callable[[FittingData], RewardModel], data: FittingData) -> Fit:

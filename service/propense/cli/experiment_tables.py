@@ -9,7 +9,8 @@ from propense.cli.terminal import print_json, print_table, printable, warn
 _FIELD_LISTS = {
     "fields_that_matter": "Fields that matter",
     "fields_that_affect_all_arms": "Fields that affect all arms alike",
-    "fields_that_do_not_matter": "Fields that do not matter so far",
+    "fields_that_do_not_matter": "Fields that do not matter",
+    "fields_undecided": "Fields with too little evidence so far",
     "left_out": "Fields left out in part",
 }
 

@@ -172,7 +172,7 @@ class RewardBatch(Strict):
 class Example(Strict):
     """A decision that was made elsewhere, and what it earned."""
 
-    id: Annotated[str, Field(min_length=1, max_length=limits.TEXT_LENGTH)] = Field(
+    id: Annotated[str, Field(min_length=1, max_length=limits.EXAMPLE_ID_LENGTH)] = Field(
         description="Of the decision. An experiment learns each id's slot only once."
     )
     arm: Id

@@ -36,7 +36,7 @@ def short(value):
         (f'"context": {nested(9)}', "context.a.a.a.a.a.a.a.a: expected at most 8 levels"),
         (f'"context": {{"v": {[0.5] * 8193}}}', "context.v: expected at most 8,192 numbers"),
         (f'"context": {{"n": 1, "v": {[0.5] * 60_000}}}', "context.v: expected at most 8,192"),
-        (f'"context": {{"tags": ["{"x" * 4097}"]}}', "context.tags: expected text of at most"),
+        (f'"context": {{"tags": ["{"x" * 65_537}"]}}', "context.tags: expected text of at most"),
         (f'"context": {{"many": {MANY_FIELDS}}}', "context.many.1024: expected at most 1,024"),
         ('"context": [1]', "context: Input should be"),
         (f'"context": {MANY_FIELDS}', "context"),

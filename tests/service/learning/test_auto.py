@@ -45,7 +45,7 @@ def test_it_learns_from_nested_json_explains_itself_and_logs_the_truth(service, 
     eventually(lambda: service.get(name)["model"]["examples"] > 400)
     model = service.get(name)["model"]
     assert model["fields_that_matter"][0] == "reader.likes"
-    assert "at" in model["fields_that_do_not_matter"]
+    assert "at" in model["fields_that_do_not_matter"] + model["fields_undecided"]
     best = {one["when"]["reader.likes"]: one["arm"] for one in model["best_arms"][1:3]}
     assert best == {"arts": "arts", "money": "money"}
     assert np.mean(in_parallel(service.url, visit, 400)) > 0.9 - 4 * 0.3 / 400**0.5 - 0.05

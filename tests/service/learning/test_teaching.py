@@ -76,7 +76,7 @@ def test_a_bad_log_teaches_nothing(service, name, tmp_path):
 
 def test_it_says_what_it_used_and_what_will_not_help(service, name, tmp_path):
     service.put(name, arms=["tea"], half_life_s=60)
-    contexts = ['{"age": 3}', json.dumps({"essay": "x" * 5000})]
+    contexts = ['{"age": 3}', json.dumps({"essay": "x" * 70_000})]
     rows = [("cola", 1, 1, context, "2024-01-01") for context in contexts]
     log = write_csv(tmp_path / "log.csv", "arm,propensity,reward,context,timestamp", rows)
     result = invoke(service, name, log)

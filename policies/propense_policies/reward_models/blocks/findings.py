@@ -11,6 +11,7 @@ from propense_policies.features.rows import ARM_ID, Rows
 from propense_policies.reward_models.base import RewardModel
 from propense_policies.reward_models.blocks.candidates import Candidates
 from propense_policies.reward_models.blocks.regression import Regression
+from propense_policies.reward_models.blocks.search import Search
 from propense_policies.reward_models.blocks.specs import BlockSpec
 from propense_policies.reward_models.data import FittingData
 from propense_policies.reward_models.report import ModelReport, SegmentReport
@@ -24,26 +25,29 @@ _MAX_LISTED = 1024
 
 
 def findings_of(
-    regression: Regression, sure: list[BlockSpec], candidates: Candidates, model: RewardModel
+    regression: Regression, search: Search, candidates: Candidates, model: RewardModel
 ) -> ModelReport:
-    """What each field does, going by the `sure` blocks of a search, and the best arms."""
+    """What each field does, going by a search, and the best arms."""
 
     def strength(spec: BlockSpec) -> float:
         weights = regression.blocks[spec].weights.ravel()
         return float(regression.design_of(spec).times(weights).std())
 
-    specs = sorted(sure, key=strength, reverse=True)
+    specs = sorted(search.sure, key=strength, reverse=True)
     telling = [spec for spec in specs if spec.affects_choice]
     choosing = _names((spec.context.fields, spec.arm.fields) for spec in telling)
     used = _names((spec.context.fields, spec.arm.fields) for spec in specs)
     context, arm = candidates.context, candidates.arm
     left_out = _names([(sorted(context.left_out), sorted(arm.left_out))])
-    seen, explained = _names([(context.fields, arm.fields)]), {*used, *left_out}
+    explained = {*used, *left_out}
+    others = [name for name in _names([(context.fields, arm.fields)]) if name not in explained]
+    ruled_out = {s.context.fields[0] for s in search.ruled_out if len(s.context.fields) == 1}
     return ModelReport(
         left_out=sorted(left_out[:_MAX_LISTED]),
         fields_that_matter=choosing,
         fields_that_affect_all_arms=[name for name in used if name not in choosing],
-        fields_that_do_not_matter=[name for name in seen if name not in explained],
+        fields_that_do_not_matter=[name for name in others if name in ruled_out],
+        fields_undecided=[name for name in others if name not in ruled_out],
         best_arms=list(_best_arms(regression.data, model, telling)),
         examples=len(regression.logits),
     )

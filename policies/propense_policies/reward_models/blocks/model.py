@@ -1,16 +1,16 @@
-"""The model of blocks, which `auto` goes by."""
+"""The model of the few blocks that the data support."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import is_
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy
 
 from propense_policies.arrays import Floats, Ints, in_use
-from propense_policies.features.factors import MAX_LEVELS, Coded, Levels
+from propense_policies.features.factors import MAX_LEVELS, Coded, Levels, Recency
 from propense_policies.features.rows import Rows
 from propense_policies.reward_models.base import Predictions, RewardModel
 from propense_policies.reward_models.blocks.candidates import Candidates
@@ -33,6 +33,8 @@ _VALUES_AT_ONCE = 2_000_000
 class Blocks(RewardModel):
     """The blocks that a search has found to matter, and their weights."""
 
+    kind: ClassVar[str] = "blocks"
+
     intercept: float
     blocks: list[FittedBlock]
     joint: JointCovariance | None
@@ -47,11 +49,11 @@ class Blocks(RewardModel):
     def fit(cls, data: FittingData, earlier: Self | None) -> Self:
         """Makes a full search: new factors, and a new choice among their blocks."""
         random, regression = np.random.default_rng(data.seed), Regression(data)
-        candidates = Candidates(data.contexts, data.arms, random)
+        candidates = Candidates.of(data, random)
         favoured = [block.spec for block in earlier.blocks] if earlier else []
         (search := Search(regression, candidates, favoured, random)).run()
         model = cls._of(regression)
-        report = findings_of(regression, search.sure, candidates, model)
+        report = findings_of(regression, search, candidates, model)
         return replace(model, findings=report.model_dump(exclude_defaults=True))
 
     def updated(self, data: FittingData) -> Self:
@@ -71,7 +73,8 @@ class Blocks(RewardModel):
             regression.put(block)
         regression.renew_dispersion()
         gradient, curvature, _ = (one[len(one) - data.fresh :] for one in regression.residuals)
-        if data.fresh and gradient.sum() ** 2 > _SURPRISE**2 * (curvature.sum() + 1):
+        expects_drift = any(isinstance(block.spec.context, Recency) for block in self.blocks)
+        if not expects_drift and gradient.sum() ** 2 > _SURPRISE**2 * (curvature.sum() + 1):
             return self.fit(data, self)
         regression.solve(2)
         return replace(self._of(regression), findings=self.findings)
@@ -81,8 +84,11 @@ class Blocks(RewardModel):
         logits, variances = self._logits(visits, whole=False)
         return Predictions(logits, np.sqrt(np.maximum(variances, 0.0)), 0.0)
 
-    def means(self, visits: VisitBatch) -> Floats:
-        return np.asarray(scipy.special.expit(self.intercept + self._logits(visits, whole=True)[0]))
+    def predict_rewards(self, visits: VisitBatch) -> Predictions:
+        logits, variances = self._logits(visits, whole=True)
+        logits += self.intercept
+        means, higher = scipy.special.expit([logits, logits + np.sqrt(np.maximum(variances, 0.0))])
+        return Predictions(means, higher - means, 0.0)
 
     @property
     def weight_count(self) -> int:
@@ -93,12 +99,12 @@ class Blocks(RewardModel):
 
     def explain(self) -> ModelReport:
         in_use = {name for block in self.blocks for name in block.spec.context.fields}
-        return ModelReport(**self.findings, context_fields=sorted(in_use))
+        return ModelReport(**self.findings, kind=self.kind, context_fields=sorted(in_use))
 
     def _logits(self, visits: VisitBatch, whole: bool) -> Floats:
         """What the blocks add to each candidate's logit, stacked on the variance of that.
 
-        The blocks that are alike for all arms count only if `whole`.
+        Blocks that are alike for all arms add nothing to the variance, and count only if `whole`.
         """
         widest = max((block.spec.arm.width for block in self.blocks), default=1)
         entries = max((block.spec.arm.entries for block in self.blocks), default=1)
@@ -147,8 +153,10 @@ def _add_block(found: Floats, block: FittedBlock, x: Coded, arms: Rows, offered:
         shared = _for_candidates(x.dense(spec.context.width) * spec.match_scale, z)
         found += [block.weights.item() * shared, block.variances.item() * shared**2]
         return
-    x_squared, z_squared = (Coded(codes.values**2, codes.columns) for codes in (x, z))
     found[0] += _for_candidates(_times(x, block.weights), z)
+    if not spec.affects_choice:
+        return
+    x_squared, z_squared = (Coded(codes.values**2, codes.columns) for codes in (x, z))
     found[1] += _for_candidates(_times(x_squared, block.variances), z_squared)
     if spec.by_arm_id:  # An arm that has no column is as uncertain as the prior.
         found[1] += (

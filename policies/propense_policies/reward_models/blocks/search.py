@@ -35,6 +35,8 @@ _MAX_BLOCKS = 48
 _MAX_WEIGHTS = 100_000
 _MAX_ENTRIES = 12_000_000
 _NEWTON_STEPS = 4
+_PRIOR_EXAMPLES = 3
+_MODERATE = 3  # the place in _VARIANCES of an effect of 0.6 logits
 
 
 class Evidence(NamedTuple):
@@ -42,6 +44,7 @@ class Evidence(NamedTuple):
 
     log_ratio: float  # of the likelihood with the block to that without
     variance: float  # the likeliest for its weights
+    of_moderate: float  # the log ratio for an effect of a moderate size
 
 
 class Search:
@@ -58,6 +61,7 @@ class Search:
         self._earlier = earlier
         self._log_odds: dict[BlockSpec, float] = {}  # before its own evidence
         self._found: dict[BlockSpec, float] = {}  # the log odds after it, when last looked at
+        self._of_moderate: dict[BlockSpec, float] = {}
         self._by_id = BlockSpec(Constant(), candidates.arm_id)
         self._ones = Design.ones(len(regression.logits))
         # No smaller variance could be told from zero.
@@ -74,7 +78,7 @@ class Search:
         )
         regression.solve(_NEWTON_STEPS)
         # Pairs come later, or one could stand in for two fields that each act alone.
-        singles = self._screen(candidates.of_fields()) + of_arms
+        singles = self._screen([*candidates.of_fields(), *candidates.of_time()]) + of_arms
         self._add_best(singles)
         self._settle()
         pairs = candidates.of_pairs([spec.context.fields for spec in self._earlier])
@@ -88,6 +92,36 @@ class Search:
             self._settle()
         self._add_runner_up(ranked)
         regression.solve(_NEWTON_STEPS)
+
+    def keep_every_field(self) -> None:
+        """In place of `run`: gives every field a block, as far as there is room.
+
+        A field's weights for each arm are shrunk no more than by a few examples. Evidence for a
+        small effect comes only while the policy acts on it, so it must not wait for that evidence.
+        """
+        regression, candidates = self._regression, self._candidates
+        per_example = regression.residuals.curvature.sum() / regression.data.weights.sum()
+
+        def variance(spec: BlockSpec, residuals: Residuals) -> float:
+            found = self._evidence(spec, regression.design_of(spec), residuals).variance
+            is_kept_open = spec.by_arm_id and spec.context.fields
+            return max(found, 1 / (_PRIOR_EXAMPLES * per_example)) if is_kept_open else found
+
+        specs = [*candidates.of_arms(), *candidates.of_time(), *candidates.of_every_field()]
+        for spec in (self._by_id, *self._screen(specs)[: _MAX_BLOCKS - 1]):
+            if self._has_room(spec, design := regression.design_of(spec)):
+                regression.add(spec, variance(spec, regression.residuals), design)
+        regression.solve(_NEWTON_STEPS)
+        regression.renew_dispersion()
+        for spec, block in regression.blocks.items():
+            prior = variance(spec, regression.residuals_without(spec))
+            regression.blocks[spec] = replace(block, prior_variance=prior)
+        regression.solve(_NEWTON_STEPS)
+
+    @property
+    def ruled_out(self) -> list[BlockSpec]:
+        """The blocks for each arm in which an effect of a moderate size would have shown."""
+        return [spec for spec, ratio in self._of_moderate.items() if spec.by_arm_id and ratio < -1]
 
     @property
     def sure(self) -> list[BlockSpec]:
@@ -124,7 +158,7 @@ class Search:
         ratios = (fit / overlap - np.log(shrinkage).sum(axis=1) / overlap**0.5) / 2
         shares = np.exp(ratios - (highest := ratios.max()))
         variance = np.exp(shares @ np.log(self._variances) / shares.sum()) / overlap**0.5
-        return Evidence(float(highest + np.log(shares.mean())), float(variance))
+        return Evidence(float(highest + np.log(shares.mean())), float(variance), ratios[_MODERATE])
 
     def _screen(self, specs: Sequence[BlockSpec]) -> list[BlockSpec]:
         """The most promising of these blocks, best first."""
@@ -138,7 +172,9 @@ class Search:
                 if spec.arm not in arm_codes:
                     arm_codes[spec.arm] = spec.arm.encode(data.arms)
                 design = spec.design(codes, arm_codes[spec.arm])
-                ratios.append(self._evidence(spec, design, regression.residuals).log_ratio)
+                evidence = self._evidence(spec, design, regression.residuals)
+                ratios.append(evidence.log_ratio)
+                self._of_moderate[spec] = evidence.of_moderate
         self._learn_odds(specs, np.array(ratios))
         self._found |= {
             s: self._log_odds[s] + ratio for s, ratio in zip(specs, ratios, strict=True)

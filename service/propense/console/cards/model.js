@@ -14,6 +14,7 @@ export function modelCard({ model, arms }) {
     ["These change which arm is best", model.fields_that_matter, "good"],
     ["These affect all arms alike", model.fields_that_affect_all_arms, ""],
     ["These have shown no effect", model.fields_that_do_not_matter, ""],
+    ["Too early to tell", model.fields_undecided, ""],
     ["These are in use", !isAuto && model.context_fields, ""],
     ["These are partly left out", model.left_out, "bad"],
   ].filter(([, fields]) => fields?.length);

@@ -15,7 +15,9 @@ from propense.log.values.distinct import distinct
 from propense.log.values.times import is_real_time
 
 FIELDS = frozenset({"context", "arm_features", "timestamp", "decision_id", "unit"})
-_LONGEST = dict.fromkeys(("arm", "slot", "unit"), limits.ID_LENGTH) | {"id": limits.TEXT_LENGTH}
+_LONGEST = dict.fromkeys(("arm", "slot", "unit"), limits.ID_LENGTH) | {
+    "id": limits.EXAMPLE_ID_LENGTH
+}
 
 
 def examples_in(batches: Iterable[Batch], query: Query) -> Iterator[dict[str, Any]]:
