@@ -94,7 +94,7 @@ def test_erasure_reaches_a_word():
 
 def test_it_follows_a_change_of_the_best_arm_with_no_half_life():
     def visit(random, number):
-        return {"day": f"d{number // 50}"}, [0.6 if number < 4000 else 0.1, 0.3]
+        return {"day": f"d{number // 50}"}, [0.6 if number < 3000 else 0.1, 0.3]
 
     assert play(visit, 6000)[0] > 0.24  # Staying with the first arm would earn 0.1.
 

@@ -73,8 +73,10 @@ class Blocks(RewardModel):
             regression.put(block)
         regression.renew_dispersion()
         gradient, curvature, _ = (one[len(one) - data.fresh :] for one in regression.residuals)
-        expects_drift = any(isinstance(block.spec.context, Recency) for block in self.blocks)
-        if not expects_drift and gradient.sum() ** 2 > _SURPRISE**2 * (curvature.sum() + 1):
+        # Blocks of recency expect each new run to differ, by their prior variance.
+        drift = sum(b.prior_variance for b in self.blocks if isinstance(b.spec.context, Recency))
+        expected = curvature.sum() + drift * curvature.sum() ** 2 + 1
+        if gradient.sum() ** 2 > _SURPRISE**2 * expected:
             return self.fit(data, self)
         regression.solve(2)
         return replace(self._of(regression), findings=self.findings)
