@@ -101,7 +101,7 @@ def growth(step: int = 2000) -> None:
                 re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[0]
             )
             sizes = f"{len(stored):,} | {sum(stored.values()) / 1e6:.0f} | {resident_kb / 1024:.0f}"
-            fits = f"{len(model.fit.model.blocks)} | {search_s:.2f} | {update_s:.2f}"
+            fits = f"{len(model.fit.model.members[0].blocks)} | {search_s:.2f} | {update_s:.2f}"
             print(f"| {done:,} | {sizes} | {fits} |", flush=True)
 
 
