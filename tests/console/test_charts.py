@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness.browser import arm_rows, cell, region, visit
-from propense.store.experiments.history import record_history
+from propense.store.experiments.history import history_keys, record_history
 from propense.store.redis.link import Link
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -32,7 +32,12 @@ def move_clock(service, name, seconds):
 def send(service, name, at, requests, step=15 * MINUTE):
     """Decisions, and then the samples that a learner would take."""
     move_clock(service, name, at)
+    redis = service.redis.client
+    lengths = {key: redis.llen(key) for key in history_keys(name)}
     told = service.choose_many(name, requests)
+    # The real learner may have sampled in the middle of the batch, which splits it over two steps.
+    for key, length in lengths.items():
+        redis.ltrim(key, 0, length - 1) if length else redis.delete(key)
     for later in (5, step - at % step):
         move_clock(service, name, at + later)
     return told
