@@ -114,7 +114,7 @@ class Blocks(RewardModel):
         per_visit = max(widest * 8, visits.candidates.shape[1] * entries, of_joint)
         if len(visits) > (step := max(1, _VALUES_AT_ONCE // per_visit)):
             parts = (visits.take(slice(at, at + step)) for at in range(0, len(visits), step))
-            return np.concatenate([Blocks._logits(self, part, whole) for part in parts], axis=1)
+            return np.concatenate([self._logits(part, whole) for part in parts], axis=1)
 
         contexts = Rows.of([visits.contexts[place] for place in visits.context_of.tolist()])
         items, offered = visits.items, visits.candidates
