@@ -301,6 +301,11 @@ class Pair(Factor):
         return parts[0] | parts[1] if parts[0] and parts[1] else None
 
 
+def ages_of(table: Rows) -> Ints:
+    """How many examples have come after each row. It is 0 for visits, which are all the latest."""
+    return table.kept(AGES, lambda: np.zeros(len(table), np.int64))
+
+
 @stored("recency")
 @dataclass(frozen=True, eq=False)
 class Recency(Factor):
@@ -318,7 +323,7 @@ class Recency(Factor):
         return f"runs of {self.span}"
 
     def encode(self, table: Rows) -> Coded:
-        ages = table.kept(AGES, lambda: np.zeros(len(table), np.int64))
+        ages = ages_of(table)
         return Coded(
             np.ones((len(ages), 1)), np.minimum(ages // self.span, self.count - 1)[:, None]
         )

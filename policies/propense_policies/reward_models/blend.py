@@ -83,25 +83,28 @@ class Blend(RewardModel):
             kind.fit(data, next((m for m in before if type(m) is kind), None)) for kind in _MEMBERS
         ]
         if record:
-            return cls._of(members, record.with_fresh(data), data)
+            record = record.with_fresh(data)
+            return cls._of(members, record.weights(data), record, data)
         is_alike = earlier and len(earlier.weights) == len(members)
         prior = earlier.weights if earlier and is_alike else np.full(len(members), 1 / len(members))
         empty = np.zeros(0, np.int64), np.zeros((0, len(members)))
-        return cls._of(members, _Record(members, prior, data.reward_range, *empty), data)
+        record = _Record(members, prior, data.reward_range, *empty)
+        return cls._of(members, record.weights(data), record, data)
 
     def updated(self, data: FittingData) -> Self:
         """Updates the members that have weight. The others wait for the next full fit."""
         if self._record is None:
             return self.fit(data, self)
         record = self._record.with_fresh(data)
-        pairs = zip(record.members, record.weights(data), strict=True)
-        return self._of(
-            [one.updated(data) if weight else one for one, weight in pairs], record, data
-        )
+        weights = record.weights(data)
+        pairs = zip(record.members, weights, strict=True)
+        members = [one.updated(data) if weight else one for one, weight in pairs]
+        return self._of(members, weights, record, data)
 
     @classmethod
-    def _of(cls, members: list[RewardModel], record: _Record, data: FittingData) -> Self:
-        weights = record.weights(data)
+    def _of(
+        cls, members: list[RewardModel], weights: Floats, record: _Record, data: FittingData
+    ) -> Self:
         blend = cls(
             [one if weights[at] or not at else None for at, one in enumerate(members)], weights
         )

@@ -10,7 +10,6 @@ import numpy as np
 
 from propense_policies.arrays import pick
 from propense_policies.features.factors import (
-    AGES,
     MAX_LEVELS,
     Constant,
     Factor,
@@ -20,6 +19,7 @@ from propense_policies.features.factors import (
     Rank,
     Recency,
     Steps,
+    ages_of,
 )
 from propense_policies.features.fields import LONG_TEXT, MAX_CATEGORY_LENGTH
 from propense_policies.features.rows import ARM_ID, LISTS, NUMBERS, Rows, is_vector
@@ -167,7 +167,7 @@ class Candidates:
         most_words = min(MAX_LEVELS, _MAX_WIDTH // self.arm_id.width)
         self.context = Side(contexts, _SHORT_VECTOR, most_words, random)
         self.arm = Side(arms, _SHORT_VECTOR_OF_ARM, MAX_LEVELS, random)
-        count = int(contexts.kept(AGES, lambda: np.zeros(len(contexts), np.int64))[0]) + 1
+        count = int(ages_of(contexts)[0]) + 1
         self._runs = [Recency(span, count // span + 1) for span in _SPANS if 2 * span <= count]
         # Among many arms, a feature that no two share, such as a title, says only what the id does.
         as_id = max(self.arm_id.width, _FEW_LEVELS + 1)
