@@ -4,7 +4,7 @@ Vowpal Wabbit (the `bench` extra) runs beside ours, with the same visitors, roun
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from itertools import islice, product
@@ -54,16 +54,29 @@ class Propense:
         )
 
 
+def _terms(nested: dict[str, Any]) -> str:
+    terms = []
+    for name, value in flatten(nested).items():
+        for place, item in enumerate(value if isinstance(value, list) else [value]):
+            if isinstance(item, str | bool):
+                terms.append(f"{name}={item}")
+            else:
+                number = item if abs(item) < 5 and item is not value else math.asinh(item)
+                terms.append(f"{name}.{place}:{number:.5g}")
+    return " ".join(terms)
+
+
 class VowpalWabbit:
     """Context × arm features, with single numbers on a logarithmic scale."""
 
-    def __init__(self, options: str) -> None:
+    def __init__(self, options: str, terms: Callable[[dict[str, Any]], str] = _terms) -> None:
         from vowpalwabbit import Workspace
 
+        self._terms = terms
         self._workspace = Workspace(f"--cb_explore_adf -q ca -b 20 --quiet {options}")
 
     def probabilities(self, visits: Sequence[Visit]) -> Floats:
-        self._shared = [f"shared |c {_terms(visit.context)}" for visit in visits]
+        self._shared = [f"shared |c {self._terms(visit.context)}" for visit in visits]
         self._actions = [f"|a {arm} {_terms(own)}" for arm, own in visits[0].arms.items()]
         found = np.array([self._workspace.predict([one, *self._actions]) for one in self._shared])
         return with_floor(found / found.sum(axis=1, keepdims=True), FLOOR)
@@ -75,18 +88,6 @@ class VowpalWabbit:
             labelled = self._actions.copy()
             labelled[arm] = f"0:{-reward}:{propensity} {labelled[arm]}"
             self._workspace.learn([shared, *labelled])
-
-
-def _terms(nested: dict[str, Any]) -> str:
-    terms = []
-    for name, value in flatten(nested).items():
-        for place, item in enumerate(value if isinstance(value, list) else [value]):
-            if isinstance(item, str | bool):
-                terms.append(f"{name}={item}")
-            else:
-                number = item if abs(item) < 5 and item is not value else math.asinh(item)
-                terms.append(f"{name}.{place}:{number:.5g}")
-    return " ".join(terms)
 
 
 def score(visits: Sequence[Visit], contestant: Contestant, seed: int) -> float:
@@ -113,24 +114,34 @@ def _scores(settings: Sequence[str], app_and_seed: tuple[str, int]) -> list[floa
     ]
 
 
-def main(seeds: int = 3, vowpal_wabbit: bool = True, processes: int = 2) -> None:
-    runs, found = list(product(APPS, range(seeds))), []
-    settings = OURS + VW_GRID * vowpal_wabbit
+def compare(
+    play: Callable[[Sequence[str], tuple[str, int]], list[float]],
+    apps: Sequence[str],
+    seeds: int,
+    vw_grid: list[str],
+    processes: int,
+) -> None:
+    """Prints a table of what `play` scores with each of our policies and each setting of theirs."""
+    runs, found = list(product(apps, range(seeds))), []
     with ProcessPoolExecutor(processes) as pool, progress("Playing") as show:
-        for scores in pool.map(partial(_scores, settings), runs):
+        for scores in pool.map(partial(play, OURS + vw_grid), runs):
             found.append(scores)
             show(len(found) / len(runs))
-    means = np.reshape(found, (len(APPS), seeds, -1)).mean(axis=1)
+    means = np.reshape(found, (len(apps), seeds, -1)).mean(axis=1)
     columns = {f"`{spec}`": means[:, place] for place, spec in enumerate(OURS)}
-    if vowpal_wabbit:
+    if vw_grid:
         theirs = means[:, len(OURS) :]
         best = int(theirs.mean(axis=0).argmax())
         columns |= {"VW, best setting": theirs[:, best], "VW, best for each": theirs.max(axis=1)}
-        print(f"Vowpal Wabbit's best setting is {VW_GRID[best]}\n")
+        print(f"Vowpal Wabbit's best setting is {vw_grid[best]}\n")
     print(f"| App | {' | '.join(columns)} |\n|---{'|---' * len(columns)}|")
     table = np.array(list(columns.values())).T
-    for name, row in zip([*APPS, "Mean"], [*table, table.mean(axis=0)], strict=True):
+    for name, row in zip([*apps, "Mean"], [*table, table.mean(axis=0)], strict=True):
         print(f"| {name} | {' | '.join(f'{value:.2f}' for value in row)} |")
+
+
+def main(seeds: int = 3, vowpal_wabbit: bool = True, processes: int = 2) -> None:
+    compare(_scores, list(APPS), seeds, VW_GRID * vowpal_wabbit, processes)
 
 
 if __name__ == "__main__":

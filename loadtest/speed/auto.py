@@ -20,7 +20,7 @@ from loadtest.rig import Result, Rig, compare
 from propense.store.learning import examples_format
 from propense_policies.features.rows import Rows
 from propense_policies.state.examples import ExampleSample
-from propense_policies.state.refitted import Refitted
+from propense_policies.state.refitted import DueFit, Refitted
 from propense_policies.visits import Feedback, Item
 
 CONTEXTS = contexts(2000, fields=20)
@@ -105,16 +105,16 @@ def growth(step: int = 2000) -> None:
             print(f"| {done:,} | {sizes} | {fits} |", flush=True)
 
 
-def _timed(fit: partial) -> tuple[object, float]:
+def _timed(fit: DueFit) -> tuple[object, float]:
     """The fit, and the least time of three runs. Each gets rows that have kept nothing."""
-    (make, data), times_s = fit.args, []
+    data, times_s = fit.data, []
     for _ in range(3):
         rows = {
             "contexts": Rows.of(data.contexts.objects),
             "arms": Rows.of(data.arms.objects, data.arms.ids),
         }
         started = time.process_time()
-        found = fit.func(make, replace(data, **rows))
+        found = replace(fit, data=replace(data, shared={}, **rows))()
         times_s.append(time.process_time() - started)
     return found, min(times_s)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use, pick
-from propense_policies.features.rows import join_rows
+from propense_policies.features.rows import Rows, join_rows
 
 # Flat fields, as features/fields.py makes them. A list is tags or a vector.
 Features = Mapping[str, str | bool | int | float | list[str] | list[float]]
@@ -75,6 +75,11 @@ class VisitBatch:
     def take(self, rows: slice | Ints) -> Self:
         candidates = self.candidates if len(self.candidates) == 1 else self.candidates[rows]
         return replace(self, context_of=self.context_of[rows], candidates=candidates)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Each visit's context. Models that are asked in turn share what they work out of these."""
+        return Rows.of([self.contexts[place] for place in self.context_of.tolist()])
 
     @cached_property
     def is_padded(self) -> bool:

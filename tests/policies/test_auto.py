@@ -76,6 +76,11 @@ CASES = {
         lambda r: {"x": f"x{r.integers(18)}", "y": bool(r.integers(2))},
         lambda c: (int(c["x"][1:]) + c["y"]) % 2,
     ),
+    "two middle bands": (
+        4000,
+        lambda r: {"x": r.random(), "y": r.random()},
+        lambda c: (0.25 < c["x"] < 0.75) == (0.25 < c["y"] < 0.75),
+    ),
     "the last of 70 ids": (
         1500,
         lambda r: {"x": [*r.integers(2, 5000, 69).tolist(), int(r.integers(2))]},
@@ -121,6 +126,12 @@ def test_it_tells_what_changes_the_choice_from_what_changes_every_reward():
     best = {one.when["plan"]: one for one in found.best_arms if one.when}
     assert {plan: one.arm for plan, one in best.items()} == {"free": "a", "paid": "b"}
     assert best["paid"].reward == pytest.approx(0.554, abs=4 * 0.5 / 750**0.5)
+
+
+def test_a_value_that_was_seldom_seen_is_undecided():
+    model, _ = taught(3000, lambda r: {"rare": r.random() < 0.004}, lambda c: 1)
+    assert "rare" in model.explain().fields_undecided
+    assert "os" in model.explain().fields_that_do_not_matter
 
 
 def test_where_nothing_matters_everyone_gets_the_same():

@@ -6,6 +6,7 @@ import pytest
 from propense_policies import POLICIES, stored
 from propense_policies.agent import LearningAgent
 from propense_policies.features.words import words_of
+from propense_policies.reward_models.blocks.candidates import Candidates
 from propense_policies.state.forgetting import Forgetting
 from propense_policies.state.refitted import Refitted
 from propense_policies.visits import Feedback, Item, VisitBatch
@@ -80,6 +81,72 @@ def test_the_words_of_a_title_carry_over_to_a_new_arm():
     assert free > paid + 0.2
 
 
+def test_a_query_is_matched_to_a_title_by_words_that_it_has_never_seen():
+    random, rows = np.random.default_rng(0), []
+    for n in range(1500):
+        asked, other = random.choice(300, 2, replace=False)
+        about = asked if n % 2 else other
+        arm = Item(str(n), {"title": f"the best thing{about} of the year"})
+        rows.append(({"query": f"buy thing{asked}"}, arm, random.random() < (0.1, 0.5)[n % 2]))
+    new = [Item(word, {"title": f"the best {word} of the year"}) for word in ("kettle", "sofa")]
+    state = teach(Refitted(), rows, 1500)
+    means = state.means(VisitBatch.among(new, [{"query": "buy sofa"}, {"query": "Buy KETTLE"}]))
+    assert means[[0, 1], [1, 0]].min() > means.diagonal().max() + 0.2
+    assert state.explain().fields_that_matter == ["query", "arm.title"]
+
+
+def test_a_text_that_says_nothing_is_not_said_to_matter():
+    def visit(random, number):
+        return {"prompt": " ".join(f"w{n}" for n in random.zipf(1.3, 20))}, [0.6, 0.5]
+
+    assert play(visit, 3000)[1].explain().fields_that_matter == []
+
+
+def test_it_follows_a_change_in_who_likes_what():
+    def visit(random, number):
+        best = ((segment := random.integers(4)) + (number >= 4000)) % 2
+        return {"segment": f"s{segment}"}, np.where(np.arange(2) == best, 0.5, 0.2)
+
+    assert play(visit, 6400)[0] > 0.45  # The floor allows 0.49, and the old rule earns 0.21.
+
+
+@pytest.mark.slow
+def test_an_arm_that_is_best_only_where_two_numbers_are_in_their_middle_bands():
+    def visit(random, number):
+        x, y = random.random(2).tolist()
+        return {"x": x, "y": y}, [0.3, 0.6 if 0.3 < x < 0.7 and 0.35 < y < 0.75 else 0.1]
+
+    assert play(visit, 8000)[0] > 0.325  # One arm earns 0.3, and the best for each 0.348.
+
+
+@pytest.mark.slow
+def test_a_smooth_function_of_many_numbers_gives_the_kernel_its_weight():
+    centres = np.random.default_rng(1).normal(size=(24, 6))
+
+    def visit(random, number):
+        point = centres[nearest := random.integers(24)] + 0.3 * random.normal(size=6)
+        return {f"x{n}": x for n, x in enumerate(point.tolist())}, np.arange(4) == nearest % 4
+
+    earned, state = play(visit, 2000)
+    assert (earned > 0.85, state.explain().kind) == (True, "kernel")
+    landmarks = state.model.members[3].ids
+    state.examples.units[state.examples.place_of[landmarks[0]]] = 7
+    state.drop_values(state.examples.erase([7], before_s=0))
+    assert state.fit.model.members[3] is None
+    assert state.next_fit().is_full
+
+
+def test_a_wide_context_and_wide_arms_are_crossed_within_a_budget():
+    random = np.random.default_rng(0)
+
+    def wide():
+        return {f"f{n}": random.random() for n in range(300)}
+
+    arms = [Item(str(n), wide()) for n in range(30)]
+    data = teach(Refitted(), [(wide(), arms[n % 30], n % 3 == 0) for n in range(60)], 60)._data
+    assert len(Candidates.of(data(np.ones(60), np.ones(60), 0)).of_fields([])) < 7000  # of 800,000
+
+
 def test_erasure_reaches_a_word():
     state, random, each = Refitted(), np.random.default_rng(0), np.arange(600)
     contexts = [{"message": f"about topic{n % 2} {n}" + " Zanzibar" * (n < 5)} for n in range(600)]
@@ -87,8 +154,8 @@ def test_erasure_reaches_a_word():
     rewards = 1.0 * (arms == each % 2)
     state.learn(Feedback(contexts, each, ARMS, arms, np.ones(600), rewards, rewards, units=units))
     assert b"zanzibar" in stored.pack(state.model)
-    assert state.holds_any(state.examples.erase([2], before_s=0))
-    assert b"zanzibar" not in stored.pack(state.fit_anew()())
+    state.drop_values(state.examples.erase([2], before_s=0))
+    assert b"zanzibar" not in stored.pack(state.fit) + stored.pack(state.next_fit()())
     assert "zanzibar" not in repr(state.examples.words).lower()
 
 

@@ -22,6 +22,7 @@ F = TypeVar("F", bound="Factor")
 
 AGES = "\0ages"  # the key under which examples' Rows keep how many have come after each
 MAX_LEVELS = 4096
+COLUMN_BITS = 40  # that hold any column, even a word's hash
 _TAGS_AT_EACH_END = 64  # of a longer list, whose latest may be first or last
 _KNOTS = 256
 
@@ -54,6 +55,17 @@ class Coded(NamedTuple):
         cells = np.arange(len(self.values))[:, None] * width + self.columns
         summed = sums_by(cells.ravel(), self.values.ravel(), len(self.values) * width)
         return summed.reshape(-1, width)
+
+    def dot(self, other: "Coded") -> Floats:
+        """Each row's dot product with each of its own rows of `other`: (rows or 1, K, entries)."""
+        if self.columns is None or other.columns is None:
+            return np.asarray(np.matvec(other.values, self.values))
+        rows = np.arange(len(self.values))[:, None] << COLUMN_BITS
+        keys = np.where(self.values != 0, rows + self.columns, -1).ravel()
+        order, wanted = np.argsort(keys), rows[..., None] + other.columns
+        found = order.take(keys[order].searchsorted(wanted), mode="clip")
+        ours = self.values.ravel()[found] * (keys[found] == wanted)
+        return np.asarray(np.vecdot(ours, other.values))
 
 
 class Factor(ABC):
@@ -327,3 +339,26 @@ class Recency(Factor):
         return Coded(
             np.ones((len(ages), 1)), np.minimum(ages // self.span, self.count - 1)[:, None]
         )
+
+
+@stored("lately")
+@dataclass(frozen=True, eq=False)
+class Lately(Derived[Factor]):
+    """Another factor's columns in the latest `span` examples and in new visits, and 0 before."""
+
+    span: int
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+    @property
+    def entries(self) -> int:
+        return self.source.entries
+
+    def encode(self, table: Rows) -> Coded:
+        values, columns = self.source.encode(table)
+        return Coded(values * (ages_of(table) < self.span)[:, None], columns)
+
+    def describe(self, column: int) -> dict[str, Any] | None:
+        return self.source.describe(column)

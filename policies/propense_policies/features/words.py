@@ -1,5 +1,6 @@
-"""The words of prose, in languages with spaces and without, and the factor that reads them."""
+"""The words of prose, in languages with spaces and without, and the factors that read them."""
 
+import math
 import re
 import sys
 from collections import Counter
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from propense_policies.arrays import Floats
-from propense_policies.features.factors import Coded, OfField
+from propense_policies.features.factors import COLUMN_BITS, Coded, OfField
 from propense_policies.features.rows import Rows
 from propense_policies.stored import stored
 
@@ -27,6 +28,7 @@ _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _RUN, _WORD = re.compile(f"[{_UNSPACED}]+"), re.compile(rf"[\w{_MARKS}]{{1,40}}")
 _SAMPLED = 200
 _LEAST_TEXTS = 8
+_COMMON_WORDS = 256
 
 
 def abridged(text: str) -> str:
@@ -46,16 +48,28 @@ def words_of(text: str) -> tuple[str, ...]:
 
 def _words_by_row(rows: Rows, field: str) -> list[Sequence[str]]:
     known: dict[str, tuple[str, ...]] = rows.kept(KNOWN_WORDS, dict)
-    texts = [one if type(one) is str else "" for one in rows.column(field)]
+    texts = [one if type(one) is str else _as_text(one) for one in rows.column(field)]
     return [known.get(text) or known.setdefault(text, words_of(text)) for text in texts]
 
 
-def is_prose(rows: Rows, field: str) -> bool:
-    """Whether a field has many different texts, and a good part of them have several words."""
+def _as_text(value: Any) -> str:
+    return " ".join(value) if type(value) is list and type(value[0]) is str else ""
+
+
+def has_phrases(rows: Rows, field: str) -> bool:
+    """Whether a good part of a field's different texts have several words."""
+    texts = _latest_texts(rows, field)
+    return sum(" " in text.strip() or bool(_RUN.search(text)) for text in texts) > len(texts) / 4
+
+
+def _latest_texts(rows: Rows, field: str) -> list[str]:
     latest = rows.column(field)[-_SAMPLED * 10 :]
-    texts = list({one: 0 for one in latest if type(one) is str})[:_SAMPLED]
-    several = sum(" " in text.strip() or bool(_RUN.search(text)) for text in texts)
-    return len(texts) >= _LEAST_TEXTS and several > len(texts) / 4
+    return list({one: 0 for one in latest if type(one) is str})[:_SAMPLED]
+
+
+def is_prose(rows: Rows, field: str) -> bool:
+    """Whether a field has too many different phrases to learn each one by itself."""
+    return len(_latest_texts(rows, field)) >= _LEAST_TEXTS and has_phrases(rows, field)
 
 
 @stored("words")
@@ -102,5 +116,45 @@ class WordWeights(OfField):
         places[np.arange(places.shape[1]) < counts[:, None]] = np.fromiter(found, np.int32)
         rarest = np.sort(places, axis=1)[:, -self.most_words :].astype(np.int64)
         weights = np.where(rarest >= 0, self.rarities[rarest], 0.0)
-        weights /= np.sqrt(np.maximum(np.vecdot(weights, weights), 1e-9))[:, None]
-        return Coded(weights, np.maximum(rarest, 0))
+        return Coded(_of_length_1(weights), np.maximum(rarest, 0))
+
+
+@stored("any words")
+@dataclass(frozen=True, eq=False)
+class AnyWords(OfField):
+    """A column for every word, even one never seen, by which to match two texts.
+
+    Columns are Python's hashes, so they differ between processes, and can have no weights.
+    """
+
+    rarities: dict[str, float]  # of the commonest words
+    rarest: float  # of any other
+
+    @classmethod
+    def fit(cls, rows: Rows, field: str) -> "tuple[AnyWords, set[str]]":
+        """The factor, and all the words of the latest rows."""
+        texts = set(_words_by_row(Rows.of(rows[-_SAMPLED * 10 :]), field))
+        counts = Counter(chain.from_iterable(sorted(map(tuple, texts))))
+        common = [(word, n) for word, n in counts.most_common(_COMMON_WORDS) if n > 1]
+        rarities = {word: math.log((len(texts) + 1) / n) for word, n in common}
+        return cls(field, rarities, math.log(len(texts) + 1)), set(counts)
+
+    @property
+    def entries(self) -> int:
+        return MAX_WORDS
+
+    def values(self) -> set[Any]:
+        return set(self.rarities)
+
+    def encode(self, table: Rows) -> Coded:
+        by_row = [words[:MAX_WORDS] for words in _words_by_row(table, self.field)]
+        counts, words = np.array(list(map(len, by_row))), list(chain.from_iterable(by_row))
+        is_word = np.arange(max(counts.max(), 1)) < counts[:, None]
+        weights, columns = np.zeros(is_word.shape), np.zeros(is_word.shape, np.int64)
+        weights[is_word] = np.fromiter(map(self.rarities.get, words, repeat(self.rarest)), float)
+        columns[is_word] = np.fromiter(map(hash, words), np.int64) % 2**COLUMN_BITS
+        return Coded(_of_length_1(weights), columns)
+
+
+def _of_length_1(weights: Floats) -> Floats:
+    return np.asarray(weights / np.sqrt(np.maximum(np.vecdot(weights, weights), 1e-9))[:, None])

@@ -33,6 +33,11 @@ class RewardModel(ABC):
     """
 
     @classmethod
+    def suits(cls, data: FittingData) -> bool:
+        """Whether these examples have what it is good for. If not, a blend does not fit it."""
+        return True
+
+    @classmethod
     @abstractmethod
     def fit(cls, data: FittingData, earlier: Self | None) -> Self:
         """The model of these examples, which may start from an `earlier` fit."""
@@ -59,7 +64,11 @@ class RewardModel(ABC):
 
     @abstractmethod
     def values(self) -> set[Any]:
-        """The values of contexts that it holds. Erasure refits it if one was an erased unit's."""
+        """The values of contexts that it holds, and the ids of any examples that it holds."""
+
+    def without(self, erased: set[Any]) -> Self | None:
+        """What is left of it without any of those values, to serve until the next fit."""
+        return self if erased.isdisjoint(self.values()) else None
 
     @abstractmethod
     def explain(self) -> ModelReport: ...

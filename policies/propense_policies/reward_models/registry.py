@@ -5,12 +5,16 @@ from propense_policies.reward_models.base import RewardModel
 from propense_policies.reward_models.blend import Blend
 from propense_policies.reward_models.blocks.model import Blocks
 from propense_policies.reward_models.blocks.shrinkage import Shrinkage
+from propense_policies.reward_models.blocks.trees import Trees
+from propense_policies.reward_models.kernel import Kernel
 from propense_policies.reward_models.ridge.model import Ridge
 
 REWARD_MODELS: dict[str, type[RewardModel]] = {
     "blend": Blend,
     "blocks": Blocks,
     "shrinkage": Shrinkage,
+    "trees": Trees,
+    "kernel": Kernel,
     "ridge": Ridge,
     "arm means": ArmMeans,
 }

@@ -67,6 +67,11 @@ class ExampleSample:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def size(self) -> float:
+        """About how many bytes the examples take when they are stored."""
+        return float(self._sizes.sum())
+
     def is_rewarded(self, default: float) -> np.ndarray:
         return _is_rewarded(self.rows, default)
 
@@ -168,10 +173,11 @@ class ExampleSample:
         self.place_of = dict(zip(self.ids.tolist(), range(len(kept)), strict=True))
 
     def erase(self, units: Collection[int], before_s: float) -> set[Any]:
-        """Drops these units' examples and those from before `before_s`. Returns their values."""
+        """Drops these units' examples and those before `before_s`. Returns their values and ids."""
         places = np.flatnonzero(np.isin(self.units, list(units)) | (self.rows["time_s"] < before_s))
         theirs = {value for one in pick(self.contexts, places) for value in values_in(one)}
         if len(places):
+            theirs.update(self.ids[places].tolist())
             self.drop(places)
         return theirs
 

@@ -43,6 +43,24 @@ class Fit(NamedTuple):
     trust: float = 1.0  # in the examples of a head start, for the next fit
 
 
+@dataclass(frozen=True)
+class DueFit:
+    """A fit that is made by calling it. It has its own copy of the data, for a thread to use."""
+
+    make: Callable[[FittingData], RewardModel]
+    data: FittingData
+    is_full: bool
+
+    def __call__(self) -> Fit:
+        data = self.data
+        if not (data.rewards.any() and (data.pulls - data.rewards).any()):
+            return Fit(None, data.reward_range)
+        model = self.make(data)
+        if np.isnan(data.trust).all():
+            return Fit(model, data.reward_range)
+        return Fit(model, data.reward_range, data.trust_given(model.means(data.visits)[:, 0]))
+
+
 class _Progress(NamedTuple):
     """How far learning had come at some time."""
 
@@ -67,8 +85,7 @@ class Refitted(ContextualState):
         self._fitted_range = self.fit.rewards
         self._updated: _Progress | None = None
         self._has_learned = False
-        self.began_full_fit = False  # whether the last from `next_fit` is a full one
-        self.owes_full_fit = False  # whether that was an update in the place of one
+        self.owes_full_fit = False  # as when the last fit was an update in the place of one
 
     def learn(self, feedback: Feedback, now_s: float = 0.0) -> None:
         # Examples keep their times and are discounted when they are fitted, so none is rewritten.
@@ -107,21 +124,19 @@ class Refitted(ContextualState):
         found = model.explain() if (model := self.model) else _NOTHING_FOUND
         return found.model_copy(update={"pulls": self.pulls})
 
-    def holds_any(self, erased: Collection[Any]) -> bool:
-        """Whether the model holds one of these values, and no example that is left has it."""
-        held = self.fit.model.values().intersection(erased) if self.fit.model else set()
+    def drop_values(self, erased: Collection[Any]) -> None:
+        """Takes out of the model each of these values that no example has, and owes a full fit."""
+        held = self.fit.model.values().intersection(erased) if self.fit.model and erased else set()
         for context in self.examples.contexts:
             if not held:
                 break
             held.difference_update(values_in(context))
-        return bool(held)
+        if held and self.fit.model:
+            self.fit = self.fit._replace(model=self.fit.model.without(held))
+            self.owe_full_fit()
 
-    def fit_anew(self) -> Callable[[], Fit]:
-        """Drops the present fit, and returns a function that fits from the examples alone."""
-        self.fit, self._fitted, self._updated = Fit(), None, None
-        fit = self.next_fit()
-        assert fit is not None
-        return fit
+    def owe_full_fit(self) -> None:
+        self._fitted, self.owes_full_fit = None, True
 
     @property
     def has_news(self) -> bool:
@@ -129,14 +144,8 @@ class Refitted(ContextualState):
         now = self.examples.thinning.seen, self._rewards
         return not self._updated or self._updated[:2] != now
 
-    def next_fit(
-        self, for_any_news: bool = False, may_be_full: bool = True
-    ) -> Callable[[], Fit] | None:
-        """A function that makes the fit that is due, or None if none is.
-
-        The function has its own copy of the data, so a thread can run it. Unless it `may_be_full`,
-        it is an update, or there is none.
-        """
+    def next_fit(self, for_any_news: bool = False, may_be_full: bool = True) -> DueFit | None:
+        """The fit that is due, if any. Unless it `may_be_full`, it is an update or nothing."""
         examples, self._has_learned = self.examples, False
         discounts = self._discounts()
         trust = np.where(examples.is_head_start, max(self.fit.trust, _LEAST_TRUST), np.nan)
@@ -163,12 +172,11 @@ class Refitted(ContextualState):
         # An update starts from the earlier weights, which suit only about the same range.
         is_in_range = np.allclose((low, high), self._fitted_range, rtol=0, atol=0.1 * (high - low))
         needs_full = not (earlier and is_in_range) or change(self._fitted) > _CHANGE_PER_FIT
-        self.began_full_fit = needs_full and may_be_full
         self.owes_full_fit = needs_full and not may_be_full
-        if earlier and not self.began_full_fit:
-            return partial(_made, earlier.updated, data)
+        if earlier and not (needs_full and may_be_full):
+            return DueFit(earlier.updated, data, is_full=False)
         self._fitted, self._fitted_range = now, data.reward_range
-        return partial(_made, partial(self.model_type.fit, earlier=earlier), data)
+        return DueFit(partial(self.model_type.fit, earlier=earlier), data, is_full=True)
 
     def _discounts(self) -> Floats:
         times_s = self.examples.rows["time_s"]
@@ -231,12 +239,3 @@ def _taming(excess: Floats) -> Floats:
         return np.ones(len(sizes))
     most = _OUTLIER * np.partition(sizes, -3)[-3]
     return np.asarray(most / np.maximum(sizes, most))
-
-
-def _made(make: Callable[[FittingData], RewardModel], data: FittingData) -> Fit:
-    if not (data.rewards.any() and (data.pulls - data.rewards).any()):
-        return Fit(None, data.reward_range)
-    model = make(data)
-    if np.isnan(data.trust).all():
-        return Fit(model, data.reward_range)
-    return Fit(model, data.reward_range, data.trust_given(model.means(data.visits)[:, 0]))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from propense_policies.arrays import Floats
-from propense_policies.features.factors import Factor, Parabola, Rank, Steps
+from propense_policies.features.factors import Factor, Lately, Parabola, Rank, Steps
 from propense_policies.features.rows import ARM_ID, Rows
 from propense_policies.reward_models.base import RewardModel
 from propense_policies.reward_models.blocks.candidates import Candidates
@@ -96,6 +96,7 @@ def _best_arms(
 
 def _in_segments(factor: Factor) -> Factor:
     """The factor or, for a line, a curve or fine steps, the quarters of its number."""
+    factor = factor.source if isinstance(factor, Lately) else factor
     if isinstance(factor, Parabola) or (isinstance(factor, Steps) and factor.count > _SEGMENTS):
         factor = factor.source
     return Steps(factor, 4) if isinstance(factor, Rank) else factor

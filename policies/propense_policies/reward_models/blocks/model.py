@@ -49,7 +49,7 @@ class Blocks(RewardModel):
     def fit(cls, data: FittingData, earlier: Self | None) -> Self:
         """Makes a full search: new factors, and a new choice among their blocks."""
         random, regression = np.random.default_rng(data.seed), Regression(data)
-        candidates = Candidates.of(data, random)
+        candidates = Candidates.of(data)
         favoured = [block.spec for block in earlier.blocks] if earlier else []
         (search := Search(regression, candidates, favoured, random)).run()
         model = cls._of(regression)
@@ -99,6 +99,13 @@ class Blocks(RewardModel):
     def values(self) -> set[Any]:
         return {value for block in self.blocks for value in block.spec.context.values()}
 
+    def without(self, erased: set[Any]) -> Self:
+        kept = [block for block in self.blocks if erased.isdisjoint(block.spec.context.values())]
+        if len(kept) == len(self.blocks):
+            return self
+        findings = {name: one for name, one in self.findings.items() if name != "best_arms"}
+        return replace(self, blocks=kept, joint=None, findings=findings)
+
     def explain(self) -> ModelReport:
         in_use = {name for block in self.blocks for name in block.spec.context.fields}
         return ModelReport(**self.findings, kind=self.kind, context_fields=sorted(in_use))
@@ -116,8 +123,7 @@ class Blocks(RewardModel):
             parts = (visits.take(slice(at, at + step)) for at in range(0, len(visits), step))
             return np.concatenate([self._logits(part, whole) for part in parts], axis=1)
 
-        contexts = Rows.of([visits.contexts[place] for place in visits.context_of.tolist()])
-        items, offered = visits.items, visits.candidates
+        contexts, items, offered = visits.rows, visits.items, visits.candidates
         if len(items) > offered.size:
             used, offered = in_use(offered, len(items))
             items = [items[place] for place in used.tolist()]
@@ -152,7 +158,7 @@ def _add_block(found: Floats, block: FittedBlock, x: Coded, arms: Rows, offered:
     spec = block.spec
     z = arms.kept((spec.arm, "coded"), lambda: spec.arm.encode(arms)).take(offered)
     if spec.match:
-        shared = _for_candidates(x.dense(spec.context.width) * spec.match_scale, z)
+        shared = x.dot(z) * spec.match_scale
         found += [block.weights.item() * shared, block.variances.item() * shared**2]
         return
     found[0] += _for_candidates(_times(x, block.weights), z)

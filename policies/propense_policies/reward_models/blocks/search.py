@@ -15,7 +15,7 @@ import numpy as np
 import scipy
 
 from propense_policies.arrays import Floats
-from propense_policies.features.factors import Coded, Constant, Factor
+from propense_policies.features.factors import Coded, Constant, Factor, Levels
 from propense_policies.reward_models.blocks.candidates import Candidates
 from propense_policies.reward_models.blocks.regression import Regression, Residuals
 from propense_policies.reward_models.blocks.specs import BlockSpec, Design
@@ -35,7 +35,8 @@ _MAX_BLOCKS = 48
 _MAX_WEIGHTS = 100_000
 _MAX_ENTRIES = 12_000_000
 _NEWTON_STEPS = 4
-_PRIOR_EXAMPLES = 3
+_PRIOR_EXAMPLES, _FEW_TAGS = 3, 4
+_LEAST_SEEN = 4  # squared standard errors
 _MODERATE = 3  # the place in _VARIANCES of an effect of 0.6 logits
 
 
@@ -78,10 +79,12 @@ class Search:
         )
         regression.solve(_NEWTON_STEPS)
         # Pairs come later, or one could stand in for two fields that each act alone.
-        singles = self._screen([*candidates.of_fields(), *candidates.of_time()]) + of_arms
+        singles = (
+            self._screen([*candidates.of_fields(self._earlier), *candidates.of_time()]) + of_arms
+        )
         self._add_best(singles)
         self._settle()
-        pairs = candidates.of_pairs([spec.context.fields for spec in self._earlier])
+        pairs = candidates.of_pairs(self._earlier)
         self._add_best(self._screen([*singles, *candidates.of_vectors(), *pairs]))
         self._settle()
         strongest = sorted(regression.blocks, key=lambda spec: -self._found.get(spec, 0.0))
@@ -90,6 +93,7 @@ class Search:
         )
         if self._add_best(ranked := self._screen([*singles, *refined])):
             self._settle()
+        self._add_changes()
         self._add_runner_up(ranked)
         regression.solve(_NEWTON_STEPS)
 
@@ -103,9 +107,11 @@ class Search:
         per_example = regression.residuals.curvature.sum() / regression.data.weights.sum()
 
         def variance(spec: BlockSpec, residuals: Residuals) -> float:
-            found = self._evidence(spec, regression.design_of(spec), residuals).variance
+            found = self._evidence(spec, design := regression.design_of(spec), residuals).variance
+            # A long list of tags shares what a short one has for a few.
+            tags = max(float(np.vecdot(design.values, design.values).mean()) / _FEW_TAGS, 1.0)
             is_kept_open = spec.by_arm_id and spec.context.fields
-            return max(found, 1 / (_PRIOR_EXAMPLES * per_example)) if is_kept_open else found
+            return max(found, 1 / (_PRIOR_EXAMPLES * per_example * tags)) if is_kept_open else found
 
         specs = [*candidates.of_arms(), *candidates.of_time(), *candidates.of_every_field()]
         for spec in (self._by_id, *self._screen(specs)[: _MAX_BLOCKS - 1]):
@@ -116,12 +122,37 @@ class Search:
         for spec, block in regression.blocks.items():
             prior = variance(spec, regression.residuals_without(spec))
             regression.blocks[spec] = replace(block, prior_variance=prior)
+        self._add_changes()
         regression.solve(_NEWTON_STEPS)
+
+    def keep(self, specs: Sequence[BlockSpec], openness: float = 1.0) -> None:
+        """Adds these blocks, each with so many times the variance that its evidence suggests."""
+        regression = self._regression
+        for spec in specs:
+            design = regression.design_of(spec)
+            variance = self._evidence(spec, design, regression.residuals).variance
+            regression.add(spec, openness * variance, design)
+        regression.solve(_NEWTON_STEPS)
+
+    def _add_changes(self) -> None:
+        """Lets blocks differ in the latest examples, from where the evidence says that they do."""
+        self._add_best(self._screen(self._candidates.of_changes(list(self._regression.blocks))))
 
     @property
     def ruled_out(self) -> list[BlockSpec]:
         """The blocks for each arm in which an effect of a moderate size would have shown."""
-        return [spec for spec, ratio in self._of_moderate.items() if spec.by_arm_id and ratio < -1]
+        data, curvature = self._regression.data, self._regression.residuals.curvature
+
+        def is_seen_enough(factor: Factor) -> bool:
+            """Evidence against a rare value would come only from the common one beside it."""
+            if not isinstance(factor, Levels):
+                return True
+            design = BlockSpec(factor, Constant()).design_of(data.contexts, data.arms)
+            beside = curvature.sum() - design.sums(curvature).max()
+            return bool(factor.entries > 1 or beside * _VARIANCES[_MODERATE] > _LEAST_SEEN)
+
+        against = (s for s, ratio in self._of_moderate.items() if s.by_arm_id and ratio < -1)
+        return [spec for spec in against if is_seen_enough(spec.context)]
 
     @property
     def sure(self) -> list[BlockSpec]:

@@ -24,5 +24,5 @@ class Shrinkage(Blocks):
     def fit(cls, data: FittingData, earlier: Self | None) -> Self:
         random, regression = np.random.default_rng(data.seed), Regression(data)
         favoured = [block.spec for block in earlier.blocks] if earlier else []
-        Search(regression, Candidates.of(data, random), favoured, random).keep_every_field()
+        Search(regression, Candidates.of(data), favoured, random).keep_every_field()
         return cls._of(regression)

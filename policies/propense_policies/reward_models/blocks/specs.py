@@ -43,7 +43,7 @@ class BlockSpec:
     """A weight for each column of a context's factor with each column of an arm's.
 
     With `match`, the two factors have the same columns, and one weight goes with their dot product:
-    the tags that a visitor and an arm share, or the likeness of their vectors.
+    the tags or words that a visitor and an arm share, or the likeness of their vectors.
     """
 
     context: Factor
@@ -100,12 +100,8 @@ class BlockSpec:
         """The block's columns, given the codes of each example's context and arm."""
         count = len(x.values)
         if self.match:
-            if x.columns is None or z.columns is None:
-                shared = np.vecdot(x.values, z.values) * self.match_scale
-            else:
-                alike = x.columns[:, :, None] == z.columns[:, None, :]
-                shared = np.einsum("ni,nij,nj->n", x.values, alike, z.values)
-            return Design(shared[:, None], np.zeros((1, 1), np.int64), 1)
+            shared = x.dot(z.take(np.arange(count)[:, None])) * self.match_scale
+            return Design(shared, np.zeros((1, 1), np.int64), 1)
         values = (x.values[:, :, None] * z.values[:, None, :]).reshape(count, -1)
         places = x.places[:, :, None] * self.arm.width + z.places[:, None, :]
         return Design(values, places.reshape(len(places), -1), self.width)
