@@ -9,6 +9,7 @@ from propense_policies.arrays import NO_ARM, Floats, Ints
 from propense_policies.rules.base import LearningPolicy
 from propense_policies.sampler import draw_each, with_floor
 from propense_policies.state.base import Estimates, PolicyState
+from propense_policies.state.counts import ArmCounts
 from propense_policies.state.forgetting import Forgetting
 from propense_policies.visits import Feedback, VisitBatch
 
@@ -52,6 +53,8 @@ class LearningAgent:
         if self.state.pending:
             self.state.pending.add(feedback, now_s)
         self.state.learn(feedback, now_s)
+        if self.policy.follows_shifts and isinstance(self.state, ArmCounts):
+            self.state.watch_for_shifts()
 
     def probabilities(self, visits: VisitBatch) -> Floats:
         return self._probabilities(visits, self.state.estimates(visits))

@@ -24,7 +24,9 @@ def probabilities_of(policy, arms):
     """`arms` holds (pulls, mean) pairs on its last two axes."""
     pulls, means = np.moveaxis(np.array(arms, dtype=float), -1, 0)
     if policy.state_type is Offered:
-        return policy.probabilities(OfferedArms(np.full(means.shape, "a", object), means))
+        items = [Item("a", {"score": mean}) for mean in means.ravel().tolist()]
+        places = np.arange(means.size).reshape(means.shape)
+        return policy.probabilities(OfferedArms(np.full(means.shape, "a", object), items, places))
     if isinstance(policy, ContextualPolicy):
         return policy.probabilities(Predictions(means, 0.5 / np.sqrt(pulls + 1), 1000))
     return policy.probabilities(ArmStats.of_clicks(pulls, pulls * means))

@@ -26,6 +26,7 @@ class LearningPolicy(Policy):
     """A policy that goes by the estimates of a state, which learns from the traffic."""
 
     state_type: ClassVar[type[PolicyState]]
+    follows_shifts: ClassVar[bool] = False  # whether it goes by ArmStats.after_shifts
 
     @abstractmethod
     def probabilities(self, estimates: Any, /) -> Floats:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from propense_policies.arrays import Floats, normalised
 from propense_policies.rules.base import LearningPolicy
-from propense_policies.state.offered import Offered, OfferedArms
+from propense_policies.state.offered import SCORE, Offered, OfferedArms
 
 
 class Scores(LearningPolicy):
@@ -29,6 +29,15 @@ class Scores(LearningPolicy):
         description="A large gap between scores. By default, the largest in each request.",
     )
 
+    # A policy is known by its JSON, in trials and sticky units, so the default is left out of that.
+    field: str = Field(
+        default=SCORE,
+        min_length=1,
+        max_length=256,
+        exclude_if=lambda field: field == SCORE,
+        description="The feature of an arm that holds its score.",
+    )
+
     def probabilities(self, candidates: OfferedArms) -> Floats:
         with np.errstate(over="ignore"):
             return normalised(np.exp(-self._gaps(candidates) / max(self.temperature, 1e-300)))
@@ -39,7 +48,7 @@ class Scores(LearningPolicy):
     def _gaps(self, candidates: OfferedArms) -> Floats:
         """How far each is behind the best, in units of the scale."""
         # Quartered, so that no gap overflows. Only a status asks about arms that have no score.
-        scores = np.nan_to_num(candidates.scores) / 4
+        scores = np.nan_to_num(candidates.scores(self.field)) / 4
         gaps = scores.max(axis=-1, keepdims=True) - scores
         scale = self.scale / 4 if self.scale else gaps.max(axis=-1, keepdims=True)
         with np.errstate(over="ignore"):

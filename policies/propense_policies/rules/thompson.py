@@ -17,6 +17,8 @@ _MANY_ARMS = 100
 class Thompson(CountingPolicy):
     """Each arm with the chance that its Beta posterior is the highest."""
 
+    follows_shifts = True
+
     type: Literal["thompson"] = "thompson"
     alpha: float = Field(default=1.0, ge=0.001, le=1e9, description="Prior wins.")
     beta: float = Field(default=1.0, ge=0.001, le=1e9, description="Prior losses.")
@@ -25,8 +27,10 @@ class Thompson(CountingPolicy):
     )
 
     def posterior(self, stats: ArmStats) -> tuple[Floats, Floats]:
-        losses = stats.pulls - stats.wins
-        return self.alpha + self.sharpness * stats.wins, self.beta + self.sharpness * losses
+        pulls, wins = (
+            (stats.pulls, stats.wins) if stats.after_shifts is None else stats.after_shifts
+        )
+        return self.alpha + self.sharpness * wins, self.beta + self.sharpness * (pulls - wins)
 
     def priorities(self, stats: ArmStats, random: np.random.Generator) -> Floats:
         return random.beta(*self.posterior(stats))

@@ -1,7 +1,7 @@
 """Each arm's sums of pulls and rewards, which is all that a counting policy goes by."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,8 +10,11 @@ from propense_policies.arrays import Bounds, Floats, Ints, over_arms
 from propense_policies.state.base import PolicyState
 from propense_policies.state.columns import ArmColumns
 from propense_policies.state.pending import unrewarded
+from propense_policies.state.shifts import Shifts
 from propense_policies.state.visibility import SlotSums
-from propense_policies.visits import Feedback, VisitBatch
+from propense_policies.visits import Feedback, Items, VisitBatch
+
+_LOOKS = 80  # pulls from one look for a shift to the next, beside two for each arm
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class ArmStats:
     pulls: Floats
     wins: Floats
     spread: Floats  # the sum of squared deviations from the arm's mean
+    # Once rates have shifted: the pulls and the wins, with the earlier ones at their present worth.
+    after_shifts: Floats | None = None
 
     @classmethod
     def from_sums(
@@ -54,7 +59,9 @@ class ArmStats:
         return self.pulls.shape
 
     def take(self, rows: Ints, width: int) -> "ArmStats":
-        return ArmStats(*(values[rows, :width] for values in (self.pulls, self.wins, self.spread)))
+        pulls, wins, spread = (one[rows, :width] for one in (self.pulls, self.wins, self.spread))
+        shifted = None if self.after_shifts is None else self.after_shifts[:, rows, :width]
+        return ArmStats(pulls, wins, spread, shifted)
 
 
 @dataclass(eq=False)
@@ -73,8 +80,12 @@ class ArmCounts(PolicyState):
     # The parts of `sums` that were not drawn at random: a head start's rows, then initial counts'.
     given: Floats | None = None
     by_slot: SlotSums = field(default_factory=SlotSums)
+    shifts: Shifts = field(default_factory=Shifts)
+    runs: int = 1  # that are independent. Each arm then has a column for each, side by side.
     _visibilities: Floats | None = None
     _trust: float | None = None
+    _correction: Floats | None = None
+    _watched: tuple[float, float] | None = None  # the pulls in all, and those of initial counts
 
     def add(self, feedback: Feedback) -> None:
         played = self.columns.of(feedback.items, add=True)[feedback.item_of]
@@ -117,7 +128,7 @@ class ArmCounts(PolicyState):
         kept = 1.0 * (sums[0] > 0)
         if self.forgetting:
             kept *= self.forgetting.weight(np.minimum(as_of_s, self.now_s), self.now_s)
-        self.sums[:, columns], self._trust = sums * kept, None
+        self.sums[:, columns], self._trust, self._correction = sums * kept, None, None
         if given is not None and (self.given is not None or given.any()):
             self._given()[:, columns] = given * kept
         if arms and self.by_slot.rows:
@@ -144,7 +155,60 @@ class ArmCounts(PolicyState):
 
     def estimates(self, visits: VisitBatch) -> ArmStats:
         sums = self.settled_sums(visits)
-        return ArmStats.from_sums(sums[0].T, sums[1].T, sums[2].T, self.reward_range)
+        stats = ArmStats.from_sums(sums[0].T, sums[1].T, sums[2].T, self.reward_range)
+        if self.shifts.mark is None or self.forgetting.half_life_s:
+            return stats
+        if self._correction is None or self._correction.shape[1] <= len(self.columns):
+            correction = self.shifts.correction(self._watched_counts()[0]).reshape(2, -1)
+            self._correction = np.pad(correction, ((0, 0), (1, 0)))
+        more = self._correction[:, self.columns.of(visits.items)[visits.candidates]]
+        pulls = np.maximum(stats.pulls + more[0], 0.0)
+        return replace(stats, after_shifts=np.array([pulls, (stats.wins + more[1]).clip(0, pulls)]))
+
+    def watch_for_shifts(self) -> bool:
+        """Looks for a shift if enough pulls have come since the last look. Says if it found one."""
+        pulls = float(self.sums[0].sum())
+        initial = 0.0 if self.given is None else float(self.given[3].sum())
+        if self._watched and self._watched[1] != initial:
+            self.shifts.start_again()
+        elif self._watched and pulls - self._watched[0] < _LOOKS * self.runs + 2 * len(
+            self.columns
+        ):
+            return False
+        if self.forgetting.half_life_s or not self.columns:
+            return False
+        self._watched, self._correction = (pulls, initial), None
+        return self.shifts.watch(*self._watched_counts())
+
+    def _watched_counts(self) -> tuple[Floats, Floats]:
+        """The settled counts without any head start, as Shifts takes them, and what is pending."""
+        arms = list(self.columns)
+        sums = self.settled_sums(VisitBatch.among(Items(arms, [{}] * len(arms)), [{}]))[..., 0]
+        if self.given is not None:
+            sums -= self.trust() * self._given()[:3, 1 : len(arms) + 1]
+        pending = self.pending.of_arms(arms) if self.pending else np.zeros(len(arms))
+        return self._scaled(sums[:2]).reshape(2, -1, self.runs), pending.reshape(-1, self.runs)
+
+    def _scaled(self, sums: Floats) -> Floats:
+        """Rows of pulls and of rewards in turn, with the rewards as wins."""
+        (low, high), scaled = self.reward_range, sums.copy()
+        scaled[1::2] = (sums[1::2] - low * sums[::2]) / (high - low)
+        return scaled
+
+    def shift(self) -> dict[str, list[float]]:
+        """For a store: the pairs of sums that Shifts has for each arm, and then its log odds."""
+        assert self.shifts.mark is not None
+        assert self.shifts.before is not None
+        (low, high), sums = self.reward_range, np.vstack([self.shifts.mark, self.shifts.before])
+        sums[1::2] = low * sums[::2] + (high - low) * sums[1::2]
+        pairs = zip(self.columns, sums[..., 0].T.tolist(), strict=False)
+        return {arm: [*own, self.shifts.log_odds.item()] for arm, own in pairs}
+
+    def restore_shift(self, by_arm: Mapping[str, Sequence[float]]) -> None:
+        sums = np.array([by_arm.get(arm, [0.0] * 7) for arm in self.columns]).T.reshape(7, -1, 1)
+        both = np.split(self._scaled(sums[:6]), [2]) if by_arm else (None, None)
+        self.shifts.log_odds = sums[6].min(axis=0, initial=0.0)
+        (self.shifts.mark, self.shifts.before), self._correction = both, None
 
     def settled_sums(self, visits: VisitBatch) -> Floats:
         """The sums, by candidate and then by visit, less what is unseen, pending or not trusted."""

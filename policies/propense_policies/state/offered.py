@@ -1,5 +1,6 @@
 """The state of a policy that learns nothing, and goes by what is offered."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,24 +8,31 @@ from numpy.typing import NDArray
 
 from propense_policies.arrays import Floats, Ints
 from propense_policies.state.base import PolicyState
-from propense_policies.visits import Feedback, VisitBatch
+from propense_policies.visits import Feedback, Item, VisitBatch
 
 SCORE = "score"  # the feature that holds the caller's score of an arm
 
 
 @dataclass(frozen=True)
 class OfferedArms:
-    """Each eligible arm's id, and its score or NaN. They are shaped like ArmStats."""
+    """Each eligible arm's id, and its features. They are shaped like ArmStats."""
 
     ids: NDArray[np.object_]
-    scores: Floats
+    items: Sequence[Item]
+    places: Ints  # among the items
+
+    def scores(self, field: str) -> Floats:
+        """Each one's number in a feature, or NaN."""
+        given = [item.features.get(field) for item in self.items]
+        numbers = np.array([one if type(one) in (int, float) else np.nan for one in given], float)
+        return numbers[self.places]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.scores.shape
+        return self.ids.shape
 
     def take(self, rows: Ints, width: int) -> "OfferedArms":
-        return OfferedArms(self.ids[rows, :width], self.scores[rows, :width])
+        return OfferedArms(self.ids[rows, :width], self.items, self.places[rows, :width])
 
 
 class Offered(PolicyState):
@@ -40,6 +48,4 @@ class Offered(PolicyState):
 
     def estimates(self, visits: VisitBatch) -> OfferedArms:
         ids = np.array([item.id for item in visits.items], dtype=object)
-        given = [item.features.get(SCORE) for item in visits.items]
-        scores = np.array([one if type(one) in (int, float) else np.nan for one in given], float)
-        return OfferedArms(ids[visits.candidates], scores[visits.candidates])
+        return OfferedArms(ids[visits.candidates], visits.items, visits.candidates)

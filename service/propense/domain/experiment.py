@@ -366,6 +366,10 @@ class ExperimentConfig(Strict):
         return {one.state_type for one in self.policies if isinstance(one, LearningPolicy)}
 
     @cached_property
+    def follows_shifts(self) -> bool:
+        return any(isinstance(one, LearningPolicy) and one.follows_shifts for one in self.policies)
+
+    @cached_property
     def is_contextual(self) -> bool:
         return any(isinstance(policy, ContextualPolicy) for policy in self.policies)
 

@@ -15,7 +15,7 @@ from propense.store.experiments.history import Activity
 from propense.store.redis.memory import NEARLY_FULL
 from propense.store.verdicts.totals import ClosedTotals
 
-_PATIENCE_S = 300
+_PATIENCE_S, _STALE_S = 300, 20
 # At a steady rate, chance leaves out this many rewards once in 500 million times.
 _REWARDS_MISSED = 20
 _DECISIONS_BEFORE_FIRST_REWARD = 1000
@@ -30,6 +30,7 @@ class Trouble(BaseModel):
         "rewards_stopped",
         "rewards_late",
         "archive_behind",
+        "model_stale",
         "sticky_units_full",
         "requests_refused",
         "redis_nearly_full",
@@ -66,6 +67,12 @@ def troubles(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
             code="archive_behind",
             message=f"Closed decisions have waited {activity.archive_lag_s / 60:,.0f} minutes in "
             "Redis for the log. Check that an archiver runs and that its disk has room.",
+        )
+    if activity.stale_s > _STALE_S and config.is_contextual:
+        yield Trouble(
+            code="model_stale",
+            message=f"The model has learned nothing from the last {activity.stale_s:,.0f} seconds. "
+            "Check the learner's messages, or give it more cores or replicas.",
         )
     yield from _with_redis(activity)
     for code, requests, message in activity.refusals:

@@ -1,15 +1,16 @@
-"""Fits the models of `auto` in a thread, so that the learner goes on with the backlogs."""
+"""Fits the models of `auto` in threads, so that the learner goes on with the backlogs."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
+from propense.jobs.balancing import Load
 from propense_policies.state.examples import MAX_ROWS
-from propense_policies.state.refitted import Fit, Refitted
+from propense_policies.state.refitted import DueFit, Fit, Refitted
 
 logger = logging.getLogger(__name__)
 
@@ -18,9 +19,12 @@ logger = logging.getLogger(__name__)
 # latest ones change it, so with a full sample each kind takes a tenth of a core at most.
 _LEAST_REST, _MOST_REST = 2, 9
 _PATIENCE_S = 2  # after which even one new decision is worth a fit
-_LEAST_PAUSE_S = 1
+_LEAST_PAUSE_S, _LONGEST_REST_S = 1, 8
+_RETRY_S = 30  # after a fit has failed
 
-_thread = ThreadPoolExecutor(1, thread_name_prefix="fit")
+# A thread for each size of sample, in bytes. So a fit waits only behind ones of its own size, and
+# only one large fit takes memory at a time.
+_LANES = {most: ThreadPoolExecutor(1, "fit") for most in (250_000, 4_000_000, math.inf)}
 
 
 class Fitting:
@@ -28,48 +32,60 @@ class Fitting:
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self.load = Load()
+        # When the first example came that the model in use lacks, and that the running fit lacks.
+        self.unfitted_since_s: float | None = None
+        self._news_since_s: float | None = None
         self._running: asyncio.Future[Fit] | None = None
+        self._erased: set[Any] = set()  # since the running fit began
         self._ended_at = self._rests_until = self._full_rests_until = -math.inf
 
     async def advance(self, state: Refitted, wait_s: float) -> None:
         """Starts any fit that is due, and gives the model one that ends within `wait_s`."""
+        if state.has_news:
+            self._news_since_s = self._news_since_s or state.now_s
+            self.unfitted_since_s = self.unfitted_since_s or state.now_s
         self._collect(state)
         if self._running is None and (now := time.monotonic()) >= self._rests_until:
             started = time.thread_time()
             fit = state.next_fit(now > self._ended_at + _PATIENCE_S, now >= self._full_rests_until)
             if fit:
                 rest = max(_LEAST_REST, _MOST_REST * len(state.examples) / MAX_ROWS)
-                spent_s = time.thread_time() - started
-                timed = partial(self._timed, fit, spent_s, rest, state.began_full_fit)
-                self._running = asyncio.get_running_loop().run_in_executor(_thread, timed)
+                timed = partial(self._timed, fit, time.thread_time() - started, rest)
+                lane = next(one for most, one in _LANES.items() if state.examples.size < most)
+                self._running = asyncio.get_running_loop().run_in_executor(lane, timed)
+                self._news_since_s = None
                 await asyncio.wait([self._running], timeout=max(wait_s, 0))
                 self._collect(state)
 
-    async def finish(self, state: Refitted) -> None:
-        """Gives the model any fit that is under way."""
+    def drop_values(self, state: Refitted, erased: set[Any]) -> None:
+        """Takes erased values out of the model at once, and out of any running fit when it ends."""
+        state.drop_values(erased)
         if self._running:
-            await asyncio.wait([self._running])
-            self._collect(state)
+            self._erased |= erased
 
-    def _timed(self, fit: Callable[[], Fit], spent_s: float, rest: float, is_full: bool) -> Fit:
+    def _timed(self, fit: DueFit, spent_s: float, rest: float) -> Fit:
         started = time.thread_time() - spent_s
         try:
             return fit()
         finally:
-            self._ended_at = time.monotonic()
-            until = self._ended_at + rest * (time.thread_time() - started)
-            if is_full:
-                self._full_rests_until = until
+            self._ended_at, spent_s = time.monotonic(), time.thread_time() - started
+            self.load.add(spent_s)
+            if fit.is_full:
+                self._full_rests_until = self._ended_at + rest * spent_s
             else:
-                self._rests_until = until
+                self._rests_until = self._ended_at + min(rest * spent_s, _LONGEST_REST_S)
 
     def _collect(self, state: Refitted) -> None:
         if self._running and self._running.done():
             if error := self._running.exception():
                 logger.error("cannot fit %s; its last model stands", self._name, exc_info=error)
+                self._rests_until = time.monotonic() + _RETRY_S
+                state.owe_full_fit()
             else:
-                state.fit = self._running.result()
-            self._running = None
+                state.fit, self.unfitted_since_s = self._running.result(), self._news_since_s
+                state.drop_values(self._erased)
+            self._running, self._erased = None, set()
 
     def due_in_s(self, state: Refitted) -> float | None:
         """When to advance again if no decision or reward comes, or None if there is no need."""

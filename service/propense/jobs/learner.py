@@ -8,10 +8,12 @@ import logging
 import math
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from propense.domain.errors import StoreUnavailableError, UnknownExperimentError
+from propense.jobs.balancing import Balancer
 from propense.jobs.chores import Chores
 from propense.jobs.fitting import Fitting
 from propense.store import keys
@@ -52,11 +54,18 @@ class _Taught:
 class Learner:
     """Works through the backlogs, with its own copy of the models that it has lately taught."""
 
-    def __init__(self, link: Link, retain_days: int | None = None) -> None:
+    def __init__(
+        self,
+        link: Link,
+        retain_days: int | None = None,
+        wants_help: Callable[[], None] = lambda: None,
+    ) -> None:
         self._link = link
         self._retention_s = retain_days * 86_400 if retain_days else math.inf
         self._holder = secrets.token_hex(8)
+        self._balancer = Balancer(link, self._holder, wants_help)
         self._taught: dict[str, _Taught] = {}
+        self._taught_at = time.monotonic()
         self._failed_at: dict[str, float] = {}
         self._waits_until = 0.0
 
@@ -70,18 +79,37 @@ class Learner:
         names = [name for name in names if name not in self._failed_at]
         for start in range(0, len(names), _CLAIMS_AT_ONCE):
             some = {name: self._most_bytes(name) for name in names[start : start + _CLAIMS_AT_ONCE]}
-            for backlog in await claim_backlogs(self._link, some, self._holder):
-                try:
-                    await self._learn(backlog)
-                    more |= backlog.more
-                except UnknownExperimentError:
-                    pass  # It has just been deleted.
-                except StoreUnavailableError:
-                    raise
-                except Exception:  # One experiment must not stop the others from learning.
-                    logger.exception("cannot teach %s; its backlog is kept", backlog.name)
-                    self._failed_at[backlog.name] = now
+            backlogs = await claim_backlogs(self._link, some, self._holder)
+            for found in await asyncio.gather(
+                *map(self._learn_or_log, backlogs), return_exceptions=True
+            ):
+                if isinstance(found, BaseException):
+                    raise found
+                more |= found
         return more
+
+    async def _learn_or_log(self, backlog: Backlog) -> bool:
+        """Says whether more is waiting."""
+        try:
+            await self._learn(backlog)
+            return backlog.more
+        except UnknownExperimentError:
+            pass  # It has just been deleted.
+        except StoreUnavailableError:
+            raise
+        except Exception:  # One experiment must not stop the others from learning.
+            logger.exception("cannot teach %s; its backlog is kept", backlog.name)
+            self._failed_at[backlog.name] = time.monotonic()
+        return False
+
+    async def share_work(self) -> None:
+        shares = {name: one.fitting.load.share for name, one in self._taught.items()}
+        for name in await self._balancer.shed(shares):
+            del self._taught[name]
+
+    @property
+    def is_idle(self) -> bool:
+        return time.monotonic() > self._taught_at + _KEPT_S
 
     def _most_bytes(self, name: str) -> int:
         is_linear = name in self._taught and not self._taught[name].models.has_examples
@@ -103,11 +131,14 @@ class Learner:
             )
 
         self._teach_linear(taught, backlog)
-        due_at_s = await self._teach_auto(taught, backlog, taught.stored)
+        is_fitted = await self._teach_auto(taught, backlog, taught.stored)
         if (units := backlog.erased_units()) is not None:
             await self._erase(taught, units, backlog.now_us / 1e6 - self._retention_s)
-        if await taught.models.commit(self._link, backlog, due_at_s):
-            taught.used_at = time.monotonic()
+        due_in_s = taught.fitting.due_in_s(taught.models.auto) if is_fitted else None
+        due_at_s = None if due_in_s is None else backlog.now_us / 1e6 + due_in_s
+        unfitted_since_s = taught.fitting.unfitted_since_s if is_fitted else None
+        if await taught.models.commit(self._link, backlog, due_at_s, unfitted_since_s):
+            taught.used_at = self._taught_at = time.monotonic()
             self._taught[backlog.name] = taught
 
     def _teach_linear(self, taught: _Taught, backlog: Backlog) -> None:
@@ -121,11 +152,11 @@ class Learner:
 
     async def _teach_auto(
         self, taught: _Taught, backlog: Backlog, stored: StoredExperiment
-    ) -> float | None:
-        """Adds the examples and advances the fitting. Returns when that is next due."""
+    ) -> bool:
+        """Adds the examples and advances the fitting, unless `auto` has no part here."""
         feedback = backlog.feedback(Learners.AUTO, taught.states)
         if not (feedback or Refitted in stored.config.state_types):
-            return None
+            return False
         if not taught.models.has_examples:
             await taught.models.load_examples(self._link)
         state, now_s = taught.models.auto, backlog.now_us / 1e6
@@ -137,8 +168,7 @@ class Learner:
         await taught.fitting.advance(
             state, 0 if backlog.more else self._waits_until - time.monotonic()
         )
-        due_in_s = taught.fitting.due_in_s(state)
-        return None if due_in_s is None else now_s + due_in_s
+        return True
 
     async def _erase(self, taught: _Taught, units: set[int], before_s: float) -> None:
         """Drops these units' examples, those from before `before_s`, and values only they had."""
@@ -148,19 +178,17 @@ class Learner:
         models.is_erasing = True
         models.linear.erase(units)
         if values := models.auto.examples.erase(units, before_s):
-            await taught.fitting.finish(models.auto)
-            if models.auto.holds_any(values):
-                models.auto.fit = await asyncio.to_thread(models.auto.fit_anew())
+            taught.fitting.drop_values(models.auto, values)
 
 
-async def learn_until(
-    stop: asyncio.Event, link: Link, retain_days: int | None, is_private: bool
-) -> None:
-    learner, chores = Learner(link, retain_days), Chores(link, bool(retain_days), is_private)
-    while not stop.is_set():
+async def learn_until(stop: asyncio.Event, learner: Learner, chores: Chores | None) -> None:
+    """A learner without `chores` only assists the others, and also stops once it is idle."""
+    while not stop.is_set() and (chores or not learner.is_idle):
         try:
             more = await learner.one_pass()
-            await chores.do_what_is_due()
+            await learner.share_work()
+            if chores:
+                await chores.do_what_is_due()
             if more:
                 continue
         except StoreUnavailableError as error:

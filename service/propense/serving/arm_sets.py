@@ -1,9 +1,10 @@
 """The arms that are eligible in a request."""
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
+from itertools import product, repeat
 from weakref import WeakKeyDictionary
 
 from propense.domain.errors import RequestError
@@ -51,12 +52,12 @@ class ArmSets:
         self,
         usual: Mapping[str, JsonObject],
         make_offer: Callable[..., PackedOffer],
-        scored: bool,
+        scored: Collection[str],
         blocked: Collection[str],
     ) -> None:
         self._blocked = blocked
         self._usual = usual
-        self._scored = scored  # whether a policy needs each arm's score
+        self._scored = scored  # the features that a policy needs each arm's score in
         self._make_offer = make_offer
         self._cached: dict[tuple[str, ...], ArmSet] = {}
         self._cached_arms = 0
@@ -126,14 +127,19 @@ class ArmSets:
         features = {
             arm: known for arm in arms if (known := own_features.get(arm) or self._usual.get(arm))
         }
-        for arm in arms if self._scored else ():
-            if type(features.get(arm, {}).get(SCORE)) not in (int, float):
-                raise RequestError(
-                    f"arms: {arm[:64]!r} has no score, which the policy `scores` needs; "
-                    'send each arm as {"id": "a", "score": 0.3}'
-                )
+        for name, arm in product(self._scored, arms) if self._scored else ():
+            if type(fields_of(features.get(arm, {})).get(name)) not in (int, float):
+                raise _no_score(arm, name)
         offer = self._make_offer(arms, features)
         return ArmSet(arms, features, offer, has_own_features=bool(own_features))
+
+
+def _no_score(arm: str, name: str) -> RequestError:
+    example = {"id": "a", **({SCORE: 0.3} if name == SCORE else {"features": {name: 0.3}})}
+    return RequestError(
+        f"arms: {arm[:64]!r} has no {name}, which the policy `scores` needs; "
+        f"send each arm as {json.dumps(example)}"
+    )
 
 
 def nothing_left(by_exclusion: bool) -> RequestError:

@@ -102,7 +102,7 @@ class ServedPolicies:
         return pack_offer(self._new_offer(arms, msgspec.json.encode(features), **more))
 
     def new_arm_sets(self) -> ArmSets:
-        scored = any(isinstance(policy, Scores) for policy in self._config.policies)
+        scored = {policy.field for policy in self._config.policies if isinstance(policy, Scores)}
         return ArmSets(self.usual, self.offer, scored, self.blocked)
 
     def scorers(self, states: Sequence[PolicyState]) -> list[Scorer]:

@@ -18,6 +18,7 @@ from propense.serving.chooser import Chooser
 from propense.serving.policies import ServedPolicies
 from propense.serving.sticky import StickyDraws
 from propense.store.experiments.reading import StoredExperiment, mark_offered, read_experiment
+from propense.store.experiments.shifts import store_shift
 from propense.store.learning.learned import LearnedModels
 from propense.store.redis.link import Link
 from propense.store.trained.models import keep_catalogue, model_field, read_model
@@ -213,6 +214,9 @@ class Snapshots:
     async def _read(self, name: str) -> Snapshot:
         earlier, asked_at = self._latest.get(name), time.monotonic()
         stored = await read_experiment(self._link, name, earlier.stored if earlier else None)
+        if stored.config.follows_shifts and stored.counts.watch_for_shifts():
+            known = stored.changed_at_us, stored.shifted_at_us
+            await store_shift(self._link, name, stored.counts, known)
         snapshot = await (await self._configured_for(stored)).snapshot(stored)
         snapshot.expires_at = asked_at + _MAX_AGE_S
         return snapshot

@@ -13,6 +13,7 @@ from propense.simulation.run_log import RunLog
 from propense_policies.agent import ARMS_AT_ONCE, LearningAgent
 from propense_policies.arrays import Floats
 from propense_policies.sampler import draw_each
+from propense_policies.state.counts import ArmCounts
 from propense_policies.state.pending import Pending
 from propense_policies.visits import Features, Item, VisitBatch
 
@@ -98,6 +99,8 @@ class Runs:
         contender, (low, high) = self.contender, self.environment.reward_range
         agent = LearningAgent.new(contender.policy, contender.floor, contender.half_life)
         agent.state.default_reward = -low / (high - low)
+        if isinstance(agent.state, ArmCounts):
+            agent.state.runs = len(runs)
         if self.delay:
             agent.state.pending = Pending(self.window, agent.state.forgetting, runs=len(runs))
         random = generator(self.seed, Stream.DELAYS, runs.start)

@@ -7,6 +7,7 @@ FORMAT = "propense:format"
 EXPERIMENTS = "propense:experiments"
 # Those among them that have had a contextual policy, which the learner watches.
 CONTEXTUAL = "propense:contextual"
+LEARNERS = "propense:learners"  # a hash of how busy each one is
 MODELS = "propense:models"
 AUDIT = "propense:audit"  # a sorted set, by time
 SECRETS = "propense:secrets"  # the fingerprints of those that units have been stored under
@@ -57,6 +58,11 @@ def holdout(name: str) -> str:
 def stats(name: str) -> str:
     """Hash: arm id to its entry, as arm_stats.py reads it."""
     return f"propense:{{{name}}}:stats"
+
+
+def shift(name: str) -> str:
+    """Hash: each arm's sums at the latest shift of the rates. `meta` has when that was stored."""
+    return f"propense:{{{name}}}:shift"
 
 
 def touched(name: str) -> str:

@@ -204,8 +204,11 @@ def test_rewards_that_come_late_or_stop_are_flagged(service, name):
         ({"unrewarded_s": 301, "unrewarded_decisions": 5000}, ["rewards_stopped"]),
         ({"unrewarded_s": 301, "unrewarded_decisions": 1000, "rewards": 0}, ["rewards_stopped"]),
         ({"recent_late": 5}, []),
+        ({"stale_s": 5}, []),
+        ({"stale_s": 21}, ["model_stale"]),
     ],
 )
 def test_a_quiet_spell_is_no_trouble(changes, codes):
     activity = history.Activity(30, 100_000, 1000, 0, 0, 200, 0)._replace(**changes)
-    assert [trouble.code for trouble in troubles(activity, ExperimentConfig())] == codes
+    config = ExperimentConfig(policy={"type": "auto"})
+    assert [trouble.code for trouble in troubles(activity, config)] == codes

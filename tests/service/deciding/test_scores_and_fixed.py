@@ -44,6 +44,25 @@ def test_scores_explores_by_the_gaps_whatever_their_unit(service, name):
     assert (reply.status_code, "'b' has no score" in reply.text) == (422, True)
 
 
+def test_one_model_is_tried_against_another_by_their_fields(service, name):
+    old, new = ({"type": "scores", "temperature": 0, "field": f} for f in ("score", "models.new"))
+    challenger = {"policy": new, "share": 0.25}
+    service.put(name, policy=old, challenger=challenger, floor=0, reward_window_s=1)
+    arms = [{"id": "ab"[n], "score": -n, "features": {"models": {"new": n}}} for n in range(2)]
+    made = service.choose_many(name, [{"arms": arms}] * 100)
+    assert {one["arm"]: one["propensity"] for one in made} == {"a": 0.75, "b": 0.25}
+    service.reward(next(one for one in made if one["arm"] == "b"))
+    reply = service.http.post("/choose", json={"experiment": name, "arms": scored(a=1)})
+    assert (reply.status_code, "'a' has no models.new" in reply.text) == (422, True)
+    rows = wait_for_rows(service.logs, name, 100)
+    # As in earlier releases, whose trials and sticky units know a policy by its JSON.
+    assert rows[0]["policy_parameters"] == '{"temperature":0.0,"scale":null}'
+    specs = ["scores:temperature=0,field=models.new,floor=0", "always:b"]
+    by_field, always = evaluate(service.logs, specs, experiment=name).policies
+    assert by_field.estimates["ips"] == always.estimates["ips"]
+    assert by_field.estimates["ips"].value > 0
+
+
 def test_the_log_has_the_scores_and_the_true_propensities(service, name):
     arms = [{"id": "a", "features": {"size": 2}}, "b", "c"]
     challenger = {"policy": {"type": "fixed", "weights": {"b": 1, "c": 2}}, "share": 0.3}

@@ -105,9 +105,9 @@ class AgentTarget(Target):
 
     def choose(self, block: Block) -> TargetChoice:
         if isinstance(self._policy, Scores):
-            scores = Offered().estimates(block.visits).scores
+            scores = Offered().estimates(block.visits).scores(field := self._policy.field)
             if (np.isnan(scores) & (block.visits.candidates != NO_ARM)).any():
-                raise SpecError(self._spec, "it needs a `score` among the features of every arm")
+                raise SpecError(self._spec, f"it needs a `{field}` among the features of every arm")
         elif isinstance(self._policy, Fixed):
             known = {item.id for item in block.codes.items}
             if unknown := self._policy.named_arms.keys() - known:

@@ -115,8 +115,8 @@ end
 
 -- Writes all that was counted. KEYS begin with meta, stats, touched, backlog and seeds.
 local function save_counts(most_arms)
-  if #events > 0 then
-    redis.call('RPUSH', KEYS[4], 'L' .. table.concat(events))
+  if #events > 0 and redis.call('RPUSH', KEYS[4], 'L' .. table.concat(events)) == 1 then
+    redis.call('HSETNX', KEYS[1], 'stale_since', digits(now))
   end
   if earned ~= 0 then
     redis.call('HINCRBYFLOAT', KEYS[1], 'earned', earned)

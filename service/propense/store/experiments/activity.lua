@@ -4,7 +4,8 @@
 -- ARGV: how many microseconds count as recent, and the length of a full history.
 local now = now_us()
 local totals = redis.call(
-  'HMGET', KEYS[1], 'decisions', 'rewards', 'late', 'decisions_then', 'rewarded_at', 'decisions_at_unit', 'no_room_at'
+  'HMGET', KEYS[1], 'decisions', 'rewards', 'late', 'decisions_then', 'rewarded_at', 'decisions_at_unit', 'no_room_at',
+  'stale_since'
 )
 
 -- The last sample from before the recent span. Samples are taken only while there is traffic.

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Clears those of the named arms that are still old, and lists arms that are old.
--- KEYS: meta, stats, touched, backlog, seeds, linear.
+-- KEYS: meta, stats, touched, backlog, seeds, linear, shift.
 -- ARGV: age in microseconds, most to list, arms.
 local cutoff = now_us() - ARGV[1]
 local cleared = {}
@@ -10,6 +10,9 @@ for i = 3, #ARGV do
     redis.call('HDEL', KEYS[2], ARGV[i])
     redis.call('ZREM', KEYS[3], ARGV[i])
     redis.call('HDEL', KEYS[5], ARGV[i])
+    if redis.call('HDEL', KEYS[7], ARGV[i]) == 1 then
+      redis.call('HINCRBY', KEYS[1], 'shifted_at', 1)
+    end
     cleared[#cleared + 1] = ARGV[i]
   end
 end

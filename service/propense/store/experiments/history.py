@@ -91,6 +91,7 @@ class Activity(NamedTuple):
     decisions_at_unit: int = 0  # that there had been by the last one with a unit
     was_refused_room: bool = False  # in the last minute
     redis: Condition = Condition()
+    stale_s: float = 0.0  # the age of the oldest decision or reward that a model has yet to learn
 
 
 async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
@@ -104,7 +105,7 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
     for server, (now_us, lag_us, totals, before, refusals, lost) in zip(
         servers, replies, strict=True
     ):
-        decisions, rewards, late, decisions_then, rewarded_at, at_unit, no_room_at = (
+        decisions, rewards, late, decisions_then, rewarded_at, at_unit, no_room_at, stale_since = (
             int(n or 0) for n in totals
         )
         then = Sample.unpack(before or bytes(_TOTALS.size))
@@ -124,6 +125,7 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
                 decisions_at_unit=at_unit,
                 was_refused_room=now_us - no_room_at < 60e6,
                 redis=server,
+                stale_s=(now_us - stale_since) / 1e6 if stale_since else 0.0,
             )
         )
     return found

@@ -2,7 +2,7 @@
 -- Creates or changes an experiment, and keeps the version. Versions keep rising across a deletion,
 -- so that a version in the log means one configuration; `born` is the first of the present life.
 -- A full Redis allows it, since a change may be the way out.
--- KEYS: meta, stats, touched, backlog, seeds, versions, the sample of keys, the outbox.
+-- KEYS: meta, stats, touched, backlog, seeds, versions, the sample of keys, the outbox, the shift.
 -- ARGV: config, half-life in microseconds or "", the version that it must replace (0 for none) or
 --       "" for any, source, the packed limits on versions, each outcome's blank value, the reward
 --       window in microseconds, a sticky unit's time in those, the most such units, a nonce,
@@ -66,6 +66,7 @@ redis.call('HSET', meta, 'sized', version, 'size', size)
 if not state[1] then
   redis.call('HDEL', meta, 'ended_half_lives')
 elseif (tonumber(ARGV[2]) or math.huge) ~= half_life then
+  redis.call('UNLINK', KEYS[9]) -- It is a point in sums that do not fade.
   local periods = ended .. struct.pack('<dd', now, half_life)
   redis.call('HSET', meta, 'ended_half_lives', periods:sub(-100 * 16))
 end

@@ -16,6 +16,7 @@ from propense.domain.experiment import ExperimentConfig
 from propense.store import keys
 from propense.store.decisions.records import RECORD_LUA
 from propense.store.experiments.arm_stats import StoredArms, Totals
+from propense.store.experiments.shifts import load_shift
 from propense.store.redis.link import Link
 from propense.store.redis.script import Command, Script, in_pieces, lua
 from propense_policies.arrays import Floats
@@ -43,6 +44,7 @@ class StoredExperiment:
     config: ExperimentConfig
     decisions: int
     model_revision: int
+    shifted_at_us: int
     counts: ArmCounts
     delays: Delays  # from a decision to its reward
     # By a policy's checksum, the version up to which its draws no longer bind their units.
@@ -111,7 +113,7 @@ async def read_experiment(
         raise UnknownExperimentError(name)
     received_at_us = time.monotonic_ns() // 1000
     now_us, numbers, changed, arm_count, fetched, pieces, histograms = reply
-    version, changed_at_us, decisions, revision, more_pulls = map(int, numbers)
+    version, changed_at_us, decisions, revision, more_pulls, shifted_at_us = map(int, numbers)
     if earlier and changed is None:
         config, counts, withdrawn = earlier.config, earlier.counts, earlier.withdrawn
     else:
@@ -134,6 +136,8 @@ async def read_experiment(
     # Forgotten arms are not reported; start afresh before they pile up in the copy.
     if len(counts.columns) > 1.25 * arm_count:
         return await read_experiment(link, name)
+    if shifted_at_us != (earlier.shifted_at_us if earlier and changed is None else 0):
+        await load_shift(link, name, counts)
     return StoredExperiment(
         name=name,
         version=version,
@@ -141,6 +145,7 @@ async def read_experiment(
         config=config,
         decisions=decisions,
         model_revision=revision,
+        shifted_at_us=shifted_at_us,
         counts=counts,
         delays=delays,
         withdrawn=withdrawn,
@@ -203,7 +208,10 @@ async def clear_absent(link: Link, experiments: Sequence[ListedExperiment]) -> N
         # An arm must outlast its open decisions, whose rewards correct its totals.
         age_us = round(max(one.config.forget_arms_after_s, one.config.reward_window_s) * 1e6)
         return _CLEAR(
-            [*keys.statistics(one.name), keys.parts(one.name)], age_us, most_listed, *arms
+            [*keys.statistics(one.name), keys.parts(one.name), keys.shift(one.name)],
+            age_us,
+            most_listed,
+            *arms,
         )
 
     listed = await link.each([clearing(one, _MAX_AT_ONCE) for one in experiments])

@@ -3,7 +3,7 @@
 -- KEYS: meta, stats, touched.
 -- ARGV: when the caller's configuration was stored, when it last read, and how many microseconds
 --       ago that was by its own clock (all 0 at first).
-local state = redis.call('HMGET', KEYS[1], 'born', 'version', 'changed_at', 'decisions', 'revision')
+local state = redis.call('HMGET', KEYS[1], 'born', 'version', 'changed_at', 'decisions', 'revision', 'shifted_at')
 if not state[1] then
   return false
 end
@@ -20,5 +20,5 @@ for first = 1, #arms, 1000 do
     redis.call('HMGET', KEYS[2], unpack(arms, first, math.min(first + 999, #arms)))
 end
 local more_pulls, delays, stay_delays = unpack(redis.call('HMGET', KEYS[1], 'more_pulls', 'delays', 'stay_delays'))
-local numbers = { state[2], state[3], state[4] or 0, state[5] or 0, more_pulls or 0 }
+local numbers = { state[2], state[3], state[4] or 0, state[5] or 0, more_pulls or 0, state[6] or 0 }
 return { now, numbers, changed, redis.call('ZCARD', KEYS[3]), arms, packed, { delays, stay_delays } }

@@ -108,7 +108,7 @@ async def put_experiment(
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
     used = [*keys.statistics(name), keys.versions(name), keys.key_sample(name), keys.outbox(name)]
-    outcome, live = await link.one(_PUT(used, *arguments), durable=True)
+    outcome, live = await link.one(_PUT([*used, keys.shift(name)], *arguments), durable=True)
     if outcome == b"stale":
         raise stale(name, int(live), replaces)
     if outcome == b"draining":
@@ -210,6 +210,7 @@ async def delete_experiment(link: Link, name: str, actor: str, expected: int | N
         keys.stale_parts(name),
         keys.examples(name),
         keys.taught(name),
+        keys.shift(name),
         keys.trial(name),
         keys.holdout(name),
         keys.refusals(name),

@@ -3,7 +3,8 @@
 -- top of the revision that the learner started from, so nothing is learned twice.
 -- KEYS: meta, backlog, parts, changes, staged, examples, stale.
 -- ARGV: born, revision, entries learned, the time from which to fade or "", the time at which to
---       look again or "", the attempt whose staged parts count or "", the number of parts, then
+--       look again or "", the attempt whose staged parts count or "", the number of parts, when
+--       the backlog was read to its end or "", since when the fit has been behind or "", then
 --       (name, value) for each changed part and each changed example, with "" for one that is gone.
 -- Replies with the new revision and the number of values left to sweep, or nil.
 local parts = KEYS[3]
@@ -35,8 +36,8 @@ for _, field in ipairs(redis.call('SMEMBERS', KEYS[5])) do
     push(stale, field)
   end
 end
-local first_example = 8 + 2 * ARGV[7]
-for i = 8, first_example - 1, 2 do
+local first_example = 10 + 2 * ARGV[7]
+for i = 10, first_example - 1, 2 do
   push(names, 'at:' .. ARGV[i])
   push(replaced, ARGV[i], 'at:' .. ARGV[i])
   if ARGV[i + 1] == '' then
@@ -72,4 +73,9 @@ in_pieces('HSET', KEYS[6], kept)
 
 redis.call('LTRIM', KEYS[2], ARGV[3], -1)
 redis.call('HSET', KEYS[1], 'revision', revision)
+if ARGV[9] == '' and redis.call('EXISTS', KEYS[2]) == 0 then
+  redis.call('HDEL', KEYS[1], 'stale_since')
+elseif ARGV[8] ~= '' then
+  redis.call('HSET', KEYS[1], 'stale_since', ARGV[9] ~= '' and ARGV[9] or ARGV[8])
+end
 return { revision, redis.call('SCARD', KEYS[7]) }

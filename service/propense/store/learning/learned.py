@@ -92,12 +92,18 @@ class LearnedModels:
         await asyncio.to_thread(examples_format.unpack_examples, found, self.auto)
         self.has_examples = True
 
-    async def commit(self, link: Link, backlog: Backlog, due_at_s: float | None = None) -> bool:
+    async def commit(
+        self,
+        link: Link,
+        backlog: Backlog,
+        due_at_s: float | None = None,
+        unfitted_since_s: float | None = None,
+    ) -> bool:
         """Stores what has changed, and removes the backlog that it was learned from.
 
         Returns False if the stored models have moved on, and this copy must be thrown away.
         """
-        change = Change(due_at_s=due_at_s)
+        change = Change(due_at_s=due_at_s, unfitted_since_s=unfitted_since_s)
         self._add_linear(change)
         if self.has_examples:
             self._add_auto(change)

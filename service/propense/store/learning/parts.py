@@ -53,6 +53,7 @@ class Change:
     # When the models need a learner again, even if no decision comes.
     fades_from_s: float | None = None
     due_at_s: float | None = None
+    unfitted_since_s: float | None = None  # when the first example came that the fit lacks
 
 
 async def commit(link: Link, backlog: Backlog, revision: int, change: Change) -> int | None:
@@ -76,7 +77,8 @@ async def commit(link: Link, backlog: Backlog, revision: int, change: Change) ->
             [*used, keys.examples(name), stale],
             *(backlog.born, revision, len(backlog.entries)),
             *("" if time_s is None else round(time_s * 1e6) for time_s in times),
-            *(attempt, len(parts)),
+            *(attempt, len(parts), "" if backlog.more else backlog.now_us),
+            round(change.unfitted_since_s * 1e6) if change.unfitted_since_s else "",
             *chain(*parts.items(), *change.examples.items()),
         )
     )
