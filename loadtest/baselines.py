@@ -32,9 +32,12 @@ def contexts(count: int, fields: int = 10) -> list[dict[str, str | float | bool]
     ]
 
 
-def visits(count: int) -> list[dict]:
+def visits(count: int, words: int = 0) -> list[dict]:
     """What an app sends beside the experiment's name: a context of ten fields, and a unit."""
-    return [{"context": one, "unit": f"user-{n:06d}"} for n, one in enumerate(contexts(count))]
+    texts = np.random.default_rng(0).zipf(1.2, (count, words)) % 20_000
+    messages = [{"message": " ".join(f"word{n}" for n in one)} if words else {} for one in texts]
+    pairs = enumerate(zip(contexts(count), messages, strict=True))
+    return [{"context": one | message, "unit": f"user-{n:06d}"} for n, (one, message) in pairs]
 
 
 class Choose(BaseModel):

@@ -52,12 +52,13 @@ def main(seconds: int = 5, rounds: int = 3, only: str = "") -> None:
         batch: int = 0,
         is_real: bool = False,
         policy: str = "thompson",
+        words: int = 0,
     ) -> Result:
         rewarded, window_s = 0.0, 600
         names = [f"headline-{number}" for number in range(experiments)]
         bodies = [{"experiment": name} for name in Random(0).choices(names, k=20 * experiments)]
         if is_real:
-            bodies = [bodies[0] | visit for visit in visits(2000)]
+            bodies = [bodies[0] | visit for visit in visits(2000, words)]
             rewarded, window_s = 0.1, _SHORT_WINDOW_S
         arms = [f"arm-{number}" for number in range(30)] if slots else ARMS
         if slots:
@@ -98,6 +99,9 @@ def main(seconds: int = 5, rounds: int = 3, only: str = "") -> None:
             ),
             "Propense, realistic": partial(propense, is_real=True, cost_label="realistic"),
             "Propense, realistic, under `auto`": partial(propense, is_real=True, policy="auto"),
+            "Propense, under `auto`, with 50 words more": partial(
+                propense, is_real=True, policy="auto", words=50
+            ),
             "Propense, bare": partial(propense, cost_label="bare"),
             "Propense, bare, 1,000 experiments": partial(
                 propense, experiments=1000, cost_label="1,000 experiments"

@@ -78,3 +78,21 @@ def test_a_row_is_predicted_from_earlier_periods_only(catalogue):
     after = predictions(np.r_[rewards[:start], 1 - rewards[start:]])
     assert np.array_equal(np.vstack(before[:-9]), np.vstack(after[:-9]))
     assert not np.array_equal(before[-1], after[-1])
+
+
+def test_the_reward_model_reads_words_and_fields_that_act_together():
+    random, count = np.random.default_rng(0), 3000
+    topic, is_new, arm = random.integers(2, size=(3, count))
+    message = [f"number {n} is about {('cats', 'dogs')[one]}" for n, one in enumerate(topic)]
+    rates = np.where(arm, 0.1 + 0.8 * topic, 0.1 + 0.8 * (is_new ^ (np.arange(count) % 2)))
+    columns = {"message": message, "new": is_new == 1, "odd": np.arange(count) % 2 == 1}
+    rewards = 1.0 * (random.random(count) < rates)
+    log = pa.table({"arm": arm, "propensity": [0.5] * count, "reward": rewards, **columns})
+
+    def by_topic(visits):
+        return [[0, 1] if "dogs" in context["message"] else [1, 0] for context in visits.contexts]
+
+    [result] = evaluate(log, by_topic, context=list(columns)).policies
+    # The truth is 0.7. A model that read no words would say 0.5, as it must of the first rows.
+    assert result.estimates["dm"].value > 0.63
+    assert result.estimates["dr"].value == pytest.approx(0.7, abs=4 * 0.7 / count**0.5)

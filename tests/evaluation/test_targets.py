@@ -165,5 +165,6 @@ def test_a_half_life_goes_by_the_logs_timestamps():
     with pytest.raises(PropenseError, match="timestamps"):
         evaluate(log, "thompson:half_life_s=300")
     timed = log.append_column("timestamp", [1_800_000_000 + np.arange(len(log))])
-    steady, fading = evaluate(timed, ["thompson", "thompson:half_life_s=300"]).policies
-    assert fading.value.value > steady.value.value + 0.07
+    specs = ["thompson:half_life_s=1e9", "thompson:half_life_s=300", "thompson"]
+    steady, fading, unaided = evaluate(timed, specs).policies
+    assert min(fading.value.value, unaided.value.value) > steady.value.value + 0.07

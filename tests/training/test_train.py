@@ -143,3 +143,17 @@ def test_without_jax_a_model_still_runs_and_training_says_what_to_install(tmp_pa
     )
     refused = without_jax("train", log, "--loss=ips", "--out", tmp_path / "new")
     assert (refused.returncode, "pip install '.[learn]'" in refused.stderr) == (1, True)
+
+
+def test_the_words_of_a_message_are_learned_and_no_whole_message_is_kept(tmp_path):
+    random, table = np.random.default_rng(0), []
+    for row in range(3000):
+        topic, arm = random.choice(TOPICS, 2)
+        message = f"order {row}: a question about {topic.upper()}, please"
+        table.append({"message": message, "arm": arm, "propensity": 0.25, "reward": arm == topic})
+    pq.write_table(pa.Table.from_pylist(table), log := tmp_path / "log.parquet")
+    options = "--loss", "ce", "--context", "message", "--epochs", 10
+    result = train(log, model := tmp_path / "model", *options)
+    assert result.exit_code == 0, result.output
+    assert json.loads(result.stdout)["policies"][0]["value"]["value"] > 0.7
+    assert b"question about" not in model.read_bytes()

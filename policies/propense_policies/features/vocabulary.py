@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from propense_policies.arrays import Floats, Ints
+from propense_policies.arrays import Floats, Ints, pick
 from propense_policies.features.fields import by_position
-from propense_policies.features.rows import FieldColumn, Labels, columns_of
+from propense_policies.features.rows import FieldColumn, Labels, Rows, columns_of
 from propense_policies.features.scale import MAX_MAGNITUDE, Scale
 from propense_policies.features.terms import INTERCEPT, SQUARED, Key, RowTerms
+from propense_policies.features.words import MAX_WORDS, is_prose, words_of
 from propense_policies.stored import stored
 from propense_policies.visits import Features
 
@@ -25,6 +26,8 @@ Array = Any
 SQUARE_SCALE = 0.25
 _MAX_SQUARE = 9.0
 _MAX_TERMS = 50_000
+_SAMPLED = 1_000
+_WORDS = "\0words"  # ends the name under which a field's words are terms
 
 
 class Bags(NamedTuple):
@@ -50,9 +53,15 @@ class Vocabulary:
     @classmethod
     def fit(cls, rows: Sequence[Features]) -> "Vocabulary":
         """The vocabulary of the terms that are commonest in these rows."""
-        terms = RowTerms.of(rows)
+        sample = Rows.of(pick(rows, np.arange(0, len(rows), len(rows) // _SAMPLED + 1)))
+        texts = {name for row in sample for name, value in row.items() if type(value) is str}
+        prose = sorted(name for name in texts if is_prose(sample, name))
+        terms = RowTerms.of(_with_words(rows, prose))
         counts = np.bincount(terms.key_of, minlength=len(terms.keys))
-        kept = np.argsort(-counts, kind="stable")[: _MAX_TERMS - 1].tolist()
+        # A text or a word that came only once could teach nothing, and might name someone.
+        is_prose_term = [name.removesuffix(_WORDS) in prose for name, _ in terms.keys]
+        order = np.argsort(-counts, kind="stable")
+        kept = order[(counts > np.array(is_prose_term, bool))[order]][: _MAX_TERMS - 1].tolist()
         by_key = np.split(terms.values[np.argsort(terms.key_of)], np.cumsum(counts))
         # Centring a field that is mostly absent, such as a word count, would erase its presence.
         scales = [_scale_of(by_key[place], counts[place] > len(rows) / 2) for place in kept]
@@ -62,6 +71,10 @@ class Vocabulary:
     @cached_property
     def _slot_of(self) -> dict[Key, int]:
         return {(name, value): slot for slot, (name, value) in enumerate(self.keys) if slot}
+
+    @cached_property
+    def _prose(self) -> list[str]:
+        return sorted({name[: -len(_WORDS)] for name, _ in self.keys if name.endswith(_WORDS)})
 
     @cached_property
     def _square_slots(self) -> Ints:
@@ -97,6 +110,7 @@ class Vocabulary:
         return by_slot.T
 
     def bags(self, rows: Sequence[Features]) -> Bags:
+        rows = _with_words(rows, self._prose)
         terms = RowTerms.of(rows if self.reads_tags else list(map(by_position, rows)))
         known = terms.slots(self._slot_of)
         row, values, known = terms.rows[known > 0], terms.values[known > 0], known[known > 0]
@@ -109,6 +123,16 @@ class Vocabulary:
         # A long bag must not have a longer sum than a short one.
         weights /= np.sqrt(1 + np.bincount(row, minlength=len(rows)), dtype=np.float32)[:, None]
         return Bags(slots, weights)
+
+
+def _with_words(rows: Sequence[Features], prose: Sequence[str]) -> Sequence[Features]:
+    """The rows, with the words of these fields as tags."""
+
+    def tags(row: Features) -> Features:
+        found = {name: words_of(text) for name in prose if isinstance(text := row.get(name), str)}
+        return {name + _WORDS: [*words[:MAX_WORDS]] for name, words in found.items() if words}
+
+    return [{**row, **tags(row)} for row in rows] if prose else rows
 
 
 def square(scaled: Floats) -> Floats:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from propense.evaluation.pipeline.blended import BlendedReward
 from propense.evaluation.pipeline.block import Block
 from propense.evaluation.pipeline.feedback import join_feedback
 from propense_policies.arrays import Floats
@@ -29,6 +30,7 @@ class ModelledReward:
 
     def __init__(self, state: ContextualState | None = None) -> None:
         self._state = state or Summed()
+        self._blend = BlendedReward()
         self._arms: set[str] = set()  # that were played, up to _MOST_ARMS or a few more
         self._observed: list[Feedback] = []
         self._periods = self._rows_learned = 0
@@ -43,7 +45,7 @@ class ModelledReward:
                 kept = block.take(slice(room))
                 self._observed.append(kept.feedback_of(kept.reward))
             self._new_rows += len(block)
-        return self._state.means(block.visits).clip(0, 1)
+        return self._blend.predict(block, self._state.means(block.visits).clip(0, 1))
 
     def refit(self) -> None:
         self._periods += 1
@@ -55,6 +57,7 @@ class ModelledReward:
             return
         feedback = join_feedback(self._observed)
         self._state.learn(feedback.weighted(self._new_rows / len(feedback.pulls)))
+        self._blend.learn(feedback)
         if len(self._arms) < _MOST_ARMS:
             self._arms.update(ids_of(feedback.items))
         self._rows_learned += len(feedback.pulls)
