@@ -101,6 +101,10 @@ class Factor(ABC):
     @abstractmethod
     def encode(self, table: Rows) -> Coded: ...
 
+    def coded(self, table: Rows) -> Coded:
+        """As `encode`, but the rows keep it. A fit has too many rows and factors for that."""
+        return table.kept((self, "coded"), lambda: self.encode(table))
+
     def describe(self, column: int) -> dict[str, Any] | None:
         """Each field's value or range in the rows of a column, if it stands for a segment."""
         return None

@@ -24,7 +24,8 @@ from propense_policies.visits import VisitBatch
 # The first is the one whose findings are reported. Each has the weight that it starts with.
 _MEMBERS: dict[type[RewardModel], float] = {Blocks: 0.5, Shrinkage: 0.5, Trees: 0.0, Kernel: 0.0}
 _RECORDED = 20_000  # examples
-_RECORDED_AT_ONCE = 2_000
+_RECORDED_AT_ONCE, _ENOUGH_TO_LEVEL = 2_000, 200
+_QUICK_TO_FIT = 4_000  # examples
 _PRIOR_SPREAD = 0.3  # of a weight, around the one that it had when the record began
 # A member adds time to each request, so it must have this weight, and take this much off the
 # squared error, in units of one reward's variance.
@@ -41,6 +42,14 @@ class _Record(NamedTuple):
     reward_range: Bounds  # that the members' 0 and 1 stand for
     ids: Ints
     foreseen: Floats  # each member's prediction of each of those examples, in the reward's unit
+    fits: int = 0
+
+    def resting(self, weights: Floats, data: FittingData) -> list[int]:
+        """The members to leave as they are in this fit. Those without weight take turns."""
+        idle = [at for at, one in enumerate(self.members) if at and one and not weights[at]]
+        if idle:
+            del idle[self.fits % len(idle)]
+        return idle if len(data.ids) > _QUICK_TO_FIT else []
 
     def with_fresh(self, data: FittingData) -> "_Record":
         count, (low, high) = len(data.ids), self.reward_range
@@ -51,6 +60,8 @@ class _Record(NamedTuple):
         each = [member.means(visits)[:, 0] if member else None for member in self.members]
         # An absent member is recorded as the first, which is neither for it nor against it.
         shares = np.array([each[0] if one is None else one for one in each]).T
+        if len(fresh) >= _ENOUGH_TO_LEVEL:  # What a member adds to every arm changes no choice.
+            shares -= shares.mean(axis=0) - shares.mean()
         return self._replace(
             ids=np.append(self.ids, data.ids[fresh])[-_RECORDED:],
             foreseen=np.vstack([self.foreseen, low + (high - low) * shares])[-_RECORDED:],
@@ -103,14 +114,15 @@ class Blend(RewardModel):
     def fit(cls, data: FittingData, earlier: Self | None) -> Self:
         record = earlier and earlier._record
         before: Any = record.members if record else earlier.members if earlier else ()
-        members = [
-            kind.fit(data, next((m for m in before if type(m) is kind), None))
-            if kind.suits(data)
-            else None
-            for kind in _MEMBERS
-        ]
+        resting = record.resting(earlier.weights, data) if earlier and record else ()
+        members: _Members = []
+        for at, kind in enumerate(_MEMBERS):
+            own = next((one for one in before if type(one) is kind), None)
+            members.append(
+                own if at in resting else kind.fit(data, own) if kind.suits(data) else None
+            )
         if record:
-            record = record.with_fresh(data)._replace(members=members)
+            record = record.with_fresh(data)._replace(members=members, fits=record.fits + 1)
         else:
             is_alike = earlier and len(earlier.weights) == len(members)
             prior = earlier.weights if earlier and is_alike else np.array([*_MEMBERS.values()])

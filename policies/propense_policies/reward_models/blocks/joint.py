@@ -52,20 +52,22 @@ class JointCovariance:
 
     def predict(self, contexts: Rows, arms: Rows, offered: Ints) -> Floats:
         """What these blocks add to each candidate's logit, stacked on its variance."""
-        arm_id, x = self.blocks[0].spec.arm, _dense(self.blocks, contexts)
-        columns = _column_or_last(arm_id.encode(arms), arm_id.width)
-        if len(offered) == 1:
-            columns = columns[offered[0]]
-            variances = np.vecdot(x @ self.matrices[columns], x).T
-            return np.array([x @ self._weights[columns].T, variances])
-        used, columns = in_use(columns, arm_id.width + 1)
-        by_arm = np.array([self._weights[used] @ x.T, np.vecdot(x @ self.matrices[used], x)])
-        return by_arm[:, columns[offered], np.arange(len(x))[:, None]]
+        x = _dense(self.blocks, contexts)
+        columns, weights, matrices = arms.kept(self, lambda: self._of(arms))
+        variances = np.matvec((x @ matrices).reshape(len(x), len(weights), -1), x)
+        by_arm = np.array([x @ weights.T, variances])
+        return by_arm[:, np.arange(len(x))[:, None], columns[offered]]
+
+    def _of(self, arms: Rows) -> tuple[Ints, Floats, Floats]:
+        """Each arm's place among those used, and their weights and matrices side by side."""
+        arm_id = self.blocks[0].spec.arm
+        used, places = in_use(_column_or_last(arm_id.encode(arms), arm_id.width), arm_id.width + 1)
+        return places, self._weights[used], np.hstack(list(self.matrices[used]))
 
 
 def _dense(blocks: Sequence[FittedBlock], contexts: Rows) -> Floats:
     factors = [block.spec.context for block in blocks]
-    return np.hstack([factor.encode(contexts).dense(factor.width) for factor in factors])
+    return np.hstack([factor.coded(contexts).dense(factor.width) for factor in factors])
 
 
 def _column_or_last(ids: Coded, width: int) -> Ints:

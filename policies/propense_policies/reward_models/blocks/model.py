@@ -115,10 +115,7 @@ class Blocks(RewardModel):
 
         Blocks that are alike for all arms add nothing to the variance, and count only if `whole`.
         """
-        widest = max((block.spec.arm.width for block in self.blocks), default=1)
-        entries = max((block.spec.arm.entries for block in self.blocks), default=1)
-        of_joint = self.joint.matrices[..., 0].size if self.joint else 0
-        per_visit = max(widest * 8, visits.candidates.shape[1] * entries, of_joint)
+        per_visit = max(self._sizes[0], visits.candidates.shape[1] * self._sizes[1])
         if len(visits) > (step := max(1, _VALUES_AT_ONCE // per_visit)):
             parts = (visits.take(slice(at, at + step)) for at in range(0, len(visits), step))
             return np.concatenate([self._logits(part, whole) for part in parts], axis=1)
@@ -132,12 +129,21 @@ class Blocks(RewardModel):
             found = self.joint.predict(contexts, arms, offered)
         else:
             found = np.zeros((2, len(visits), offered.shape[1]))
-        for block in self.blocks:
-            if (whole or block.spec.affects_choice) and not (
-                self.joint and block in self.joint.blocks
-            ):
-                _add_block(found, block, block.spec.context.encode(contexts), arms, offered)
+        for block in self._apart:
+            if whole or block.spec.affects_choice:
+                _add_block(found, block, block.spec.context.coded(contexts), arms, offered)
         return found
+
+    @cached_property
+    def _apart(self) -> list[FittedBlock]:
+        return [one for one in self.blocks if not (self.joint and one in self.joint.blocks)]
+
+    @cached_property
+    def _sizes(self) -> tuple[int, int]:
+        """The most numbers that a prediction holds for each visit, and for each candidate."""
+        arms = [block.spec.arm for block in self.blocks]
+        of_joint = self.joint.matrices[..., 0].size if self.joint else 0
+        return max(8 * max(arm.width for arm in arms), of_joint), max(arm.entries for arm in arms)
 
     @cached_property
     def _last(self) -> list[tuple[Sequence[Item], Rows]]:
@@ -156,17 +162,20 @@ class Blocks(RewardModel):
 def _add_block(found: Floats, block: FittedBlock, x: Coded, arms: Rows, offered: Ints) -> None:
     """Adds to each candidate's logit and variance, taking the block's weights to be independent."""
     spec = block.spec
-    z = arms.kept((spec.arm, "coded"), lambda: spec.arm.encode(arms)).take(offered)
+    if not spec.affects_choice:
+        found[0] += _times(x, block.weights)
+        return
+    z = spec.arm.coded(arms).take(offered)
     if spec.match:
         shared = x.dot(z) * spec.match_scale
         found += [block.weights.item() * shared, block.variances.item() * shared**2]
         return
     found[0] += _for_candidates(_times(x, block.weights), z)
-    if not spec.affects_choice:
-        return
     x_squared, z_squared = (Coded(codes.values**2, codes.columns) for codes in (x, z))
     found[1] += _for_candidates(_times(x_squared, block.variances), z_squared)
-    if spec.by_arm_id:  # An arm that has no column is as uncertain as the prior.
+    if (
+        spec.by_arm_id and not z.values.all()
+    ):  # An arm that has no column is as uncertain as the prior.
         found[1] += (
             block.prior_variance * x_squared.values.sum(axis=1)[:, None] * (1 - z.values[..., 0])
         )
@@ -175,12 +184,14 @@ def _add_block(found: Floats, block: FittedBlock, x: Coded, arms: Rows, offered:
 def _times(x: Coded, matrix: Floats) -> Floats:
     if x.columns is None:
         return x.values @ matrix
-    return np.asarray(np.vecmat(x.values, matrix[x.columns]))
+    return np.asarray(np.vecmat(x.values, matrix.take(x.columns, axis=0)))
 
 
 def _for_candidates(by_column: Floats, z: Coded) -> Floats:
     """Each visit's row of `by_column` times the codes of each of its candidates."""
     if z.columns is None:
         return np.asarray(np.matvec(z.values, by_column))
+    if z.columns.shape[::2] == (1, 1):  # the same arms for all, each in one column
+        return by_column[:, z.columns[0, :, 0]] * z.values[..., 0]
     visits = np.arange(len(by_column))[:, None, None]
     return np.asarray(np.vecdot(by_column[visits, z.columns], z.values))
