@@ -296,3 +296,11 @@ def test_a_key_that_was_replaced_is_asked_for_and_the_form_kept(page, start_serv
 
     keys_file(file, {"ops": (old, "admin")})
     expect(page.get_by_role("dialog")).to_contain_text("does not know that key")
+
+
+def test_a_policy_s_text_can_be_edited(page, service, name):
+    service.put(name, policy={"type": "scores"})
+    visit(page, service, name, "/edit")
+    field(page, "field").fill("new_score")
+    press(page, "Save")
+    assert saved(page, service, name, 2)["policy"]["field"] == "new_score"

@@ -136,7 +136,9 @@ def test_a_value_that_was_seldom_seen_is_undecided():
 
 def test_where_nothing_matters_everyone_gets_the_same():
     model, contexts = taught(3000, lambda random: {}, lambda context: 1, (0.1, 0.15))
-    assert probabilities(model, contexts[:200])[:, 1].min() > 0.95
+    chances = probabilities(model, contexts[:200])[:, 1]
+    assert chances.min() > 0.5
+    assert chances.mean() > 0.98
     assert model.explain().fields_that_matter == []
 
 
@@ -219,6 +221,24 @@ def test_visits_with_different_arms_get_what_they_would_alone():
             VisitBatch.among([items[n] for n in row if n >= 0], [context])
         )
         assert found == pytest.approx([*alone, 0][:3])
+
+
+@pytest.mark.parametrize("drifts", [True, False])
+def test_between_fits_the_latest_errors_correct_only_a_model_that_has_found_drift(drifts):
+    random = np.random.default_rng(0)
+
+    def rows(count, rates):
+        arms = random.integers(2, size=count)
+        return [({}, ARMS[arm], random.random() < rates[arm]) for arm in arms]
+
+    usual, other = (0.7, 0.3), (0.3, 0.7)
+    spells = [other if drifts and at % 2 == 0 else usual for at in range(8)]
+    state = teach(Refitted(), [row for rates in spells for row in rows(400, rates)], 3200)
+    assert probabilities(state, [{}])[0, 0] > 0.9
+    teach(state, rows(400, other), 400).next_fit()  # which has yet to end
+    state.correct()
+    copy = examples_format.unpack_sample(examples_format.pack_sample(state), state)
+    assert (probabilities(copy, [{}])[0, 1] > 0.9) == drifts
 
 
 def sampled(clicks, lateness, step=500):

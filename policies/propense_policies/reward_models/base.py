@@ -62,6 +62,11 @@ class RewardModel(ABC):
     def weight_count(self) -> int:
         """How many numbers it has to learn, which tells the evaluator when it has rows enough."""
 
+    @property
+    def drift(self) -> float:
+        """The variance of the change in an arm's logit over 200 examples, if it has found any."""
+        return 0.0
+
     @abstractmethod
     def values(self) -> set[Any]:
         """The values of contexts that it holds, and the ids of any examples that it holds."""

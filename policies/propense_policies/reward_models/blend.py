@@ -182,6 +182,11 @@ class Blend(RewardModel):
     def weight_count(self) -> int:
         return max(member.weight_count for member, _ in self._weighted)
 
+    @property
+    def drift(self) -> float:
+        """Only the first member leaves out a drift for which there is no evidence."""
+        return self.members[0].drift if self.members[0] else 0.0
+
     def values(self) -> set[Any]:
         held = self._record.members if self._record else self.members
         return {value for member in filter(None, held) for value in member.values()}

@@ -16,6 +16,7 @@ from propense_policies.reward_models.data import FittingData
 from propense_policies.reward_models.registry import REWARD_MODELS
 from propense_policies.reward_models.report import ModelReport
 from propense_policies.state.base import ContextualState
+from propense_policies.state.corrections import MOST_EXAMPLES, corrections
 from propense_policies.state.examples import ExampleSample, values_in
 from propense_policies.visits import Feedback, VisitBatch, features_of, ids_of
 
@@ -25,6 +26,8 @@ _CHANGE_PER_UPDATE = 0.01
 _MOST_ROWS_PER_UPDATE = 200
 _OUTLIER, _LEAST_TO_TAME = 2, 10  # times the third largest reward; and the rewards needed
 _LEAST_DISCOUNT = _LEAST_TRUST = 1e-4
+_LEAST_DRIFT = 0.01
+_BRIEF_S, _NEARLY_ALL = 1.0, 0.99
 _NOTHING_FOUND = ModelReport(
     fields_that_matter=[],
     fields_that_affect_all_arms=[],
@@ -41,6 +44,7 @@ class Fit(NamedTuple):
     model: RewardModel | None = None  # None while every reward is at the same end of their range
     rewards: Bounds = (0.0, 1.0)  # that the model's 0 and 1 stand for
     trust: float = 1.0  # in the examples of a head start, for the next fit
+    seen: float = 0.0  # the serial of its latest example
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class DueFit:
     make: Callable[[FittingData], RewardModel]
     data: FittingData
     is_full: bool
+    seen: float
 
     def __call__(self) -> Fit:
         data = self.data
@@ -57,8 +62,9 @@ class DueFit:
             return Fit(None, data.reward_range)
         model = self.make(data)
         if np.isnan(data.trust).all():
-            return Fit(model, data.reward_range)
-        return Fit(model, data.reward_range, data.trust_given(model.means(data.visits)[:, 0]))
+            return Fit(model, data.reward_range, seen=self.seen)
+        trust = data.trust_given(model.means(data.visits)[:, 0])
+        return Fit(model, data.reward_range, trust, self.seen)
 
 
 class _Progress(NamedTuple):
@@ -78,6 +84,7 @@ class Refitted(ContextualState):
     examples: ExampleSample = field(default_factory=ExampleSample)
     fit: Fit = field(default_factory=Fit)
     pulls: float = 0.0  # learned from, discounted by any half-life
+    corrections: dict[str, float] = field(default_factory=dict)  # to the fit's means, by arm
 
     def __post_init__(self) -> None:
         self._rewards = 0
@@ -85,6 +92,7 @@ class Refitted(ContextualState):
         self._fitted_range = self.fit.rewards
         self._updated: _Progress | None = None
         self._has_learned = False
+        self.lag_s = 0.0  # by which the feedback that it has been given trails the present
         self.owes_full_fit = False  # as when the last fit was an update in the place of one
 
     def learn(self, feedback: Feedback, now_s: float = 0.0) -> None:
@@ -109,7 +117,11 @@ class Refitted(ContextualState):
         return self.fit.model
 
     def estimates(self, visits: VisitBatch) -> Predictions:
-        if model := self.model:
+        if (model := self.model) and self.corrections:
+            found = model.predict_rewards(visits)
+            shifts = np.array([self.corrections.get(arm, 0.0) for arm in ids_of(visits.items)])
+            return Predictions(found.mean + shifts[visits.candidates], found.deviation, self.pulls)
+        if model:
             found = model.predict(visits)
             return Predictions(found.mean, found.deviation, self.pulls)
         alike = np.zeros((len(visits), visits.candidates.shape[1]))
@@ -123,6 +135,17 @@ class Refitted(ContextualState):
     def explain(self) -> ModelReport:
         found = model.explain() if (model := self.model) else _NOTHING_FOUND
         return found.model_copy(update={"pulls": self.pulls})
+
+    def correct(self) -> None:
+        """Allows for the examples that have come since the fit, if it has found drift."""
+        model, serials = self.fit.model, self.examples.rows["serial"]
+        self.corrections = {}
+        if model and model.drift > _LEAST_DRIFT:
+            first = max(self.fit.seen, self.examples.thinning.seen - MOST_EXAMPLES)
+            discounts = self._discounts() * (serials > first) * ~self.examples.is_head_start
+            if (discounts > _LEAST_DISCOUNT).any():
+                unseen = self._data(discounts, np.full(len(serials), np.nan), 0)
+                self.corrections = corrections(model, self.fit.rewards, unseen)
 
     def drop_values(self, erased: Collection[Any]) -> None:
         """Takes out of the model each of these values that no example has, and owes a full fit."""
@@ -147,10 +170,12 @@ class Refitted(ContextualState):
     def next_fit(self, for_any_news: bool = False, may_be_full: bool = True) -> DueFit | None:
         """The fit that is due, if any. Unless it `may_be_full`, it is an update or nothing."""
         examples, self._has_learned = self.examples, False
-        discounts = self._discounts()
+        discounts, serials = self._discounts(), examples.rows["serial"]
+        seen = serials[np.isnan(discounts)].min(initial=examples.thinning.seen + 1) - 1
+        discounts = np.nan_to_num(discounts)
         trust = np.where(examples.is_head_start, max(self.fit.trust, _LEAST_TRUST), np.nan)
         weight = float(discounts @ np.nan_to_num(trust, nan=1.0))
-        now = _Progress(examples.thinning.seen, self._rewards, weight)
+        now = _Progress(float(seen), self._rewards, weight)
         rewarded = int(examples.is_rewarded(self.default_reward).sum())
 
         def change(then: _Progress | None) -> float:
@@ -167,23 +192,28 @@ class Refitted(ContextualState):
         is_due = change(self._updated) > least or (for_any_news and self.has_news)
         if not ((is_due and earlier) or (may_be_full and (is_due or self.owes_full_fit))):
             return None
-        fresh, self._updated = int(now.pulls - (self._updated or now).pulls), now
+        is_fresh = (serials > (self._updated or now).pulls) & (discounts > _LEAST_DISCOUNT)
+        fresh, self._updated = int(is_fresh.sum()), now
         low, high = (data := self._data(discounts, trust, fresh)).reward_range
         # An update starts from the earlier weights, which suit only about the same range.
         is_in_range = np.allclose((low, high), self._fitted_range, rtol=0, atol=0.1 * (high - low))
         needs_full = not (earlier and is_in_range) or change(self._fitted) > _CHANGE_PER_FIT
         self.owes_full_fit = needs_full and not may_be_full
         if earlier and not (needs_full and may_be_full):
-            return DueFit(earlier.updated, data, is_full=False)
+            return DueFit(earlier.updated, data, False, now.pulls)
         self._fitted, self._fitted_range = now, data.reward_range
-        return DueFit(partial(self.model_type.fit, earlier=earlier), data, is_full=True)
+        return DueFit(partial(self.model_type.fit, earlier=earlier), data, True, now.pulls)
 
     def _discounts(self) -> Floats:
+        """What each example counts for now, or NaN for one that is too young to tell."""
         times_s = self.examples.rows["time_s"]
         discounts = np.ones(len(times_s))
         if self.pending:
-            has_come = self.pending.have_come(self.examples.items, times_s)
+            has_come = self.pending.have_come(self.examples.items, times_s + self.lag_s)
             discounts = np.where(self.examples.is_rewarded(self.default_reward), 1.0, has_come)
+            # Quick rewards come in bursts, so a share of them says little. Those are waited for.
+            is_young = times_s + self.lag_s > self.pending.now_s - _BRIEF_S
+            discounts[is_young & (has_come < _NEARLY_ALL)] = np.nan
         if self.forgetting:
             discounts *= self.forgetting.weight(np.minimum(times_s, self.now_s), self.now_s)
         return discounts

@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 # A fit is followed by a rest this many times as long before the next of its kind. Updates go on
 # while full fits rest, as rewards may drift meanwhile. The more examples a model has, the less the
 # latest ones change it, so with a full sample each kind takes a tenth of a core at most.
-_LEAST_REST, _MOST_REST = 2, 9
+_LEAST_REST, _MOST_REST = 0.5, 9
+_LEAST_FULL_REST = 1.5  # since no update runs during a full fit
 _PATIENCE_S = 2  # after which even one new decision is worth a fit
 _LEAST_PAUSE_S, _LONGEST_REST_S = 1, 8
 _RETRY_S = 30  # after a fit has failed
@@ -38,25 +39,33 @@ class Fitting:
         self._news_since_s: float | None = None
         self._running: asyncio.Future[Fit] | None = None
         self._erased: set[Any] = set()  # since the running fit began
-        self._ended_at = self._rests_until = self._full_rests_until = -math.inf
+        self._ended_at = self._rests_until = self._full_rests_until = self._corrects_at = -math.inf
 
-    async def advance(self, state: Refitted, wait_s: float) -> None:
-        """Starts any fit that is due, and gives the model one that ends within `wait_s`."""
+    async def advance(self, state: Refitted, is_behind: bool, wait_s: float) -> None:
+        """Starts any fit that is due, and gives the model one that ends within `wait_s`.
+
+        While it `is_behind` with the backlog, catching up comes first.
+        """
         if state.has_news:
             self._news_since_s = self._news_since_s or state.now_s
             self.unfitted_since_s = self.unfitted_since_s or state.now_s
         self._collect(state)
-        if self._running is None and (now := time.monotonic()) >= self._rests_until:
+        is_overdue = (now := time.monotonic()) > self._ended_at + _PATIENCE_S
+        if self._running is None and now >= self._rests_until and (is_overdue or not is_behind):
             started = time.thread_time()
-            fit = state.next_fit(now > self._ended_at + _PATIENCE_S, now >= self._full_rests_until)
+            fit = state.next_fit(is_overdue, now >= self._full_rests_until)
             if fit:
-                rest = max(_LEAST_REST, _MOST_REST * len(state.examples) / MAX_ROWS)
+                rest = max(_LEAST_REST, _MOST_REST * (len(state.examples) / MAX_ROWS) ** 2)
                 timed = partial(self._timed, fit, time.thread_time() - started, rest)
                 lane = next(one for most, one in _LANES.items() if state.examples.size < most)
                 self._running = asyncio.get_running_loop().run_in_executor(lane, timed)
                 self._news_since_s = None
-                await asyncio.wait([self._running], timeout=max(wait_s, 0))
+                await asyncio.wait([self._running], timeout=0 if is_behind else max(wait_s, 0))
                 self._collect(state)
+        if (now := time.monotonic()) >= self._corrects_at:
+            started = time.thread_time()
+            state.correct()
+            self._corrects_at = now + _MOST_REST * (time.thread_time() - started)
 
     def drop_values(self, state: Refitted, erased: set[Any]) -> None:
         """Takes erased values out of the model at once, and out of any running fit when it ends."""
@@ -72,7 +81,7 @@ class Fitting:
             self._ended_at, spent_s = time.monotonic(), time.thread_time() - started
             self.load.add(spent_s)
             if fit.is_full:
-                self._full_rests_until = self._ended_at + rest * spent_s
+                self._full_rests_until = self._ended_at + max(rest, _LEAST_FULL_REST) * spent_s
             else:
                 self._rests_until = self._ended_at + min(rest * spent_s, _LONGEST_REST_S)
 
@@ -85,6 +94,7 @@ class Fitting:
             else:
                 state.fit, self.unfitted_since_s = self._running.result(), self._news_since_s
                 state.drop_values(self._erased)
+                self._corrects_at = -math.inf
             self._running, self._erased = None, set()
 
     def due_in_s(self, state: Refitted) -> float | None:

@@ -165,9 +165,11 @@ class Learner:
         state.advance(now_s)
         if feedback:
             state.learn(feedback, now_s)
-        await taught.fitting.advance(
-            state, 0 if backlog.more else self._waits_until - time.monotonic()
-        )
+        # The rewards of the latest examples may be further back in the backlog.
+        times_s = state.examples.rows["time_s"]
+        known_until_s = float(times_s.max()) if backlog.more and len(times_s) else now_s
+        state.lag_s = stored.read_at_us / 1e6 - known_until_s
+        await taught.fitting.advance(state, backlog.more, self._waits_until - time.monotonic())
         return True
 
     async def _erase(self, taught: _Taught, units: set[int], before_s: float) -> None:

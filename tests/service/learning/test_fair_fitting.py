@@ -112,6 +112,21 @@ def test_a_model_is_stale_from_its_first_news_until_a_fit_has_it(redis_server, g
     run(redis_server, scenario)
 
 
+def test_a_reward_that_is_still_in_the_backlog_is_not_taken_for_a_miss(redis_server, monkeypatch):
+    monkeypatch.setattr("propense.jobs.learner.MOST_BYTES_OF_EXAMPLES", 1)
+
+    async def scenario(link):
+        learner = Learner(link)
+        await play(link, "e")
+        await asyncio.sleep(1.5)  # many times as long as its rewards took
+        assert await learner.one_pass()
+        state = learner._taught["e"].models.auto
+        assert not state.examples.is_rewarded(0).any()
+        assert not (state._discounts() > 0.5).any()
+
+    run(redis_server, scenario)
+
+
 def test_a_busy_learner_asks_for_help_and_hands_over_half_its_work(redis_server, monkeypatch):
     monkeypatch.setattr(balancing, "_REPORT_S", 0)
 

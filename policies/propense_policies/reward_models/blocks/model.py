@@ -96,6 +96,11 @@ class Blocks(RewardModel):
     def weight_count(self) -> int:
         return sum(block.spec.width for block in self.blocks)
 
+    @property
+    def drift(self) -> float:
+        runs = [(b.spec.context, b.prior_variance) for b in self.blocks if b.spec.by_arm_id]
+        return sum(size * 200 / one.span for one, size in runs if isinstance(one, Recency))
+
     def values(self) -> set[Any]:
         return {value for block in self.blocks for value in block.spec.context.values()}
 

@@ -59,6 +59,7 @@ function parameterField(name, { type, anyOf, description, default: usual }, valu
   if (optional === "string") return textField(name, value, description);
   if (type === "boolean") return boxField(name, value, description);
   if (type !== "string") return numberField(name, value, description, usual ?? null);
+  if (usual) return field(name, el("input", { value }), description, (text) => text || usual);
   // A model that this key may not list is still the one that is configured.
   const options = [...new Set([...models, value ?? []].flat())].map((model) =>
     el("option", { selected: model === value }, model),

@@ -21,14 +21,14 @@ def unpack_fit(packed: bytes) -> Fit:
 
 def pack_sample(state: Refitted) -> bytes:
     """All of the state but its examples and its fit."""
-    return to_json([asdict(state.examples.thinning), state.pulls, state.now_s])
+    return to_json([asdict(state.examples.thinning), state.pulls, state.now_s, state.corrections])
 
 
 def unpack_sample(packed: bytes, state: Refitted) -> Refitted:
     """A copy of the state with what `pack_sample` packed, and no examples."""
-    thinning, pulls, now_s = from_json(packed)
+    thinning, pulls, now_s, *more = from_json(packed)
     examples = ExampleSample(Thinning(**thinning))
-    return replace(state, examples=examples, pulls=pulls, now_s=now_s)
+    return replace(state, examples=examples, pulls=pulls, now_s=now_s, corrections=dict(*more))
 
 
 def pack_changes(examples: ExampleSample, most_drops: int) -> dict[bytes, bytes]:
