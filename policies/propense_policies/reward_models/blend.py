@@ -128,7 +128,11 @@ class Blend(RewardModel):
             prior = earlier.weights if earlier and is_alike else np.array([*_MEMBERS.values()])
             empty = np.zeros(0, np.int64), np.zeros((0, len(members)))
             record = _Record(members, prior, data.reward_range, *empty)
-        return cls._of(record._replace(reward_range=data.reward_range), record.weights(data))
+        weights = record.weights(data)
+        for at in resting:  # One that has now won weight must not be served as it was long ago.
+            if weights[at] and (member := members[at]):
+                members[at] = member.updated(data)
+        return cls._of(record._replace(reward_range=data.reward_range), weights)
 
     def updated(self, data: FittingData) -> Self:
         """Updates the members that have weight. The others wait for the next full fit."""

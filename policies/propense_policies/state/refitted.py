@@ -16,7 +16,7 @@ from propense_policies.reward_models.data import FittingData
 from propense_policies.reward_models.registry import REWARD_MODELS
 from propense_policies.reward_models.report import ModelReport
 from propense_policies.state.base import ContextualState
-from propense_policies.state.corrections import MOST_EXAMPLES, corrections
+from propense_policies.state.corrections import MOST_EXAMPLES, Corrections, corrected, corrections
 from propense_policies.state.examples import ExampleSample, values_in
 from propense_policies.visits import Feedback, VisitBatch, features_of, ids_of
 
@@ -84,7 +84,7 @@ class Refitted(ContextualState):
     examples: ExampleSample = field(default_factory=ExampleSample)
     fit: Fit = field(default_factory=Fit)
     pulls: float = 0.0  # learned from, discounted by any half-life
-    corrections: dict[str, float] = field(default_factory=dict)  # to the fit's means, by arm
+    corrections: Corrections = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._rewards = 0
@@ -117,12 +117,9 @@ class Refitted(ContextualState):
         return self.fit.model
 
     def estimates(self, visits: VisitBatch) -> Predictions:
-        if (model := self.model) and self.corrections:
-            found = model.predict_rewards(visits)
-            shifts = np.array([self.corrections.get(arm, 0.0) for arm in ids_of(visits.items)])
-            return Predictions(found.mean + shifts[visits.candidates], found.deviation, self.pulls)
-        if model:
-            found = model.predict(visits)
+        if model := self.model:
+            by = self.corrections
+            found = corrected(model, visits, by) if by else model.predict(visits)
             return Predictions(found.mean, found.deviation, self.pulls)
         alike = np.zeros((len(visits), visits.candidates.shape[1]))
         return Predictions(alike, alike, self.pulls)

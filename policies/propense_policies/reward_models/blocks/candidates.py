@@ -28,7 +28,7 @@ from propense_policies.reward_models.data import FittingData
 
 _MAX_WIDTH = 65_536  # of one block
 _SHORT_VECTOR, _SHORT_VECTOR_OF_ARM = 32, 4
-_SPANS = (100, 400, 1_600, 6_400)
+_SPANS = (6_400, 1_600, 400, 100)
 _LATELY = 200 * 2 ** np.arange(8)
 _MAX_PAIRS = 200
 _FEW_NUMBERS = 8
@@ -77,7 +77,7 @@ class Candidates:
         return [BlockSpec(Constant(), factor) for factor in self._features]
 
     def of_time(self) -> list[BlockSpec]:
-        """The blocks for how rewards have moved, over runs of several lengths."""
+        """The blocks for how rewards have moved, over runs of several lengths, longest first."""
         crossed = [BlockSpec(one, arm) for one in self._runs for arm in (Constant(), self.arm_id)]
         return [spec for spec in crossed if spec.width <= _MAX_WIDTH]
 

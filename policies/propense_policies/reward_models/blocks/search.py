@@ -64,6 +64,7 @@ class Search:
         self._found: dict[BlockSpec, float] = {}  # the log odds after it, when last looked at
         self._of_moderate: dict[BlockSpec, float] = {}
         self._by_id = BlockSpec(Constant(), candidates.arm_id)
+        self._of_time = candidates.of_time()
         self._ones = Design.ones(len(regression.logits))
         # No smaller variance could be told from zero.
         telling = int((_VARIANCES * regression.residuals.curvature.sum() > 10).sum())
@@ -79,10 +80,9 @@ class Search:
         )
         regression.solve(_NEWTON_STEPS)
         # Pairs come later, or one could stand in for two fields that each act alone.
-        singles = (
-            self._screen([*candidates.of_fields(self._earlier), *candidates.of_time()]) + of_arms
-        )
+        singles = self._screen([*candidates.of_fields(self._earlier), *self._of_time]) + of_arms
         self._add_best(singles)
+        self._spread_drift()
         self._settle()
         pairs = candidates.of_pairs(self._earlier)
         self._add_best(self._screen([*singles, *candidates.of_vectors(), *pairs]))
@@ -113,8 +113,9 @@ class Search:
             is_kept_open = spec.by_arm_id and spec.context.fields
             return max(found, 1 / (_PRIOR_EXAMPLES * per_example * tags)) if is_kept_open else found
 
-        specs = [*candidates.of_arms(), *candidates.of_time(), *candidates.of_every_field()]
-        for spec in (self._by_id, *self._screen(specs)[: _MAX_BLOCKS - 1]):
+        ranked = self._screen([*candidates.of_arms(), *candidates.of_every_field()])
+        self.keep([self._by_id, *self._of_time])
+        for spec in ranked:
             if self._has_room(spec, design := regression.design_of(spec)):
                 regression.add(spec, variance(spec, regression.residuals), design)
         regression.solve(_NEWTON_STEPS)
@@ -131,8 +132,20 @@ class Search:
         for spec in specs:
             design = regression.design_of(spec)
             variance = self._evidence(spec, design, regression.residuals).variance
-            regression.add(spec, openness * variance, design)
+            if self._has_room(spec, design):
+                regression.add(spec, openness * variance, design)
         regression.solve(_NEWTON_STEPS)
+
+    def _spread_drift(self) -> None:
+        """Lets long runs explain what they can of any drift, before the short ones.
+
+        Short runs alone would forget all about an arm that has not been played in the latest.
+        """
+        of_time = [spec for spec in self._of_time if spec in self._log_odds]
+        if found := [spec for spec in of_time if spec in self._regression.blocks]:
+            for spec in found:
+                self._regression.remove(spec)
+            self.keep(of_time)
 
     def _add_changes(self) -> None:
         """Lets blocks differ in the latest examples, from where the evidence says that they do."""
