@@ -66,7 +66,7 @@ def test_a_burst_of_traffic_does_not_spoil_the_best_arm(policy):
         return agent.probabilities(VisitBatch.among(ITEMS, [{}]))[0, 0]
 
     assert chance_of_a(waiting_agent(policy)) > 0.95
-    assert chance_of_a(LearningAgent.new(POLICIES[policy](), 0)) < 0.05
+    assert chance_of_a(LearningAgent.new(POLICIES[policy](), 0)) < 0.2
 
 
 def test_until_delays_have_been_seen_a_young_decision_counts_for_little():

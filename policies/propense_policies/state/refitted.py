@@ -169,6 +169,8 @@ class Refitted(ContextualState):
         examples, self._has_learned = self.examples, False
         discounts, serials = self._discounts(), examples.rows["serial"]
         seen = serials[np.isnan(discounts)].min(initial=examples.thinning.seen + 1) - 1
+        if len(examples) and np.isnan(discounts).all():
+            return None
         discounts = np.nan_to_num(discounts)
         trust = np.where(examples.is_head_start, max(self.fit.trust, _LEAST_TRUST), np.nan)
         weight = float(discounts @ np.nan_to_num(trust, nan=1.0))
