@@ -43,31 +43,36 @@ def _play(service: Service, requests: list[dict], random: Random) -> None:
         service.http.post("/reward/batch", json={"requests": clicked}).raise_for_status()
 
 
-def _unfitted(service: Service, names: list[str]) -> list[str]:
-    return [name for name in names if not (service.get(name)["model"] or {}).get("examples")]
+def _has_fit(service: Service, name: str) -> bool:
+    return bool(service.get(name)["model"]["examples"])
 
 
 @app.command()
-def many(experiments: int = 200, rate: int = 2_100, seconds: int = 60) -> None:
-    """Small experiments share steady traffic."""
+def many(experiments: int = 200, rate: int = 2_100, seconds: int = 40, batch: int = 50) -> None:
+    """Small experiments take turns to get a batch of decisions."""
     random, bodies = Random(0), visits(2000)
     with _service() as service:
-        waiting = names = [f"small-{number}" for number in range(experiments)]
+        names = [f"small-{number}" for number in range(experiments)]
         for name in names:
             service.put(name, arms=ARMS, policy={"type": "auto"})
-        started = time.monotonic()
-        for second in range(1, seconds + 1):
-            for _ in range(rate // 100):
-                some = [
-                    random.choice(bodies) | {"experiment": random.choice(names)} for _ in range(100)
-                ]
-                _play(service, some, random)
-            if waiting and second % 2 == 0:
-                waiting = _unfitted(service, waiting)
-                print(f"{time.monotonic() - started:.1f} s: {len(waiting)} have no fit", flush=True)
-            time.sleep(max(started + second - time.monotonic(), 0))
-        stale = sum("model_stale" in str(service.get(name)["trouble"]) for name in names)
-        print(f"{time.monotonic() - started:.1f} s: {stale} are stale")
+        started, first_at, waits_s = time.monotonic(), {}, {}
+        for turn in range(seconds * rate // batch):
+            name = names[turn % experiments]
+            _play(
+                service,
+                [one | {"experiment": name} for one in random.sample(bodies, batch)],
+                random,
+            )
+            first_at.setdefault(name, time.monotonic())
+            # One status at a time, so that looking takes little from the traffic.
+            oldest = next((one for one in first_at if one not in waits_s), None)
+            if oldest and _has_fit(service, oldest):
+                waits_s[oldest] = time.monotonic() - first_at[oldest]
+            time.sleep(max(started + turn * batch / rate - time.monotonic(), 0))
+        print(f"{seconds * rate / (time.monotonic() - started):,.0f} decisions a second")
+        print(f"{len(waits_s)} had a fit, within {max(waits_s.values()):.1f} s")
+        listed = service.http.get("/experiments").json()["experiments"]
+        print(f"{sum('model_stale' in str(one['trouble']) for one in listed)} are stale")
 
 
 @app.command()
@@ -91,7 +96,7 @@ def wide(decisions: int = 200, fields: int = 1_000) -> None:
         status = service.http.delete("/units/erased").status_code
         print(f"{time.monotonic() - started:.1f} s: erasure answered {status}")
         for name in ("small", "wide"):
-            while _unfitted(service, [name]):
+            while not _has_fit(service, name):
                 time.sleep(0.1)
             print(f"{time.monotonic() - started:.1f} s: {name} has a fit")
         time.sleep(40)  # for the searches that follow

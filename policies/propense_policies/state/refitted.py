@@ -1,7 +1,7 @@
 """The state of `auto`: a sample of examples, the model fitted to them, and when to fit again."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -55,6 +55,11 @@ class DueFit:
     data: FittingData
     is_full: bool
     seen: float
+
+    def without_contexts(self) -> "DueFit":
+        """A far quicker fit, to serve until there is time for this one."""
+        blank = Rows.of([{}] * len(self.data.ids))
+        return replace(self, data=replace(self.data, contexts=blank))
 
     def __call__(self) -> Fit:
         data = self.data

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import math
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -22,10 +23,28 @@ _LEAST_FULL_REST = 1.5  # since no update runs during a full fit
 _PATIENCE_S = 2  # after which even one new decision is worth a fit
 _LEAST_PAUSE_S, _LONGEST_REST_S = 1, 8
 _RETRY_S = 30  # after a fit has failed
+_CROWD, _CROWDED_REST_S = 4, 5  # fits in one lane; and the least rest of a full fit among them
 
-# A thread for each size of sample, in bytes. So a fit waits only behind ones of its own size, and
+
+class _Lane:
+    """A thread, and the number of fits that it has yet to end."""
+
+    def __init__(self) -> None:
+        self._thread, self._fits = ThreadPoolExecutor(1, "fit"), set[Future[Fit]]()
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self._fits) >= _CROWD
+
+    def start(self, fit: Callable[[], Fit]) -> "asyncio.Future[Fit]":
+        self._fits.add(future := self._thread.submit(fit))
+        future.add_done_callback(self._fits.discard)
+        return asyncio.wrap_future(future)
+
+
+# A lane for each size of sample, in bytes. So a fit waits only behind ones of its own size, and
 # only one large fit takes memory at a time.
-_LANES = {most: ThreadPoolExecutor(1, "fit") for most in (250_000, 4_000_000, math.inf)}
+_LANES = {most: _Lane() for most in (250_000, 4_000_000, math.inf)}
 
 
 class Fitting:
@@ -53,12 +72,16 @@ class Fitting:
         is_overdue = (now := time.monotonic()) > self._ended_at + _PATIENCE_S
         if self._running is None and now >= self._rests_until and (is_overdue or not is_behind):
             started = time.thread_time()
-            fit = state.next_fit(is_overdue, now >= self._full_rests_until)
-            if fit:
+            lane = next(one for most, one in _LANES.items() if state.examples.size < most)
+            # In a crowd, updates come before full fits, and a first fit reads no context.
+            turn_at = self._full_rests_until + _CROWDED_REST_S * lane.is_crowded
+            if fit := state.next_fit(is_overdue, now >= turn_at or not state.fit.model):
+                if lane.is_crowded and not state.fit.model:
+                    fit = fit.without_contexts()
+                    state.owe_full_fit()
                 rest = max(_LEAST_REST, _MOST_REST * (len(state.examples) / MAX_ROWS) ** 2)
-                timed = partial(self._timed, fit, time.thread_time() - started, rest)
-                lane = next(one for most, one in _LANES.items() if state.examples.size < most)
-                self._running = asyncio.get_running_loop().run_in_executor(lane, timed)
+                spent_s = time.thread_time() - started
+                self._running = lane.start(partial(self._timed, fit, spent_s, rest))
                 self._news_since_s = None
                 await asyncio.wait([self._running], timeout=0 if is_behind else max(wait_s, 0))
                 self._collect(state)

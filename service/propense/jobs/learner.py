@@ -32,7 +32,7 @@ from propense_policies.state.refitted import Refitted
 
 logger = logging.getLogger(__name__)
 
-_PAUSE_S = 0.2
+_PAUSE_S, _LONGEST_PAUSE_S = 0.2, 0.6
 _RETRY_S = 30  # after an experiment has raised an error
 _CLAIMS_AT_ONCE = 32
 _KEPT_S = 600  # an idle experiment's models
@@ -186,6 +186,7 @@ class Learner:
 async def learn_until(stop: asyncio.Event, learner: Learner, chores: Chores | None) -> None:
     """A learner without `chores` only assists the others, and also stops once it is idle."""
     while not stop.is_set() and (chores or not learner.is_idle):
+        started = time.thread_time()
         try:
             more = await learner.one_pass()
             await learner.share_work()
@@ -195,5 +196,7 @@ async def learn_until(stop: asyncio.Event, learner: Learner, chores: Chores | No
                 continue
         except StoreUnavailableError as error:
             logger.warning("cannot learn: %s", error)
+        # Fits share the interpreter with the passes, so a long pass is followed by a long pause.
+        pause_s = min(max(_PAUSE_S, time.thread_time() - started), _LONGEST_PAUSE_S)
         with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), _PAUSE_S)
+            await asyncio.wait_for(stop.wait(), pause_s)

@@ -127,6 +127,19 @@ def test_a_reward_that_is_still_in_the_backlog_is_not_taken_for_a_miss(redis_ser
     run(redis_server, scenario)
 
 
+def test_in_a_crowd_a_first_fit_reads_no_context_and_a_full_one_follows(redis_server, monkeypatch):
+    async def scenario(link):
+        learner = Learner(link)
+        await play(link, "e")
+        with monkeypatch.context() as crowded:
+            crowded.setattr("propense.jobs.fitting._CROWD", 0)
+            assert b'"t0"' not in await fitted(link, learner, "e", 200)
+        while b'"t0"' not in await fitted(link, learner, "e", 200):
+            await asyncio.sleep(0.05)
+
+    run(redis_server, scenario)
+
+
 def test_a_busy_learner_asks_for_help_and_hands_over_half_its_work(redis_server, monkeypatch):
     monkeypatch.setattr(balancing, "_REPORT_S", 0)
 
