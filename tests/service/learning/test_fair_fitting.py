@@ -135,7 +135,7 @@ def test_in_a_crowd_a_first_fit_reads_no_context_and_a_full_one_follows(redis_se
             crowded.setattr("propense.jobs.fitting._CROWD", 0)
             assert b'"t0"' not in await fitted(link, learner, "e", 200)
         while b'"t0"' not in await fitted(link, learner, "e", 200):
-            await asyncio.sleep(0.05)
+            pass
 
     run(redis_server, scenario)
 
