@@ -58,7 +58,7 @@ def name(request):
     yield (name := f"test-{next(_names)}")
     if service:
         service.http.delete(f"/experiments/{name}")
-        for listing in ("propense:experiments", "propense:contextual"):
+        for listing in ("propense:experiments", "propense:contextual", "propense:taking-events"):
             service.redis.srem(listing, name)
 
 

@@ -80,7 +80,9 @@ def with_access(
             if scope["method"] == "OPTIONS":
                 return await Response(status_code=204, headers=_PREFLIGHT)(scope, receive, send)
         try:
-            if route:
+            if route and route.finds_key and caller is None:
+                caller = _STRANGER
+            elif route:
                 caller = admit(caller, route.role, headers)
             elif scope["path"] in _OPEN_PATHS:
                 caller = onlooker(caller)

@@ -15,6 +15,7 @@ from propense.api.access import Access, with_access
 from propense.api.audit import audit_routes
 from propense.api.console import console_routes
 from propense.api.deciding import Handlers
+from propense.api.events import EventHandlers
 from propense.api.experiments import experiment_routes, model_routes
 from propense.api.health import health_routes
 from propense.api.heavy_work import Call, HeavyWork
@@ -26,12 +27,14 @@ from propense.api.personalizer.routes import Personalizer
 from propense.api.preview import preview_routes
 from propense.api.refusal_counts import RefusalCounts
 from propense.api.refusals import problem, refusal
+from propense.api.segment import Segment
 from propense.api.units import unit_routes
 from propense.domain.errors import RequestError
 from propense.domain.messages import ChooseRequest
-from propense.domain.units import Pseudonyms
 from propense.http.exchange import Site
 from propense.serving.decider import Decider, Delegate
+from propense.serving.events import EventTaker
+from propense.serving.people import People
 from propense.serving.rewards import Rewarder
 from propense.serving.snapshots import Snapshots
 from propense.store.decisions.writes import DecisionStore
@@ -54,9 +57,7 @@ class App(NamedTuple):
         return drawn
 
 
-def create_app(
-    link: Link, access: Access, pseudonyms: Pseudonyms, delegate: Delegate | None
-) -> App:
+def create_app(link: Link, access: Access, people: People, delegate: Delegate | None) -> App:
     """The whole app. Make it inside the event loop that will serve it.
 
     A worker's has a `delegate` for large requests. Its helper's has none, and does them.
@@ -64,12 +65,12 @@ def create_app(
     app = FastAPI(title="Propense", version=version("propense"), openapi_url=None)
     snapshots = Snapshots(link, loads_large_models=delegate is None)
     work = HeavyWork(link, snapshots, delegate)
-    app.state.link, app.state.pseudonyms = link, pseudonyms
+    app.state.link, app.state.pseudonyms = link, people.pseudonyms
     app.include_router(experiment_routes(work))
     app.include_router(preview_routes(work))
     app.include_router(model_routes(work))
     app.include_router(audit_routes(link))
-    app.include_router(unit_routes())
+    app.include_router(unit_routes(link, people))
     app.include_router(health_routes(link))
     app.include_router(console_routes())
     app.include_router(openapi.document_routes(app))
@@ -90,10 +91,12 @@ def create_app(
         return JSONResponse(body.model_dump(), status, error.headers)
 
     store = DecisionStore(link, metrics.BATCH_SIZE.observe)
-    decider = Decider(store, snapshots, Random(), metrics.decided.append, pseudonyms, delegate)
-    rewarder, refusals = Rewarder(store), RefusalCounts(link)
+    decider = Decider(store, snapshots, Random(), metrics.decided.append, people, delegate)
+    rewarder, refusals, taker = Rewarder(store, people), RefusalCounts(link), EventTaker(people)
     finders = (
         Handlers(decider, rewarder, refusals, has_helper=delegate is not None).route_of,
+        EventHandlers(taker).route_of,
+        Segment(taker, access.keyring).route_of,
         Personalizer(Events(decider, rewarder, refusals), link).route_of,
         Ofrep(decider, link).route_of,
     )

@@ -39,6 +39,7 @@ class Route(NamedTuple):
     refuse: Callable[[RequestError], Response] = refusal
     experiment: str | None = None  # unless the body names it
     most_bytes: float = LARGE_BYTES  # for the worker itself; a larger body goes to its helper
+    finds_key: bool = False  # If so, its handler also gets a caller whose headers had no key.
 
 
 def refusing(error: RequestError) -> Handler:

@@ -32,6 +32,8 @@ _SPENT = Counter("propense_request_seconds_spent", "", ["route"])
 REWARDS = {
     outcome: _REWARDS.labels(outcome) for outcome in ("recorded", "duplicate", "late", "unknown")
 }
+_EVENTS = Counter("propense_events", "Events received, by outcome.", ["outcome"])
+EVENTS = {outcome: _EVENTS.labels(outcome) for outcome in ("recorded", "duplicate", "refused")}
 _decisions_of = cache(_DECISIONS.labels)
 # What has yet to be counted: each new decision's experiment, and each route's times.
 decided: list[str] = []

@@ -11,6 +11,7 @@ from pydantic.json_schema import models_json_schema
 from pydantic_core import to_json
 
 from propense.api.refusals import ErrorInBatch, ErrorReply
+from propense.domain.events import EventBatch, MergeRequest
 from propense.domain.messages import (
     ActivateRequest,
     ChooseBatch,
@@ -99,6 +100,10 @@ def _document(app: FastAPI) -> dict[str, Any]:
             "choose_batch", "Make many decisions", ChooseBatch, ChooseResults
         ),
         "/reward/batch": _hot_path("reward_batch", "Send many rewards", RewardBatch, RewardResults),
+        "/events": _hot_path("send_events", "Say what units did", EventBatch, RewardResults),
+        "/units/merge": _hot_path(
+            "merge_units", "Make two ids one", MergeRequest, RewardReply, 409
+        ),
     }
     spec["paths"] = deciding | spec["paths"]
     _, schemas = models_json_schema(

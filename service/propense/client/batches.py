@@ -9,11 +9,15 @@ from propense.domain.errors import RequestError, ServiceError
 
 _ROUNDS = 3
 _PAUSE_S = 1
-_ENVELOPE = b'{"requests":[%b]}'
+_ENVELOPE_BYTES = 20
 
 
 async def send_all(
-    connection: Connection, path: str, bodies: Sequence[Mapping[str, Any]], deadline_s: float
+    connection: Connection,
+    path: str,
+    bodies: Sequence[Mapping[str, Any]],
+    deadline_s: float,
+    field: bytes = b"requests",
 ) -> list[dict[str, Any] | ServiceError]:
     """Each body's reply or error. Use it only where a repeat does no harm.
 
@@ -30,7 +34,7 @@ async def send_all(
         for places in map(list, in_batches(encoded.items())):
             for attempt in range(_ROUNDS):
                 await connection.transport.sleep(_PAUSE_S * attempt)
-                content = _ENVELOPE % b",".join(map(encoded.__getitem__, places))
+                content = b'{"%b":[%b]}' % (field, b",".join(map(encoded.__getitem__, places)))
                 reply = await connection.call("POST", path, deadline_s, body=content, retry=True)
                 results |= zip(places, map(_result, reply["results"]), strict=True)
                 if not (places := [place for place in places if _is_outage(results[place])]):
@@ -43,11 +47,11 @@ async def send_all(
 def in_batches(bodies: Iterable[tuple[int, bytes]]) -> Iterator[dict[int, bytes]]:
     """Numbered bodies, as many at a time as one request may hold."""
     batch: dict[int, bytes] = {}
-    size = len(_ENVELOPE)
+    size = _ENVELOPE_BYTES
     for place, body in bodies:
         if batch and (len(batch) == limits.BATCH or size + len(body) > limits.BODY_BYTES):
             yield batch
-            batch, size = {}, len(_ENVELOPE)
+            batch, size = {}, _ENVELOPE_BYTES
         batch[place] = body
         size += len(body) + 1
     if batch:

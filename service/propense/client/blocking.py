@@ -47,6 +47,8 @@ class Client:
     activate = _blocking(AsyncClient.activate)
     reward = _blocking(AsyncClient.reward)
     reward_many = _blocking(AsyncClient.reward_many)
+    send_events = _blocking(AsyncClient.send_events)
+    merge = _blocking(AsyncClient.merge)
     experiments = _blocking(AsyncClient.experiments)
     experiment = _blocking(AsyncClient.experiment)
     put_experiment = _blocking(AsyncClient.put_experiment)

@@ -151,6 +151,19 @@ class Deciding:
         replies = iter(await send_all(self._connection, "reward/batch", sent, deadline_s))
         return [self._status(next(replies)) if body else "skipped" for body in bodies]
 
+    async def send_events(
+        self, events: Iterable[Mapping[str, Any]], *, deadline_s: float = 60
+    ) -> list[str | ServiceError]:
+        """The status or the error of each event. One without an id gets one, for safe retries."""
+        bodies = [{**event, "id": event.get("id") or secrets.token_urlsafe(12)} for event in events]
+        replies = await send_all(self._connection, "events", bodies, deadline_s, b"events")
+        return [one if isinstance(one, ServiceError) else one["status"] for one in replies]
+
+    async def merge(self, unit: str, also: str, *, deadline_s: float | None = None) -> str:
+        """Makes two ids one person, as at a login. Raises ServiceError."""
+        reply = await self._post("units/merge", {"unit": unit, "also": also}, deadline_s)
+        return str(reply["status"])
+
     async def _report(self, path: str, body: Json | None, deadline_s: float | None) -> RewardStatus:
         if body is None:
             return "skipped"

@@ -12,8 +12,9 @@ from pydantic_core import from_json, to_json
 from propense.domain import limits
 from propense.domain.decision import REWARD, Aggregation
 from propense.domain.stays import checksum
-from propense.domain.validation import BRANCH, Id, JsonObject, Name, Strict, parse
+from propense.domain.validation import BRANCH, EventName, Id, JsonObject, Name, Strict, parse
 from propense.domain.verdict import LiveMethod, default_method
+from propense_policies.rules.auto import Auto
 from propense_policies.rules.base import ContextualPolicy, LearningPolicy, Policy
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
@@ -97,6 +98,11 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
 
 
 _Range = Annotated[tuple[_Bound, _Bound], AfterValidator(_ascending)]
+_Window = Annotated[float, Field(ge=1, le=limits.WINDOW_S)]
+_Multipliers = Annotated[
+    dict[EventName, _Bound], Field(max_length=limits.EVENT_NAMES, fail_fast=True)
+]
+_REMEMBERED_S, _LEAST_LATE_S = 30 * 86_400, 3_600
 SUM_NEEDS_A_RANGE = (
     "reward_range: a `sum` is clipped to this range, so state the lowest and the highest total "
     "that can be earned, such as [0, 500]"
@@ -152,6 +158,12 @@ class Metric(Strict):
         description="The harm that a guardrail tolerates. By default a tenth of the champion's "
         "mean, and at least 0.002 of the range.",
     )
+    events: _Multipliers = Field(
+        default={}, exclude_if=lambda events: not events, description="As `reward_events`."
+    )
+    window_s: _Window | None = Field(
+        default=None, exclude_if=_is_none, description="By default, the reward's."
+    )
 
 
 @lru_cache(maxsize=64)
@@ -185,10 +197,14 @@ class Holdout(Strict):
             )
         return policy
 
-    def includes(self, experiment: str, unit: str) -> bool:
-        """Whether a unit is held out. Those that are stay so when the share is raised."""
-        digest = hashlib.sha256(f"{self.salt or experiment}/{unit}".encode()).digest()
-        return int.from_bytes(digest[:8]) < self.share * 2**64
+    def place_of(self, experiment: str, unit: str) -> bytes:
+        """Four bytes that stand for the salt, and then the unit's place in its order."""
+        salt = self.salt or experiment
+        return checksum(salt).to_bytes(4) + hashlib.sha256(f"{salt}/{unit}".encode()).digest()[:8]
+
+    def includes(self, place: bytes) -> bool:
+        """Whether the unit at a place is held out. It stays so when the share is raised."""
+        return int.from_bytes(place[4:]) < self.share * 2**64
 
 
 def _whole(number: object) -> object:
@@ -261,6 +277,28 @@ class ExperimentConfig(Strict):
     )
     blocked: ArmIds = Field(default=[], description="Arms that nobody gets.")
     notes: JsonObject = Field(default={}, description="For your own use. They have no effect.")
+    reward_events: _Multipliers = Field(
+        default={}, description="The names of the events that are rewards, with their multipliers."
+    )
+    history: bool | None = Field(
+        default=None,
+        description="Add each unit's past to its context. By default, under `auto` or `model`.",
+    )
+
+    @model_validator(mode="after")
+    def _events_can_count(self) -> Self:
+        if len(self.event_targets) > limits.EVENT_NAMES:
+            raise ValueError(f"metrics: they may name at most {limits.EVENT_NAMES} events in all")
+        for event, targets in self.event_targets.items():
+            for name, multiplier in targets.items():
+                how = (self.metrics[name].aggregation if name else None) or self.reward_aggregation
+                if multiplier < 0 and how != "sum":
+                    field = f"the `aggregation` of {name}" if name else "`reward_aggregation`"
+                    raise ValueError(
+                        f"{'metrics' if name else 'reward_events'}: {event!r} takes something "
+                        f"back, so {field} must be `sum`"
+                    )
+        return self
 
     @model_validator(mode="after")
     def _default_within_range(self) -> Self:
@@ -316,7 +354,7 @@ class ExperimentConfig(Strict):
     @property
     def _reward_terms(self) -> tuple[object, ...]:
         reward = self.reward_range, self.default_reward, self.reward_aggregation, self.clip_rewards
-        return *reward, self.reward_window_s
+        return *reward, self.reward_window_s, self.reward_events
 
     @property
     def holdout_terms(self) -> tuple[object, ...]:
@@ -364,6 +402,37 @@ class ExperimentConfig(Strict):
     @property
     def state_types(self) -> set[type[PolicyState]]:
         return {one.state_type for one in self.policies if isinstance(one, LearningPolicy)}
+
+    @cached_property
+    def event_targets(self) -> dict[str, dict[str, float]]:
+        """For each name of event, its multiplier for REWARD and for each metric that has one."""
+        of_metrics = {name: metric.events for name, metric in self.metrics.items()}
+        targets: dict[str, dict[str, float]] = {}
+        for target, events in {REWARD: self.reward_events, **of_metrics}.items():
+            for name, multiplier in events.items():
+                targets.setdefault(name, {})[target] = multiplier
+        return targets
+
+    @cached_property
+    def longest_window_s(self) -> float:
+        """How long a decision stays open, for its reward or for any metric."""
+        return max([self.reward_window_s, *(one.window_s or 0 for one in self.metrics.values())])
+
+    @cached_property
+    def reads_history(self) -> bool:
+        is_usual = any(isinstance(policy, Auto | ModelPolicy) for policy in self.policies)
+        return is_usual if self.history is None else self.history
+
+    @property
+    def late_for_s(self) -> float:
+        """For how long after its decision has closed a unit's reward is still known to be late."""
+        return max(self.longest_window_s, _LEAST_LATE_S if self.event_targets else 60)
+
+    @property
+    def remembers_units_s(self) -> float:
+        """For how long after its last decision has closed a unit's decisions are remembered."""
+        is_needed = self.holdout or self.reads_history
+        return max(self.late_for_s, self.sticky_s or 0, _REMEMBERED_S if is_needed else 0)
 
     @cached_property
     def follows_shifts(self) -> bool:

@@ -130,14 +130,18 @@ class ActivateRequest(Strict):
 
     @model_validator(mode="after")
     def _names_one_decision(self) -> Self:
-        by_key = self.experiment is not None and self.key is not None
-        if (self.decision_id is None and not by_key) or (self.decision_id and self.key):
-            raise ValueError("give either decision_id, or experiment and key")
+        if not (self._ways == 1 and (self.decision_id or self.experiment)):
+            others = "key or unit" if isinstance(self, RewardRequest) else "key"
+            raise ValueError(f"give either decision_id, or experiment and {others}")
         return self
+
+    @property
+    def _ways(self) -> int:
+        return bool(self.decision_id) + bool(self.key)
 
 
 class RewardRequest(ActivateRequest):
-    """A reward, for a decision named by `decision_id`, or by `experiment` and `key`."""
+    """A reward, for a decision named by `decision_id`, or by `experiment` and `key` or `unit`."""
 
     model_config = ConfigDict(
         json_schema_extra={
@@ -153,6 +157,11 @@ class RewardRequest(ActivateRequest):
     arm: Id | None = Field(default=None, description="Or the arm in that slot.")
     metric: Name | None = Field(default=None, description="It is this metric's, not the reward.")
     reward_id: Id | None = Field(default=None, description="A decision takes each id only once.")
+    unit: Id | None = Field(default=None, description="For this unit's latest decision.")
+
+    @property
+    def _ways(self) -> int:
+        return bool(self.decision_id) + bool(self.key) + bool(self.unit)
 
 
 class RewardReply(BaseModel):

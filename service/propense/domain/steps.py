@@ -68,7 +68,7 @@ def _why_too_short(reward: Finding, config: ExperimentConfig, now_s: float) -> s
 
 
 def _why_too_soon(reward: Finding, config: ExperimentConfig, now_s: float) -> str | None:
-    window_s = config.reward_window_s
+    window_s = config.longest_window_s
     due_s = reward.span_s[0] + window_s + min(max(window_s, _LEAST_LATENESS_S), _MOST_LATENESS_S)
     if now_s >= due_s:
         return None

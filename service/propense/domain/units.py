@@ -5,6 +5,7 @@ import hmac
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from propense.domain.errors import SetupError
 
@@ -80,8 +81,9 @@ def _fingerprint(secret: str) -> str:
 AS_THEY_ARE = Pseudonyms()
 
 
+@lru_cache(maxsize=4096)
 def sticky_digest(unit: str) -> bytes:
-    """The digest under which a unit's sticky arms are kept."""
+    """The digest under which Redis keeps what is a unit's, such as its sticky arms."""
     return hashlib.blake2b(unit.encode(), digest_size=DIGEST_BYTES).digest()
 
 

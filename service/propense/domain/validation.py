@@ -83,6 +83,9 @@ _OBJECT = core_schema.union_schema(
 
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
 Id = Annotated[str, Field(min_length=1, max_length=limits.ID_LENGTH)]
+EventName = Annotated[
+    str, Field(min_length=1, max_length=limits.EVENT_NAME_LENGTH, pattern=r"^[^\x00-\x1f]*$")
+]
 # A context, or an arm's features.
 JsonObject = Annotated[
     dict[str, Any],

@@ -6,18 +6,21 @@ from pydantic import BaseModel, Field
 
 from propense.domain import limits
 from propense.domain.callers import Caller
+from propense.domain.events import EventCounts
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.verdict import HoldoutVerdict
 from propense.experiments.standing import ArmReport, IntervalMethod, Leader, Standing
 from propense.experiments.trouble import (
     Trouble,
     trouble_with_activations,
+    trouble_with_events,
     trouble_with_slots,
     trouble_with_units,
     troubles,
 )
 from propense.experiments.verdicts import live_verdict
 from propense.serving.snapshots import Snapshots
+from propense.store.crediting.credits import read_counts
 from propense.store.experiments.history import Activity, read_activity
 from propense.store.experiments.reading import (
     StoredExperiment,
@@ -76,6 +79,7 @@ class ExperimentReport(ExperimentSummary):
     slots: list[SlotReport] = Field(description="Those that decisions have had.")
     sticky_units: int = Field(description="That have an arm to keep.")
     metrics: list[MetricReport]
+    events: dict[str, EventCounts] = Field(description="By each name that the experiment has.")
     holdout: HoldoutVerdict | None = Field(description="Null until a decision of one has closed.")
     waiting_for: str | None = Field(description="Why an automatic trial has not finished yet.")
 
@@ -113,6 +117,7 @@ class Reports:
         standing = Standing(stored, arms, await read_given(self._link, name, arms))
         live, _, totals = await read_totals(self._link, name)
         trial = await live_verdict(self._link, name) if stored.config.challenger else None
+        events = await read_counts(self._link, name, stored.config)
         return ExperimentReport(
             name=name,
             version=stored.version,
@@ -123,6 +128,7 @@ class Reports:
             trouble=[
                 *troubles(activity, stored.config),
                 *trouble_with_units(units, stored.config),
+                *trouble_with_events(events),
                 *trouble_with_activations(totals),
                 *trouble_with_slots(trial or live.evidence),
             ],
@@ -134,6 +140,7 @@ class Reports:
             slots=_slot_reports(stored.counts),
             sticky_units=units,
             metrics=_metric_reports(stored.config, totals),
+            events=events,
             holdout=totals.holdout.verdict if totals.holdout else None,
             waiting_for=trial and trial.waiting_for,
         )

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
 from propense.domain.errors import UnknownDecisionError, WindowClosedError
+from propense.domain.events import EventCounts
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.losses import LostValues
 from propense.domain.verdict import TrialVerdict
@@ -40,6 +41,7 @@ class Trouble(BaseModel):
         "holdout_without_units",
         "activation_depends_on_arm",
         "slots_interact",
+        "events_out_of_range",
     ]
     message: str
 
@@ -53,7 +55,7 @@ def troubles(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
         yield Trouble(
             code="rewards_stopped",
             message=f"The last {activity.unrewarded_decisions:,} decisions have had no reward. "
-            "Check that your app still calls /reward.",
+            "Check that your app still sends its rewards.",
         )
     sent = activity.recent_late + activity.recent_rewards
     if activity.recent_late >= max(_LEAST_LATE, _LATE_SHARE * sent):
@@ -160,6 +162,16 @@ def trouble_with_activations(totals: ClosedTotals) -> Iterator[Trouble]:
                 "moment that does not depend on the arm, such as when its place comes into view.",
             )
             return
+
+
+def trouble_with_events(events: Mapping[str, EventCounts]) -> Iterator[Trouble]:
+    for name, counts in events.items():
+        if counts.out_of_range >= max(_LEAST_LOST, _LATE_SHARE * counts.matched):
+            yield Trouble(
+                code="events_out_of_range",
+                message=f"{counts.out_of_range:,} events named {name!r} had a value outside the "
+                "range, and were not counted. Widen it, or set clip_rewards.",
+            )
 
 
 def trouble_with_slots(verdict: TrialVerdict | None) -> Iterator[Trouble]:

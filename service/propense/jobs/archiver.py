@@ -18,6 +18,7 @@ import pyarrow as pa
 from propense.domain.errors import LogError, StoreUnavailableError
 from propense.domain.units import AS_THEY_ARE, Pseudonyms
 from propense.jobs.closed_rows import ClosedRows
+from propense.jobs.event_log import log_events
 from propense.jobs.totals import totals_after
 from propense.jobs.trials import trial_after
 from propense.log.format import SCHEMA, to_table
@@ -138,8 +139,11 @@ async def archive_pass(link: Link, archive: Archive) -> bool:
                     await unlist(link, name)
             except (OSError, pa.ArrowException, LogError) as error:
                 logger.error("cannot write the log of %s; it stays in Redis: %s", name, error)
+        more |= await log_events(link, archive.logs, archive.pseudonyms)
     except StoreUnavailableError as error:
         logger.warning("cannot archive: %s", error)
+    except (OSError, pa.ArrowException, LogError) as error:
+        logger.error("cannot write the log of events; they stay in Redis: %s", error)
     return more
 
 

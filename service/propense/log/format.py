@@ -31,6 +31,8 @@ EXPERIMENT_KEY = b"propense.experiment"
 CLOSED_THROUGH_KEY = b"propense.closed_through"
 CATALOGUE_PREFIX = b"propense.catalogue."  # then a digest
 
+EVENTS_FOLDER = "_events"  # The underscore keeps it out of a dataset of the decisions.
+
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 
 _ARROW_TYPES: dict[object, pa.DataType] = {
@@ -72,6 +74,12 @@ def experiments_in(logs: Location) -> dict[str, Location]:
     """Each experiment's folder in a log."""
     folders = (name for name in sorted(logs.names()) if name.startswith("experiment="))
     return {name.partition("=")[2]: logs / name for name in folders}
+
+
+def tables_in(logs: Location) -> dict[str, Location]:
+    """The same, and last the folder of any events."""
+    has_events = EVENTS_FOLDER in logs.names()
+    return experiments_in(logs) | ({EVENTS_FOLDER: logs / EVENTS_FOLDER} if has_events else {})
 
 
 def to_table(

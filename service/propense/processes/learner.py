@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from propense.jobs.chores import Chores
+from propense.jobs.crediting import Crediting, credit_until
 from propense.jobs.learner import Learner, learn_until
 from propense.processes.child import settings_from_supervisor, spawn, stop_event
 from propense.store.redis.link import Link
@@ -41,9 +42,9 @@ async def learn(settings: Mapping[str, Any]) -> None:
         else:
             os.nice(5)  # Where they share a core, requests and Redis come first.
             learner = Learner(link, retain_days, _Assistants(settings).add_one)
-            await learn_until(
-                stop, learner, Chores(link, bool(retain_days), settings["is_private"])
-            )
+            chores = Chores(link, bool(retain_days), settings["is_private"])
+            crediting = credit_until(stop, Crediting(link, retain_days))
+            await asyncio.gather(learn_until(stop, learner, chores), crediting)
 
 
 if __name__ == "__main__":

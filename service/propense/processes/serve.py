@@ -103,6 +103,7 @@ def serve(options: ServeOptions) -> None:
             "access": access,
             "keep_alive_s": options.keep_alive_s,
             "request_timeout_s": options.request_timeout_s,
+            "retain_days": options.retain_days,
             "pseudonyms": asdict(options.pseudonyms),
         }
         environment = {"PROMETHEUS_MULTIPROC_DIR": metrics_dir}

@@ -18,6 +18,7 @@ from propense.http.server import serve_until
 from propense.processes.child import settings_from_supervisor, stop_event
 from propense.processes.helper import Helpers, do_jobs
 from propense.processes.keys import KeysInForce, KeySources
+from propense.serving.people import People
 from propense.store.redis.link import Link
 from propense.store.redis.replicas import WaitReplicas
 
@@ -38,6 +39,7 @@ async def work(
     keep_alive_s: int,
     request_timeout_s: float,
     pseudonyms: dict[str, Any],
+    retain_days: int | None,
     helpers: Helpers | None,
     jobs_fd: int | None = None,
 ) -> None:
@@ -45,7 +47,8 @@ async def work(
     following = asyncio.create_task(in_force.follow_file())
     async with Link(redis_url, wait_replicas) as link:
         gate = Access(in_force.keyring if sources else None, **access)
-        app = create_app(link, gate, Pseudonyms(**pseudonyms), helpers.do if helpers else None)
+        people = People(link, Pseudonyms(**pseudonyms), retain_days)
+        app = create_app(link, gate, people, helpers.do if helpers else None)
         if jobs_fd is None:
             await serve_on(listener_fd, app.site, keep_alive_s, request_timeout_s)
         else:

@@ -8,10 +8,10 @@ from propense.domain.decision import Decision
 from propense.domain.errors import RequestError, StoreUnavailableError
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
-from propense.domain.units import AS_THEY_ARE, Pseudonyms
 from propense.serving.copies import Drawn
 from propense.serving.held import HeldArms
 from propense.serving.pages import Pages
+from propense.serving.people import People
 from propense.serving.snapshots import LargeModelsError, Snapshot, Snapshots
 from propense.store.decisions.records import PackedOffer, arms_of
 from propense.store.decisions.writes import DRAW_AGAIN, NO_ROOM, STORED, DecisionStore
@@ -36,41 +36,48 @@ class Decider:
         snapshots: Snapshots,
         random: Random,
         on_stored: Callable[[str], None],
-        pseudonyms: Pseudonyms = AS_THEY_ARE,
+        people: People,
         delegate: Delegate | None = None,
     ) -> None:
-        self._store, self._snapshots, self._pages = store, snapshots, Pages(random, pseudonyms)
+        self._store, self._snapshots, self._people = store, snapshots, people
+        self._pages = Pages(random, people.pseudonyms)
         self._on_stored, self._delegate = on_stored, delegate
 
-    async def choose(self, request: ChooseRequest) -> Drawn:
+    async def choose(self, sent: ChooseRequest) -> Drawn:
         """A decision for each slot, and their offers, which are left out if the key had decided.
 
         A draw is discarded only for reasons that do not depend on the arm it gave, so the one that
         is kept still has its stated propensity.
         """
-        name, snapshots = request.experiment, self._snapshots
+        name, snapshots = sent.experiment, self._snapshots
         try:
             # 1. Take a recent copy of the experiment.
             snapshot = snapshots.recent(name) or await snapshots.refresh(name)
-            if request.slots and self._delegate and snapshot.work_for(request) > _MOST_WORK:
-                return await self._hand_over(request, ())
+            if sent.slots and self._delegate and snapshot.work_for(sent) > _MOST_WORK:
+                return await self._hand_over(sent, ())
             for _ in range(_MAX_DRAWS):
-                # 2. Work out each arm's probability.
+                # 2. Find out who the unit is, and what they have done, if that matters here.
+                request, place = sent, b""
+                if snapshot.knows_people and sent.unit:
+                    request, place = await self._people.recognise(sent, snapshot.stored)
+                # 3. Work out each arm's probability.
                 try:
-                    chooser = snapshot.chooser_for(request)
+                    chooser = snapshot.chooser_for(place)
                     distribution = chooser.ready(request) or await chooser.distribution(request)
                 except RequestError as refusal:
                     snapshot = await self._newer_than(snapshot, refusal)
                     continue
-                # 3. Draw, and store the draw.
+                # 4. Draw, and store the draw.
                 page = self._pages.draw(request, snapshot, distribution, chooser.source)
                 offers = distribution.offers
-                reply = await self._store.add(page, offers, b"")
-                # 4. If the key or the sticky unit already has arms, go by those.
+                reply = await self._store.add(page, offers, b"", place)
+                # 5. If the key or the sticky unit already has arms, go by those.
                 if type(reply) is list:
-                    held = HeldArms(self._store, self._pages, request, snapshot, distribution)
+                    held = HeldArms(
+                        self._store, self._pages, request, place, snapshot, distribution
+                    )
                     (page, offers), reply = await held.settle(reply)
-                # 5. Answer, or start again if the configuration has changed meanwhile.
+                # 6. Answer, or start again if the configuration has changed meanwhile.
                 if reply == STORED:
                     self._on_stored(name)
                 elif reply == NO_ROOM:
@@ -80,7 +87,7 @@ class Decider:
                     continue
                 return page, offers
         except LargeModelsError as error:
-            return await self._hand_over(request, error.models)
+            return await self._hand_over(sent, error.models)
         raise StoreUnavailableError("the experiment kept changing meanwhile")
 
     async def _hand_over(self, request: ChooseRequest, models: tuple[str, ...]) -> Drawn:

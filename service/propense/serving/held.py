@@ -21,6 +21,7 @@ class HeldArms:
     store: DecisionStore
     pages: Pages
     request: ChooseRequest
+    holdout_place: bytes
     snapshot: Snapshot
     fresh: Distribution
 
@@ -35,7 +36,10 @@ class HeldArms:
                 return await self._of_key(held), None
             replaces += held.release
             drawn = await self._of_unit(kept)
-            if type(reply := await self.store.add(*drawn, replaces)) is not list:
+            if (
+                type(reply := await self.store.add(*drawn, replaces, self.holdout_place))
+                is not list
+            ):
                 return drawn, reply
         raise StoreUnavailableError("the key or the unit kept changing meanwhile")
 
@@ -52,7 +56,7 @@ class HeldArms:
     async def _of_unit(self, kept: Held | None) -> Drawn:
         """A repeat of the unit's arms, a copy if it has yet to see them, or else a new draw."""
         request, snapshot, fresh = self.request, self.snapshot, self.fresh
-        source = (chooser := snapshot.chooser_for(request)).source
+        source = (chooser := snapshot.chooser_for(self.holdout_place)).source
         if not (kept and snapshot.sticky and snapshot.sticky.keeps(kept, fresh, source)):
             return self.pages.draw(request, snapshot, fresh, source), fresh.offers
         certain = chooser.repeat(request, fresh, kept.page)

@@ -10,17 +10,19 @@ from propense.domain import limits
 from propense.domain.decision import TOKEN_BYTES, Decision, split_decision_id
 from propense.domain.errors import RequestError, UnknownDecisionError, WindowClosedError
 from propense.domain.messages import ActivateRequest, RewardRequest, Status
+from propense.serving.people import People
 from propense.store.decisions.records import unpack_summary
 from propense.store.decisions.writes import DecisionStore
 
 _NO_SUCH_DECISION = "decision_id: there is no such decision"
+_RETRIED_VISITS = 50
 
 
 class Rewarder:
     """What /reward and /activate do, for one worker."""
 
-    def __init__(self, store: DecisionStore) -> None:
-        self._store = store
+    def __init__(self, store: DecisionStore, people: People) -> None:
+        self._store, self._people = store, people
 
     async def activate(self, request: ActivateRequest) -> Status:
         return _status(await self._store.activate(*await self._find(request)))
@@ -56,10 +58,25 @@ class Rewarder:
                     "made, or its reward window has closed"
                 )
             return request.experiment, held[:TOKEN_BYTES]
+        if request.experiment and isinstance(request, RewardRequest) and request.unit:
+            return request.experiment, await self._latest(request.experiment, request.unit, request)
         found = split_decision_id(request.decision_id or "")
         if found is None or request.experiment not in (None, found[0]):
             raise UnknownDecisionError(_NO_SUCH_DECISION)
         return found
+
+    async def _latest(self, name: str, unit: str, sent: RewardRequest) -> bytes:
+        """The token of a person's latest decision, preferring one that was shown with any `arm`."""
+        people = self._people
+        if not (visits := await people.visits_of(name, await people.ids_of(unit))):
+            raise UnknownDecisionError(
+                f"unit: it has no open decision in {name!r}; either none was made with this "
+                "`unit`, or its reward window has closed"
+            )
+        if sent.reward_id and len(visits) > 1:  # A retry belongs where its first attempt went.
+            recent, suffix = visits[-_RETRIED_VISITS:], sent.reward_id.encode()
+            visits = await people.visits.having(name, recent, b"i", suffix) or visits
+        return max(reversed(visits), key=lambda one: (sent.arm in one.arms, one.is_shown)).token
 
 
 def _status(reply: bytes) -> Status:

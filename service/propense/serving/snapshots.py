@@ -78,7 +78,7 @@ class Snapshot:
     ) -> None:
         self.stored, config = stored, stored.config
         self.teaches = config.is_contextual
-        window_us = round(config.reward_window_s * 1e6)
+        window_us = round(config.longest_window_s * 1e6)
         self.terms = CopiedSettings(
             version=stored.version,
             reward_low=config.reward_range[0],
@@ -88,6 +88,7 @@ class Snapshot:
             aggregation=config.reward_aggregation,
             clips=config.clip_rewards,
         )
+        self.knows_people = bool(config.sticky_s or config.holdout or config.reads_history)
         self.marks = _marks(stored.version)
         self.share = config.challenger.share if config.challenger else None
         self.sticky = StickyDraws(stored, policies) if config.sticky_s else None
@@ -115,11 +116,9 @@ class Snapshot:
         slots, arms = request.listed_slots, len(request.arms or ()) or self._usual_count
         return len(slots) * arms * (_WORK_TO_EXCLUDE if any(one.exclude for one in slots) else 1)
 
-    def chooser_for(self, request: ChooseRequest) -> Chooser:
-        if self._holdout and request.unit:
-            holdout, chooser = self._holdout
-            if holdout.includes(request.experiment, request.unit):
-                return chooser
+    def chooser_for(self, holdout_place: bytes) -> Chooser:
+        if holdout_place and self._holdout and self._holdout[0].includes(holdout_place):
+            return self._holdout[1]
         return self._chooser
 
 

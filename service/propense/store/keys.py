@@ -2,17 +2,21 @@
 
 from functools import lru_cache
 
+from propense.domain.units import sticky_digest
+
 FORMAT = "propense:format"
 # The names of the experiments. A deleted one stays until its open decisions are in the log.
 EXPERIMENTS = "propense:experiments"
 # Those among them that have had a contextual policy, which the learner watches.
 CONTEXTUAL = "propense:contextual"
+TAKING_EVENTS = "propense:taking-events"  # and those that have named events
 LEARNERS = "propense:learners"  # a hash of how busy each one is
 MODELS = "propense:models"
 AUDIT = "propense:audit"  # a sorted set, by time
 SECRETS = "propense:secrets"  # the fingerprints of those that units have been stored under
 # The first is set by an erasure, and becomes the second while a private Redis rewrites its files.
 ERASED, REWRITING = "propense:erased", "propense:rewriting"
+SHARDS = 32  # over which units' records are spread
 
 
 def meta(name: str) -> str:
@@ -89,6 +93,48 @@ def keyed(name: str, key: str) -> str:
 def units(name: str) -> tuple[str, str]:
     """Hash: the arms of each sticky unit, by its digest. Sorted set: when those were drawn."""
     return f"propense:{{{name}}}:units", f"propense:{{{name}}}:unit-times"
+
+
+def visits(name: str, unit: str) -> str:
+    """String: a unit's latest decisions. It expires."""
+    return f"propense:{{{name}}}:visits:{sticky_digest(unit).hex()}"
+
+
+def notes(name: str, unit: str) -> str:
+    """String: a unit's latest events, and the decisions that they were credited to. It expires."""
+    return f"propense:{{{name}}}:notes:{sticky_digest(unit).hex()}"
+
+
+def waiting(name: str) -> str:
+    """Sorted set: units that have an event which is to be tried again, by when."""
+    return f"propense:{{{name}}}:waiting"
+
+
+def event_counts(name: str) -> str:
+    """Hash: how many events of each name have matched, and have not for each reason."""
+    return f"propense:{{{name}}}:event-counts"
+
+
+def person(unit: str) -> tuple[int, str, str]:
+    """A unit's shard, the hash tag of that, and the hash that is its record; see habits.lua."""
+    digest = sticky_digest(unit)
+    tag = f"people {(shard := digest[0] % SHARDS)}"
+    return shard, tag, f"propense:{{{tag}}}:{digest.hex()}"
+
+
+def shard_of(unit: str) -> int:
+    return person(unit)[0]
+
+
+@lru_cache(maxsize=SHARDS)
+def queue(shard: int) -> tuple[str, str]:
+    """Hash: a shard's last id, and its readers' cursors. Sorted set: its entries, by id."""
+    return f"propense:{{people {shard}}}:meta", f"propense:{{people {shard}}}:queue"
+
+
+def queue_lease(reader: str) -> str:
+    """Hash: who is that reader of the queue, and until when."""
+    return f"propense:queue-lease:{reader}"
 
 
 def stays(name: str) -> tuple[str, str]:

@@ -29,6 +29,7 @@ const METHODS = {
   exact: "exact: assumes least",
   asymptotic: "asymptotic: sooner, and for revenue",
 };
+const HISTORY = { "": "under auto or a model", true: "always", false: "never" };
 const PLAIN_POLICIES = ["uniform", "fixed", "scores"];
 
 /** `described` has each setting's schema, and `choices` the policies' schemas and the models. */
@@ -50,6 +51,8 @@ export function settingFields(config, described, choices) {
     reward_range: rangeField("reward", config.reward_range),
     reward_aggregation: choiceField("Of several rewards", config.reward_aggregation, AGGREGATIONS),
     clip_rewards: boxField("Clip a reward outside the range", config.clip_rewards),
+    reward_events: eventsField("Events that are rewards", config.reward_events),
+    history: historyField(config.history),
     metrics: metricsField(config.metrics),
     challenger: challengerField(config.challenger, choices),
     holdout: holdoutField(config.holdout, choices),
@@ -73,12 +76,13 @@ export function settingCards(fields, config, beforeArms, afterArms) {
   const hasEntries = (...objects) => objects.some((one) => Object.keys(one).length);
   return [
     card("Choices", beforeArms, fields.arms.node, afterArms),
-    card("Policy", fields.policy.node, row(fields.floor, fields.mode)),
+    card("Policy", fields.policy.node, row(fields.floor, fields.mode, fields.history)),
     card(
       "Rewards",
       row(fields.reward_window_s, fields.default_reward, fields.reward_aggregation),
       fields.reward_range.node,
       fields.clip_rewards.node,
+      fields.reward_events.node,
     ),
     card("Trial", fields.challenger.node),
     folded("Metrics and guardrails", hasEntries(config.metrics), fields.metrics.node),
@@ -101,6 +105,15 @@ export function settingCards(fields, config, beforeArms, afterArms) {
       fields.notes.node,
     ),
   ];
+}
+
+const eventsField = (label, events) =>
+  jsonField(label, events ?? {}, 'Names and multipliers, as {"purchase": 1, "refund": -1}.');
+
+function historyField(history) {
+  const one = choiceField("Read each unit's past", String(history ?? ""), HISTORY);
+  const chosen = one.value;
+  return Object.assign(one, { value: () => JSON.parse(chosen()) });
 }
 
 function rangeField(noun, range) {
@@ -206,12 +219,15 @@ function metricEntry(name, metric, entries, remove) {
       "The harm that a guardrail tolerates. If empty, a tenth of the champion's mean.",
       null,
     ),
+    window_s: durationField("Its window", metric.window_s, "If empty, the reward's.", null),
+    events: eventsField("Its events", metric.events),
   };
   const node = el(
     "fieldset",
     {},
     row(naming, ...fields.range.ends, fields.better, fields.aggregation),
-    row(fields.guardrail, fields.margin),
+    row(fields.guardrail, fields.margin, fields.window_s),
+    fields.events.node,
     el("button", { type: "button", class: "plain", onclick: remove }, "Remove this metric"),
   );
   return { node, naming, fields };

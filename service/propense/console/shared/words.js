@@ -58,6 +58,7 @@ export const TROUBLE = {
   rewards_stopped: "Rewards have stopped",
   rewards_late: "Rewards are late",
   archive_behind: "The archive is behind",
+  events_out_of_range: "Events are out of range",
   model_stale: "The model is stale",
   sticky_units_full: "Sticky units are full",
   requests_refused: "Requests are refused",

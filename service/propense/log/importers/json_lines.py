@@ -26,7 +26,7 @@ def read_json_lines(file: LogFile, selection: Selection) -> Iterator[Chunk]:
         for first_line, block in lines.blocks():
             has_checkpoint = '"_checkpoint' in block
             records = [
-                (number, _parse(line, lines.source, number))
+                (number, parse_line(line, lines.source, number))
                 for number, line in enumerate(block.split("\n"), first_line)
                 if line.strip() and not (has_checkpoint and dsjson.CHECKPOINT.match(line))
             ]
@@ -42,7 +42,7 @@ def read_json_lines(file: LogFile, selection: Selection) -> Iterator[Chunk]:
                 yield chunks.of(records)
 
 
-def _parse(line: str, source: str, number: int) -> dict[str, Any]:
+def parse_line(line: str, source: str, number: int) -> dict[str, Any]:
     try:
         if type(record := from_json(line)) is dict:
             return record

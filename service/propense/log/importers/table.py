@@ -59,10 +59,10 @@ def _to_table(frame: Any) -> pa.Table:
             raise
     # One column of mixed types fails the whole frame, even if nobody asks for that column.
     names = [str(name) for name, _ in frame.items()]
-    return pa.table([_to_column(str(name), cells) for name, cells in frame.items()], names)
+    return pa.table([to_column(str(name), cells) for name, cells in frame.items()], names)
 
 
-def _to_column(name: str, cells: Any) -> Column:
+def to_column(name: str, cells: Any) -> Column:
     with suppress(*_NOT_CONVERTIBLE):
         return pa.array(cells, from_pandas=True)
     if hasattr(cells, "isna"):

@@ -39,16 +39,7 @@ def plain_bytes(texts: Any) -> int:
 def encode(table: pa.Table, labels: Mapping[bytes, bytes]) -> pa.Buffer:
     """The bytes of a Parquet file with these rows in time order, and `labels` as its metadata."""
     table = table.unify_dictionaries().sort_by("timestamp").combine_chunks()
-    step = max(1, len(table) * _ROW_GROUP_VALUES // len(pc.list_flatten(table["probabilities"])))
-    # Arrow would write too large a dictionary into every row group, and then the text as well.
-    features: Any = table["arm_features"].chunk(0)
-    is_large = pa.types.is_dictionary(features.type) and features.dictionary.nbytes > _PAGE_BYTES
-    if is_large:
-        step = min(step, max(1, len(table) * _ROW_GROUP_TEXT_BYTES // plain_bytes(features)))
-    groups: Iterator[pa.Table] = (table.slice(start, step) for start in range(0, len(table), step))
-    if is_large:
-        groups = map(_with_plain_features, groups)
-    first, sink = next(groups), pa.BufferOutputStream()
+    first, sink = next(groups := _row_groups(table)), pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink, first.schema, compression="zstd", store_schema=False, write_page_checksum=True
     ) as writer:
@@ -56,6 +47,19 @@ def encode(table: pa.Table, labels: Mapping[bytes, bytes]) -> pa.Buffer:
             writer.write_table(group)
         writer.add_key_value_metadata({key.decode(): text.decode() for key, text in labels.items()})
     return sink.getvalue()
+
+
+def _row_groups(table: pa.Table) -> Iterator[pa.Table]:
+    if "probabilities" not in table.column_names:  # The rows of events are small.
+        return iter([table])
+    step = max(1, len(table) * _ROW_GROUP_VALUES // len(pc.list_flatten(table["probabilities"])))
+    # Arrow would write too large a dictionary into every row group, and then the text as well.
+    features: Any = table["arm_features"].chunk(0)
+    is_large = pa.types.is_dictionary(features.type) and features.dictionary.nbytes > _PAGE_BYTES
+    if is_large:
+        step = min(step, max(1, len(table) * _ROW_GROUP_TEXT_BYTES // plain_bytes(features)))
+    groups: Iterator[pa.Table] = (table.slice(start, step) for start in range(0, len(table), step))
+    return map(_with_plain_features, groups) if is_large else groups
 
 
 def _with_plain_features(group: pa.Table) -> pa.Table:

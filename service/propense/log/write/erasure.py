@@ -1,9 +1,10 @@
 """Erases units from the log, beside any running archiver. It can be interrupted and run again."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +19,7 @@ from propense.log.write.encoding import encode, open_own
 from propense.log.write.fingerprints import check_secrets, read_fingerprints
 from propense.log.write.staging import ReplacedError, Staging
 
-_BLANKS = {"unit": None, "key": None, "context": "{}"}
+_BLANKS = {"unit": None, "key": None, "context": "{}", "id": None, "also": None}
 _ATTEMPTS, _PAUSE_S = 100, 0.1
 
 
@@ -27,12 +28,27 @@ class Erasure:
     """What has been erased, and what could not be searched."""
 
     rows: int = 0
-    files: int = 0
+    changed: set[str] = field(default_factory=set)
     files_searched: int = 0
     has_pseudonyms: bool = False
     matched_pseudonym: bool = False
     is_in_doubt: bool = False  # whether the secret is the one that the pseudonyms were made with
     faults: list[str] = field(default_factory=list)
+
+    @property
+    def files(self) -> int:
+        return len(self.changed)
+
+
+class _Rows(NamedTuple):
+    """The rows to erase: those of these units, and of them only the merges or only the others."""
+
+    units: Any
+    merges: bool
+
+
+def is_log(logs: Location) -> bool:
+    return bool(format.tables_in(logs)) or staging.FOLDER in logs.names()
 
 
 def erase_units(
@@ -41,29 +57,57 @@ def erase_units(
     pseudonyms: Pseudonyms,
     progress: Callable[[float], None],
 ) -> Erasure:
-    """Blanks the `unit`, `key` and `context` of the units' rows, in the folder of a whole log."""
-    wanted = pa.array([name for unit in units for name in pseudonyms.spellings(unit)], pa.string())
-    if not (experiments := format.experiments_in(logs)) and staging.FOLDER not in logs.names():
+    """Blanks all that names these people in their rows, in the folder of a whole log."""
+    if not is_log(logs):
         raise LogError(
             f"{logs} has no folder named experiment=NAME; give the folder that the archiver writes"
         )
     if are_ids := not all(map(PSEUDONYM.fullmatch, units)):
         check_secrets(logs, pseudonyms)
     _discard_staged(logs)
-    files = [(name, file) for name, folder in experiments.items() for file in folder.walk()]
-    erasure = Erasure()
-    for done, (name, file) in enumerate(files, 1):
+    files = [
+        (name, file) for name, folder in format.tables_in(logs).items() for file in folder.walk()
+    ]
+    erasure = Erasure(files_searched=len(files))
+    ids = {name for unit in units for name in pseudonyms.spellings(unit)}
+    ids, with_merges = _with_merged(
+        [file for name, file in files if name == format.EVENTS_FOLDER], ids
+    )
+    # The merges go last, as only they lead to the other ids if this is run again.
+    steps = [(name, file, False) for name, file in files]
+    steps += [(format.EVENTS_FOLDER, file, True) for file in with_merges]
+    for done, (name, file, merges) in enumerate(steps, 1):
         try:
-            _erase_with_retries(file, Staging(logs, name), wanted, erasure)
+            if not (merges and erasure.faults):
+                _erase_with_retries(
+                    file, Staging(logs, name), _Rows(pa.array(ids), merges), erasure
+                )
         except (OSError, pa.ArrowException, LogError) as error:
+            erasure.files_searched -= 1
             if file.kind() != "missing":  # Otherwise its retention period has just ended.
                 erasure.faults.append(f"{file}: {str(error).strip()}")
-        progress(done / len(files))
+        progress(done / len(steps))
     _discard_staged(logs)
     if are_ids and erasure.has_pseudonyms and not (read_fingerprints(logs) or pseudonyms.forgotten):
         # An earlier release kept no fingerprint, so only a match shows that the secret is right.
         erasure.is_in_doubt = not erasure.matched_pseudonym
     return erasure
+
+
+def _with_merged(files: Sequence[Location], ids: set[str]) -> tuple[set[str], list[Location]]:
+    """These ids and all that have been merged with them, and the files that have those merges."""
+    merges = []
+    for file in files:
+        with suppress(OSError, pa.ArrowException), file.open_arrow() as opened:  # Erasing names it.
+            merges.append((file, pq.read_table(opened, columns=["unit", "also"]).drop_null()))
+    while True:
+        wanted = pa.array(ids)
+        is_theirs = pc.field("unit").isin(wanted) | pc.field("also").isin(wanted)
+        theirs = [(file, rows) for file, all in merges if len(rows := all.filter(is_theirs))]
+        found = {str(id) for _, rows in theirs for column in rows.columns for id in column}
+        if found <= ids:
+            return ids, [file for file, _ in theirs]
+        ids = ids | found
 
 
 def _discard_staged(logs: Location) -> None:
@@ -76,7 +120,7 @@ def _discard_staged(logs: Location) -> None:
             time.sleep(logs.longest_move_s)  # Its publication may already have been under way.
 
 
-def _erase_with_retries(file: Location, staged: Staging, wanted: Any, erasure: Erasure) -> None:
+def _erase_with_retries(file: Location, staged: Staging, wanted: _Rows, erasure: Erasure) -> None:
     for _ in range(_ATTEMPTS - 1):
         try:
             return _erase(file, staged, wanted, erasure)
@@ -85,7 +129,7 @@ def _erase_with_retries(file: Location, staged: Staging, wanted: Any, erasure: E
     return _erase(file, staged, wanted, erasure)
 
 
-def _erase(file: Location, staged: Staging, wanted: Any, erasure: Erasure) -> None:
+def _erase(file: Location, staged: Staging, wanted: _Rows, erasure: Erasure) -> None:
     with file.open_arrow() as opened:
         footer = pq.read_metadata(opened)
         labels: Any = footer.metadata or {}
@@ -96,16 +140,20 @@ def _erase(file: Location, staged: Staging, wanted: Any, erasure: Erasure) -> No
         if "unit" in reader.schema_arrow.names:
             units = reader.read(["unit"])["unit"]
             erasure.has_pseudonyms = erasure.has_pseudonyms or _has_pseudonyms(units)
-            if count := len(theirs := units.filter(is_theirs := pc.is_in(units, wanted))):
+            is_theirs: Any = pc.is_in(units, wanted.units)
+            if "also" in reader.schema_arrow.names:
+                is_merge = reader.read(["also"])["also"].is_valid()
+                is_theirs = pc.and_(is_theirs, pc.equal(is_merge, pa.scalar(wanted.merges)))
+            if count := len(theirs := units.filter(is_theirs)):
                 erasure.matched_pseudonym |= _has_pseudonyms(theirs)
                 table = reader.read()
     if table is not None:
-        for name, blank in _BLANKS.items():
-            blanked = pc.if_else(is_theirs, pa.scalar(blank, pa.string()), table[name])
+        for name in _BLANKS.keys() & table.column_names:
+            blanked = pc.if_else(is_theirs, pa.scalar(_BLANKS[name], pa.string()), table[name])
             table = table.set_column(table.schema.get_field_index(name), name, blanked)
         staged.stage(encode(table, labels), file, footer).publish()
-        erasure.rows, erasure.files = erasure.rows + count, erasure.files + 1
-    erasure.files_searched += 1
+        erasure.rows += count
+        erasure.changed.add(str(file))
 
 
 def _has_pseudonyms(units: Any) -> bool:

@@ -3,7 +3,7 @@
 import re
 from datetime import date, timedelta
 
-from propense.log.format import experiments_in
+from propense.log.format import tables_in
 from propense.log.storage.locations import Location
 
 _DAY = re.compile(r"date=(\d{4}-\d\d-\d\d)")
@@ -13,7 +13,7 @@ _PART = re.compile(r"part-.*\.parquet")
 def delete_old_days(logs: Location, days: int, today: date) -> int:
     """Deletes the archiver's files of each day that ended over `days` ago, and counts them."""
     first_kept, count = (today - timedelta(days)).isoformat(), 0
-    for folder in experiments_in(logs).values():
+    for folder in tables_in(logs).values():
         for day in filter(None, map(_DAY.fullmatch, folder.names())):
             if day[1] < first_kept:
                 for name in filter(_PART.fullmatch, (folder / day[0]).names()):

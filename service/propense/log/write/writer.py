@@ -44,6 +44,9 @@ class _Newest(NamedTuple):
 class LogWriter:
     """Writes one experiment's files of one series, which stands for a Redis database."""
 
+    # The columns that give a row's day, and the order in which rows come.
+    _dated_by, _ordered_by = "timestamp", "closed_at"
+
     def __init__(self, logs: Location, experiment: str, series: str) -> None:
         self._experiment = experiment
         self._folder = logs / f"experiment={experiment}"
@@ -68,13 +71,13 @@ class LogWriter:
         }
         for digest, packed in (catalogues or {}).items():
             labels[format.CATALOGUE_PREFIX + digest.encode()] = base64.b64encode(packed)
-        days = decisions["timestamp"].cast(pa.date32())
+        days = decisions[self._dated_by].cast(pa.date32())
         for day in sorted(map(str, pc.unique(days))):
             rows = decisions.filter(pc.equal(days, pa.scalar(day).cast(pa.date32())))
             folder = self._folder / f"date={day}"
             final, reaches_us, footer, earlier = self._newest_file(folder, rows.schema)
             logged_through = pa.scalar(reaches_us, format.TIMESTAMP)
-            rows = rows.filter(pc.greater(rows["closed_at"], logged_through))
+            rows = rows.filter(pc.greater(rows[self._ordered_by], logged_through))
             if len(rows):
                 tables = [rows] if earlier is None else [earlier.cast(rows.schema), rows]
                 kept = {} if earlier is None else earlier.schema.metadata
@@ -110,6 +113,16 @@ class LogWriter:
             ) from None
 
 
+class EventWriter(LogWriter):
+    """Writes events and merges. They go by the day of their receipt, which is in order."""
+
+    _dated_by = _ordered_by = "received_at"
+
+    def __init__(self, logs: Location, series: str) -> None:
+        super().__init__(logs, format.EVENTS_FOLDER, series)
+        self._folder = logs / format.EVENTS_FOLDER
+
+
 def _undamaged_rows(
     path: Location, opened: pa.NativeFile, footer: pq.FileMetaData
 ) -> pa.Table | None:
@@ -141,7 +154,7 @@ def _has_format(metadata: pq.FileMetaData, schema: pa.Schema) -> bool:
 
 def _is_full(metadata: pq.FileMetaData) -> bool:
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    arms = metadata.schema.to_arrow_schema().get_field_index("arms")
+    arms = max(metadata.schema.to_arrow_schema().get_field_index("arms"), 0)  # Events have none.
     return (
         metadata.num_rows >= _FULL_ROWS
         or sum(group.column(arms).num_values for group in groups) >= _FULL_VALUES

@@ -1,8 +1,12 @@
 #!lua flags=allow-oom
 -- Takes the archiver's lease, and seals the present: what has closed by now can no longer change.
 -- KEYS: meta, closing.  ARGV: holder, lease in microseconds, most buckets to list.
+local LONGEST_WAIT = 3600e6 -- for events to be credited
 local now = now_us()
-local state = redis.call('HMGET', KEYS[1], 'holder', 'held_until', 'archived', 'series')
+local state = redis.call('HMGET', KEYS[1], 'holder', 'held_until', 'archived', 'series', 'credited_at', 'sealed')
+if state[5] then -- An event that has been acknowledged must still find its decision.
+  now = math.max(math.min(now, state[5]), now - LONGEST_WAIT, state[6] or 0)
+end
 -- Without a series, another archiver has just finished with a deleted experiment.
 if not state[4] or (state[1] and state[1] ~= ARGV[1] and is_ahead(state[2], ARGV[2])) then
   return false

@@ -1,9 +1,11 @@
 #!lua
 -- Stores decisions that close in one second, and counts those that are not deferred.
--- KEYS: those of keys.for_deciding, the bucket, then the key of each decision that has one.
+-- KEYS: those of keys.for_deciding, the bucket, then each decision's key and its unit's visits, of
+--       which it may lack either.
 -- ARGV: arm limit, second, the packed digests and values that the decisions share, then for each
---       decision its token, its record, and a text: "k" if it has a key or else "-", followed by
---       the tokens that its key and its unit may give up, as Held.release has them. It may be empty.
+--       decision its token, its record, and a text. That is a byte of flags, for a key (1), a unit (2)
+--       and a place in the holdout's order (4); any such place; and the tokens that its key and its
+--       unit may give up, as Held.release has them.
 -- Replies for each: 1 stored, 0 draw again, 2 no room, or what already has arms: {'key', summary},
 -- {'unit', summary, origin}, or {'unseen', summary, origin} if the unit has yet to see them.
 
@@ -11,10 +13,14 @@
 local is_welcome = has_room(held_bytes + (sticky_for > 0 and UNIT_COST * redis.call('HLEN', UNITS) or 0))
 local replies, next_key = {}, 16
 for i = 4, #ARGV, 3 do
-  local token, record, replaces = ARGV[i], ARGV[i + 1], ARGV[i + 2]
-  local page, key = read_page(token, record), nil
-  if replaces ~= '' and replaces:sub(1, 1) == 'k' then
+  local token, record, flags = ARGV[i], ARGV[i + 1], ARGV[i + 2]:byte(1)
+  local place = flags >= 4 and ARGV[i + 2]:sub(2, 13) or ''
+  local page, replaces, key, visits = read_page(token, record), ARGV[i + 2]:sub(2 + #place), nil, nil
+  if flags % 2 == 1 then
     key, next_key = KEYS[next_key], next_key + 1
+  end
+  if flags % 4 >= 2 then
+    visits, next_key = KEYS[next_key], next_key + 1
   end
 
   local current = page[1].version == live_version and page.closes_at_us > now
@@ -24,7 +30,7 @@ for i = 4, #ARGV, 3 do
     -- This may be a resend of a write that went through.
     reply = redis.call('HEXISTS', bucket, token) == 1 and 1 or reply
   elseif redis.call('HSETNX', bucket, token, record) == 1 then
-    store(page, key)
+    store(page, key, visits, place)
   end
   replies[#replies + 1] = reply
 end

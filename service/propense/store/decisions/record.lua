@@ -73,10 +73,19 @@ local function refusal(token, record)
   return not record and 'unknown'
 end
 
-local events, earned, shown, pulls, credited, has_units
+local events, earned, shown, pulls, credited, has_units, reward_windows
 at_start(function()
-  events, earned, shown, pulls, credited, has_units = {}, 0, 0, 0, 0, false
+  events, earned, shown, pulls, credited, has_units, reward_windows = {}, 0, 0, 0, 0, false, {}
 end)
+
+-- For how long a page takes its reward. It is noted for each version in which a metric takes longer.
+local function reward_window(page)
+  local version = page[1].version
+  if reward_windows[version] == nil then
+    reward_windows[version] = settings[8] and tonumber(redis.call('HGET', KEYS[1], 'reward_window ' .. version)) or false
+  end
+  return reward_windows[version] or page[1].window_us
+end
 
 local function teach(page, kind, reward, more) -- see store/learning/backlog.py
   local prefix = struct.pack('<BdI', kind, reward, page.taught)
@@ -85,7 +94,7 @@ end
 
 -- Counts a page as shown. If it is learned from, each slot is a pull at the default reward.
 local function count_pulls(page)
-  local default, window = page[1].default_reward, page[1].window_us
+  local default, window = page[1].default_reward, reward_window(page)
   has_units = has_units or page.token:byte(9) % 64 >= 32 -- The token's mark has a bit for that.
   shown, earned = shown + 1, earned + page.slots * default
   if page.is_learned then

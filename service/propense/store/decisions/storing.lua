@@ -1,4 +1,5 @@
--- The steps of decide.lua, which has its KEYS and ARGV. It follows units.lua and key_sample.lua.
+-- The steps of decide.lua, which has its KEYS and ARGV. It follows units.lua, key_sample.lua and
+-- visits.lua.
 
 -- About what Redis takes to keep a decision, a key and a sticky unit, beside the decision's record.
 local DECISION_COST, KEY_COST, UNIT_COST = 100, 200, 600
@@ -61,7 +62,7 @@ local function keep_for_unit(page)
   bind(page, not page.deferred, held)
 end
 
-local function store(page, key)
+local function store(page, key, visits, holdout_place)
   added_bytes = added_bytes + #page.record + DECISION_COST + (key and KEY_COST or 0)
   if not page.deferred then
     count_pulls(page)
@@ -69,6 +70,9 @@ local function store(page, key)
   if key then
     redis.call('SET', key, summary(page), 'PXAT', digits(math.ceil(page.closes_at_us / 1000)))
     sample_key(key, page.token)
+  end
+  if visits then
+    note_visit(visits, page, holdout_place)
   end
   if page.unit then
     keep_for_unit(page)

@@ -28,17 +28,19 @@ STORED = 1
 DRAW_AGAIN = 0
 NO_ROOM = 2
 
-_UNITS, _LOST = lua("decisions/units"), lua("decisions/lost")
+_UNITS, _LOST, _VISITS = (lua(f"decisions/{name}") for name in ("units", "lost", "visits"))
 _KEY_SAMPLE = Template(lua("decisions/key_sample")).substitute(keys_sampled=limits.KEYS_SAMPLED)
-_STORING = RECORD_LUA, ROOM_LUA, _UNITS, _KEY_SAMPLE, lua("decisions/storing")
+_STORING = RECORD_LUA, ROOM_LUA, _UNITS, _KEY_SAMPLE, _VISITS, lua("decisions/storing")
 _OUTCOMES = RECORD_LUA, _UNITS, _LOST, lua("decisions/outcomes")
+REWARDING_LUA = *_OUTCOMES, lua("decisions/rewarding")
 _DECIDE = SharedScript("decisions/decide", *_STORING)
 _ACTIVATE = SharedScript("decisions/activate", *_OUTCOMES)
-_REWARD = SharedScript("decisions/reward", *_OUTCOMES)
+_REWARD = SharedScript("decisions/reward", *REWARDING_LUA)
 _FIND = SharedScript("decisions/find_keyed")
 _LOSE_KEYED = SharedScript("decisions/lose_keyed", RECORD_LUA, _LOST, _KEY_SAMPLE)
 
-_Write = tuple[bytes, bytes, str | None, bytes, Sequence[tuple[bytes, bytes]]]
+_HAS_KEY, _HAS_UNIT, _HAS_PLACE = 1, 2, 4
+_Write = tuple[Decision, bytes, bytes, bytes, Sequence[tuple[bytes, bytes]]]
 
 
 def random_pieces(size: int) -> Iterator[bytes]:
@@ -77,7 +79,11 @@ class DecisionStore:
         self._nonces = random_pieces(8)
 
     def add(
-        self, page: Sequence[Decision], offers: Sequence[PackedOffer], replaces: bytes
+        self,
+        page: Sequence[Decision],
+        offers: Sequence[PackedOffer],
+        replaces: bytes,
+        holdout_place: bytes = b"",
     ) -> "asyncio.Future[Any]":
         """Stores a page. Replies STORED, DRAW_AGAIN, NO_ROOM, or what `Held.of` takes."""
         first = page[0]
@@ -93,11 +99,11 @@ class DecisionStore:
                     f"together they pass {limits.DECISION_BYTES} bytes; send fewer features"
                 )
         second = closing_time_us(first.token) // 1_000_000
-        write = first.token, record, first.key, replaces, shared
+        write = first, record, holdout_place, replaces, shared
         return self._submit((_DECIDE, _decide, first.experiment, second), write)
 
     def reward(self, experiment: str, token: bytes, sent: RewardRequest) -> "asyncio.Future[Any]":
-        """Stores a reward. reward.lua lists the replies."""
+        """Stores a reward. rewarding.lua lists the replies."""
         details = sent.slot, sent.arm, sent.metric, sent.reward_id
         packed = to_json([one or False for one in details]) if any(details) else b""
         write = token, pack_reward(sent.reward, next(self._nonces)), packed
@@ -156,10 +162,15 @@ def _decide(name: str, second: int, batch: Sequence[_Write]) -> Run:
         [digest + len(one).to_bytes(4, "little") + one for digest, one in shared.items()]
     )
     arguments: list[Argument] = [limits.REMEMBERED_ARMS, second, packed]
-    for token, record, key, replaces, _ in batch:
-        if key:
-            used.append(keys.keyed(name, key))
-        arguments += token, record, (b"k" + replaces) if key else (replaces and b"-" + replaces)
+    for first, record, place, replaces, _ in batch:
+        flags = _HAS_PLACE if place else 0
+        if first.key:
+            used.append(keys.keyed(name, first.key))
+            flags += _HAS_KEY
+        if first.unit:
+            used.append(keys.visits(name, first.unit))
+            flags += _HAS_UNIT
+        arguments += first.token, record, b"%c%b%b" % (flags, place, replaces)
     return used, arguments
 
 

@@ -17,6 +17,8 @@ from propense.store.decisions import records
 from propense.store.experiments.reading import all_names, clear_units
 from propense.store.learning.backlog import erasure_entry
 from propense.store.learning.parts import sweep
+from propense.store.people.queue import entries_about, erase_from_queue, has_finished
+from propense.store.people.records import PeopleStore
 from propense.store.redis.link import Link
 from propense.store.redis.script import Script, lua
 
@@ -30,11 +32,16 @@ _PATIENCE_S, _PAUSE_S = 30, 0.05
 
 
 async def erase_unit(link: Link, spellings: Collection[str]) -> None:
-    """Erases the unit that has these spellings from every experiment, deleted ones included."""
+    """Erases the person that has these spellings from every experiment, deleted ones included."""
+    await _wait_for_crediting(link, await (people := PeopleStore(link)).ids_of(*spellings))
+    asked, spellings = spellings, await people.ids_of(*spellings)
+    await erase_from_queue(link, spellings)
     names = await all_names(link)
     for name in names:
         await _erase_open(link, name, spellings)
         await _erase_sticky(link, name, map(sticky_digest, spellings))
+        own = [key(name, id) for id in spellings for key in (keys.visits, keys.notes)]
+        await link.all([("UNLINK", *own), ("ZREM", keys.waiting(name), *spellings)], durable=True)
     await clear_units(link, names)  # A stay that is over may have no open decision to find it by.
     # Last, so that no reward can bring the learner a record that still has the unit.
     entry = erasure_entry(map(unit_number, spellings))
@@ -51,8 +58,24 @@ async def erase_unit(link: Link, spellings: Collection[str]) -> None:
         waiting = [name for name, at in zip(waiting, places, strict=True) if at is not None]
     for name in learning:
         await sweep(link, name)
+    # Those that were asked for go last, as only they lead to the others if this is run again.
+    for ids in (spellings.difference(asked), asked):
+        await link.all([("UNLINK", keys.person(id)[2]) for id in ids], durable=True)
     # The learner's own writes do not wait for replicas, so a failover could still undo them.
     await link.all([_NOTE([keys.ERASED]), *probes(link)], durable=True)
+
+
+async def _wait_for_crediting(link: Link, ids: Collection[str]) -> None:
+    """Until a learner has finished with a person's queued events, it could store more of them."""
+    give_up = time.monotonic() + _PATIENCE_S
+    for shard, entry in await entries_about(link, ids):
+        while not await has_finished(link, "credited", shard, entry):
+            if time.monotonic() > give_up:
+                raise UnavailableError(
+                    "nothing was erased, as no learner has yet come to the unit's latest events; "
+                    "send this request again"
+                )
+            await asyncio.sleep(_PAUSE_S)
 
 
 async def ask_to_expire(link: Link) -> None:

@@ -4,8 +4,8 @@
 -- A full Redis allows it, since a change may be the way out.
 -- KEYS: meta, stats, touched, backlog, seeds, versions, the sample of keys, the outbox, the shift.
 -- ARGV: config, half-life in microseconds or "", the version that it must replace (0 for none) or
---       "" for any, source, the packed limits on versions, each outcome's blank value, the reward
---       window in microseconds, a sticky unit's time in those, the most such units, a nonce,
+--       "" for any, source, the packed limits on versions, each outcome's blank value, the packed
+--       times that are unpacked below, a sticky unit's time in microseconds, the most such units, a nonce,
 --       "trial" if this starts one, or "1" if sides go on being compared, or "", the checksums of
 --       the policies whose sticky units are to draw again, its audit entry, "1" if the visitor can
 --       sway the choice, then (arm, packed counts) for each initial count.
@@ -27,7 +27,17 @@ local version = redis.call('HINCRBY', meta, 'version', 1)
 -- Workers notice a new configuration by `changed_at`, so it must rise even if the clock does not.
 local changed_at = digits(math.max(now, (tonumber(state[3]) or 0) + 1))
 redis.call('HSET', meta, 'config', ARGV[1], 'half_life', ARGV[2], 'changed_at', changed_at)
-redis.call('HSET', meta, 'blanks', ARGV[6], 'window', ARGV[7])
+local window, reward_window, remembers_for, takes_events = struct.unpack('<dddB', ARGV[7])
+redis.call('HSET', meta, 'blanks', ARGV[6], 'window', digits(window), 'remembers_for', digits(remembers_for))
+if reward_window < window then
+  redis.call('HSET', meta, 'uneven', 1, 'reward_window ' .. version, digits(reward_window))
+end
+-- The archiver waits for the events to be credited, if this field is there.
+if takes_events == 1 then
+  redis.call('HSETNX', meta, 'credited_at', digits(now))
+else
+  redis.call('HDEL', meta, 'credited_at')
+end
 redis.call('HSET', meta, 'sticky_for', ARGV[8], 'most_units', ARGV[9], 'nonce', ARGV[10])
 redis.call('HSET', meta, 'compares', ARGV[11] ~= '' and 1 or 0)
 if ARGV[11] ~= '1' then

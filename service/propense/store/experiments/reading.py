@@ -40,6 +40,7 @@ class StoredExperiment:
 
     name: str
     version: int
+    born: int  # its first version since it was last created
     changed_at_us: int
     config: ExperimentConfig
     decisions: int
@@ -113,7 +114,7 @@ async def read_experiment(
         raise UnknownExperimentError(name)
     received_at_us = time.monotonic_ns() // 1000
     now_us, numbers, changed, arm_count, fetched, pieces, histograms = reply
-    version, changed_at_us, decisions, revision, more_pulls, shifted_at_us = map(int, numbers)
+    version, changed_at_us, decisions, revision, more_pulls, shifted_at_us, born = map(int, numbers)
     if earlier and changed is None:
         config, counts, withdrawn = earlier.config, earlier.counts, earlier.withdrawn
     else:
@@ -141,6 +142,7 @@ async def read_experiment(
     return StoredExperiment(
         name=name,
         version=version,
+        born=born,
         changed_at_us=changed_at_us,
         config=config,
         decisions=decisions,
@@ -206,7 +208,7 @@ async def clear_absent(link: Link, experiments: Sequence[ListedExperiment]) -> N
 
     def clearing(one: ListedExperiment, most_listed: int, *arms: str) -> Command:
         # An arm must outlast its open decisions, whose rewards correct its totals.
-        age_us = round(max(one.config.forget_arms_after_s, one.config.reward_window_s) * 1e6)
+        age_us = round(max(one.config.forget_arms_after_s, one.config.longest_window_s) * 1e6)
         return _CLEAR(
             [*keys.statistics(one.name), keys.parts(one.name), keys.shift(one.name)],
             age_us,

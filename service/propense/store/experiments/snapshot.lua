@@ -20,5 +20,5 @@ for first = 1, #arms, 1000 do
     redis.call('HMGET', KEYS[2], unpack(arms, first, math.min(first + 999, #arms)))
 end
 local more_pulls, delays, stay_delays = unpack(redis.call('HMGET', KEYS[1], 'more_pulls', 'delays', 'stay_delays'))
-local numbers = { state[2], state[3], state[4] or 0, state[5] or 0, more_pulls or 0, state[6] or 0 }
+local numbers = { state[2], state[3], state[4] or 0, state[5] or 0, more_pulls or 0, state[6] or 0, state[1] }
 return { now, numbers, changed, redis.call('ZCARD', KEYS[3]), arms, packed, { delays, stay_delays } }

@@ -82,13 +82,15 @@ async def put_experiment(
     With `replaces`, the live version must be that one.
     """
     # Listed first, so that no decision can exist where the archiver would not look.
-    listings = keys.EXPERIMENTS, *[keys.CONTEXTUAL] * config.is_contextual
+    listings = [keys.EXPERIMENTS, *[keys.CONTEXTUAL] * config.is_contextual]
+    listings += [keys.TAKING_EVENTS] * bool(config.event_targets)
     for listing in listings:
         if not await link.one(("SISMEMBER", listing, name)):
             await _check_version(link, name, replaces)
             await link.one(("SADD", listing, name), durable=True)
     starts_trial, withdrawn, changed, actor = transition or Transition()
     action = "create" if replaces == ABSENT else without_evidence(source)
+    times_s = config.longest_window_s, config.reward_window_s, config.remembers_units_s
     arguments: list[Argument] = [
         config.model_dump_json(),
         config.half_life_s * 1e6 if config.half_life_s else "",
@@ -96,7 +98,7 @@ async def put_experiment(
         source,
         struct.pack("<ddd", limits.VERSIONS, limits.VERSION_BYTES, limits.LEAST_VERSIONS),
         to_json(config.blank_values),
-        config.reward_window_s * 1e6,
+        struct.pack("<dddB", *(1e6 * time_s for time_s in times_s), bool(config.event_targets)),
         (config.sticky_s or 0) * 1e6,
         config.max_sticky_units,
         secrets.token_hex(8),
@@ -216,6 +218,8 @@ async def delete_experiment(link: Link, name: str, actor: str, expected: int | N
         keys.refusals(name),
         keys.lost(name),
         keys.key_sample(name),
+        keys.waiting(name),
+        keys.event_counts(name),
         *keys.units(name),
         *keys.stays(name),
     ]

@@ -25,11 +25,14 @@ _Waiting = dict[Group, list[tuple[object, "asyncio.Future[Any]"]]]
 
 
 class GroupCommit:
-    """A queue of writes for each shard. There is no timer, so a lone request waits for nothing."""
+    """A queue of writes for each shard. There is no timer, so a lone request waits for nothing.
 
-    def __init__(self, link: Link, on_batch: Callable[[int], None]) -> None:
+    One that is not `durable` is for reads, which need not wait for replicas.
+    """
+
+    def __init__(self, link: Link, on_batch: Callable[[int], None], durable: bool = True) -> None:
         self._link = link
-        self._lanes: dict[str, _Lane] = defaultdict(lambda: _Lane(link, on_batch))
+        self._lanes: dict[str, _Lane] = defaultdict(lambda: _Lane(link, on_batch, durable))
 
     def submit(self, group: Group, write: object) -> "asyncio.Future[Any]":
         """A future that has the write's reply, or StoreUnavailableError, within DEADLINE_S."""
@@ -47,8 +50,8 @@ class _ScriptCall(NamedTuple):
 class _Lane:
     """One shard's waiting writes, and the task that sends them."""
 
-    def __init__(self, link: Link, on_batch: Callable[[int], None]) -> None:
-        self._link = link
+    def __init__(self, link: Link, on_batch: Callable[[int], None], durable: bool) -> None:
+        self._link, self._durable = link, durable
         self._on_batch = on_batch
         self._loop = asyncio.get_running_loop()
         self._waiting: _Waiting = defaultdict(list)
@@ -76,7 +79,7 @@ class _Lane:
     async def _write(self, batch: _Waiting, deadline: float) -> None:
         calls = _calls(batch, most_runs=1 if self._link.is_cluster else _MOST_RUNS)
         commands = [call.script.for_each(call.runs) for call in calls]
-        answers = await self._link.each(commands, deadline - self._loop.time(), durable=True)
+        answers = await self._link.each(commands, deadline - self._loop.time(), self._durable)
         for call, answer in zip(calls, answers, strict=True):
             for place, futures in enumerate(call.waiting):
                 _settle(futures, answer if isinstance(answer, Exception) else answer[place])

@@ -18,7 +18,15 @@ from redis.crc import key_slot
 
 from propense.domain.errors import StoreUnavailableError
 from propense.store.redis.replicas import CONFIRM_WITHIN_MS, Replicas, WaitReplicas
-from propense.store.redis.script import Argument, Command, lua, with_source
+from propense.store.redis.script import (
+    Argument,
+    Command,
+    Run,
+    SharedScript,
+    in_pieces,
+    lua,
+    with_source,
+)
 from propense.store.redis.topology import Discovery, Routes, address_of
 from propense.store.redis.url import RedisUrl
 
@@ -94,6 +102,16 @@ class Link:
         except TimeoutError:
             self._expire_routes()
         return [call.reply if call.done else StoreUnavailableError(call.trouble) for call in calls]
+
+    async def run_each(
+        self, script: SharedScript, runs: Sequence[Run], durable: bool = False
+    ) -> list[Any]:
+        """Each run's reply, in few calls. Raises StoreUnavailableError if any has none."""
+        calls = [script.for_each(some) for some in in_pieces(runs, 1 if self.is_cluster else 64)]
+        replies = [reply for some in await self.all(calls, durable=durable) for reply in some]
+        for error in (reply for reply in replies if isinstance(reply, Exception)):
+            raise StoreUnavailableError(f"Redis refused: {error}")
+        return replies
 
     def lane_of(self, key: str) -> str:
         """The address of the primary that holds a key, or a hash tag.

@@ -125,7 +125,7 @@ class PackedCatalogue(NamedTuple):
 async def keep_catalogue(link: Link, stored: StoredExperiment, catalogue: PackedCatalogue) -> None:
     """Has Redis hold a catalogue until the decisions made from this read are archived."""
     used = [keys.meta(stored.name), *keys.shared(stored.name)]
-    until_us = stored.read_at_us + round(stored.config.reward_window_s * 1e6) + _CATALOGUE_SLACK_US
+    until_us = stored.read_at_us + round(stored.config.longest_window_s * 1e6) + _CATALOGUE_SLACK_US
     if not await link.one(_KEEP(used, catalogue.digest, until_us)):
         await link.one(_KEEP(used, catalogue.digest, until_us, catalogue.packed))
 

@@ -32,6 +32,7 @@ async def restate_settings(link: Link, name: str) -> None:
         "config": config.model_dump_json(),
         "blanks": to_json(config.blank_values),
         "window": config.reward_window_s * 1e6,
+        "remembers_for": round(config.remembers_units_s * 1e6),
         "sticky_for": (config.sticky_s or 0) * 1e6,
         "most_units": config.max_sticky_units,
         "compares": int(bool(config.challenger or config.holdout)),

@@ -1,0 +1,93 @@
+"""What a unit did, as an app sends it and as it is stored; and the merging of two units."""
+
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Literal
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field
+
+from propense.domain import limits
+from propense.domain.validation import EventName, Id, Strict
+
+MARK_BYTES = 8
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Event(Strict):
+    """Something that a unit did."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"unit": "user-17", "name": "purchase", "value": 39.9}]}
+    )
+
+    unit: Id
+    name: EventName
+    value: float = Field(default=1.0, ge=-limits.REWARD_MAGNITUDE, le=limits.REWARD_MAGNITUDE)
+    item: Id | None = Field(default=None, description="The id of an arm or an item.")
+    id: Id | None = Field(default=None, description="A unit's events of one name take it once.")
+    time: datetime | None = Field(default=None, description="By default now. Without a zone, UTC.")
+
+
+class EventBatch(Strict):
+    events: list[Event] = Field(max_length=limits.BATCH)
+
+
+class MergeRequest(Strict):
+    """Two ids of one person."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"unit": "user-17", "also": "anon-a81"}]}
+    )
+
+    unit: Id
+    also: Id
+
+
+class Queued(msgspec.Struct, array_like=True, gc=False):
+    """A line of the queue that leads to the experiments and to the log.
+
+    A `merge` has its other id as `item`. An `erased_merge` is one that was erased before it was
+    logged, so that the log could not have told that both ids were to be erased there.
+    """
+
+    time_us: int
+    kind: Literal["event", "merge", "erased_merge"]
+    unit: str | None
+    name: str | None = None
+    value: float | None = None
+    item: str | None = None
+    id: str | None = None
+    scope: str = ""  # the patterns of a key that is limited, with spaces between them
+    received_us: int = 0
+
+
+class EventCounts(BaseModel):
+    """What became of the events of one name in one experiment."""
+
+    matched: int = Field(default=0, description="Counted for a decision.")
+    no_decision: int = Field(default=0, description="The unit had no recent decision before it.")
+    not_shown: int = Field(default=0, description="Its deferred decision was not activated.")
+    item_not_shown: int = Field(default=0, description="No such decision showed its item.")
+    late: int = Field(default=0, description="The decision's window had closed.")
+    nothing_to_undo: int = Field(default=0, description="Negative, after no positive that matched.")
+    already_rewarded: int = Field(default=0, description="Only a decision's first reward counts.")
+    out_of_range: int = Field(default=0, description="Its value lay outside the range.")
+    refused: int = Field(default=0, description="The decision had no such metric, or was full.")
+
+
+def microseconds(time: datetime) -> int:
+    since = (time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH
+    return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
+
+
+def mark_of(*names: str) -> bytes:
+    """The short digest by which an event is known again."""
+    return blake2b("\0".join(names).encode(), digest_size=MARK_BYTES).digest()
+
+
+@lru_cache(maxsize=4096)
+def is_within(scope: str, experiment: str) -> bool:
+    return not scope or any(fnmatchcase(experiment, pattern) for pattern in scope.split())

@@ -1,0 +1,58 @@
+"""What a unit has done and has been shown, as fields of a context."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from propense.domain.attribution import Visit
+from propense.domain.events import is_within
+
+MOST_NAMES, MOST_ITEMS, MOST_VISITS = 32, 5, 10
+_MOST_SHOWN = 64
+
+
+class Habit(NamedTuple):
+    """A unit's events of one name."""
+
+    events: int
+    total: float
+    latest_us: float
+    items: list[str]  # the latest first
+
+
+# By a scope and a name, with a NUL between them.
+Habits = dict[str, Habit]
+
+
+def history_fields(
+    experiment: str, of_ids: Iterable[Habits], visits: Sequence[Visit], now_us: int
+) -> dict[str, Any]:
+    """The fields for a person, given the habits of each of their ids. A stranger has none."""
+    by_name: Habits = {}
+    for habits in of_ids:
+        for label, habit in habits.items():
+            scope, _, name = label.partition("\0")
+            if is_within(scope, experiment):
+                by_name[name] = _joined(habit, by_name[name]) if name in by_name else habit
+    fields: dict[str, Any] = {}
+    for name, (events, total, latest_us, items) in by_name.items():
+        fields[f"history.{name}.count"], fields[f"history.{name}.total"] = events, round(total, 6)
+        fields[f"history.{name}.age_s"] = _age_s(latest_us, now_us)
+        if items:
+            fields[f"history.{name}.items"] = items
+    if shown := [one for one in visits if one.is_shown][-MOST_VISITS:]:
+        arms = dict.fromkeys(arm for one in reversed(shown) for arm in one.arms)
+        fields["history.visits"] = len(shown)
+        fields["history.visit_age_s"] = _age_s(shown[-1].decided_us, now_us)
+        fields["history.shown"] = list(arms)[:_MOST_SHOWN]
+        fields["history.last_shown"] = list(shown[-1].arms)
+    return fields
+
+
+def _age_s(then_us: float, now_us: int) -> int:
+    return max(round((now_us - then_us) / 1e6), 0)
+
+
+def _joined(*habits: Habit) -> Habit:
+    early, late = sorted(habits, key=lambda habit: habit.latest_us)
+    items = list(dict.fromkeys(late.items + early.items))[:MOST_ITEMS]
+    return Habit(early.events + late.events, early.total + late.total, late.latest_us, items)

@@ -1,0 +1,96 @@
+"""Who a request is for: the id that the experiment knows them by, and their history."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from propense.domain.attribution import Visit
+from propense.domain.history import MOST_VISITS, history_fields
+from propense.domain.messages import ChooseRequest
+from propense.domain.units import Pseudonyms
+from propense.store.decisions.visits import (
+    ALL_BYTES,
+    VisitStore,
+    first_seen_us,
+    in_order,
+    unpack_visits,
+)
+from propense.store.experiments.reading import StoredExperiment
+from propense.store.people.records import PeopleStore, Record
+from propense.store.redis.link import Link
+from propense_policies.features.fields import fields_of
+
+_HISTORY_BYTES = 2048  # of the end of a unit's visits
+
+
+class Visitor(NamedTuple):
+    request: ChooseRequest  # with the unit that it is decided for, and any history in its context
+    holdout_place: bytes = b""
+
+
+class People:
+    """Finds out what is known of units, for one worker."""
+
+    def __init__(self, link: Link, pseudonyms: Pseudonyms, retain_days: int | None = None) -> None:
+        self.records, self.visits = PeopleStore(link, retain_days), VisitStore(link)
+        self.pseudonyms = pseudonyms
+
+    async def recognise(self, request: ChooseRequest, stored: StoredExperiment) -> Visitor:
+        """A person with several ids goes by the one that the experiment met first.
+
+        That does not depend on what either id was given, so draws and the holdout stay random.
+        """
+        assert request.unit is not None
+        name, config, unit = request.experiment, stored.config, self.pseudonyms.of(request.unit)
+        reading = self.visits.read(name, unit, _HISTORY_BYTES) if config.reads_history else None
+        records = [Record.of(await self.records.read(unit))]
+        packed = {unit: await reading} if reading else {}
+        place = config.holdout.place_of(name, request.unit) if config.holdout else b""
+        changes: dict[str, Any] = {}
+        if ids := records[0].ids:
+            others = [id for id in ids if id != unit and config.reads_history]
+            most_bytes = ALL_BYTES if config.holdout else _HISTORY_BYTES
+            reads = (self.visits.read(name, id, most_bytes) for id in ids)
+            more, *found = await asyncio.gather(self.records.records(others), *reads)
+            records, packed = records + more, dict(zip(ids, found, strict=True))
+            if first := _met_first(packed):
+                changes["unit"] = first
+                place = _still_holding(unpack_visits(packed[first], 1), place)
+        if config.reads_history:
+            visits = in_order(packed.values(), stored.born, MOST_VISITS)
+            visits = await self.visits.with_activations(name, visits)
+            if fields := history_fields(
+                name, (one.habits for one in records), visits, time.time_ns() // 1000
+            ):
+                changes["context"] = _with_fields(request.context or {}, fields)
+        return Visitor(request.model_copy(update=changes) if changes else request, place)
+
+    async def visits_of(self, name: str, ids: Sequence[str], born: int = 0) -> list[Visit]:
+        packed = await asyncio.gather(*(self.visits.read(name, id) for id in ids))
+        return await self.visits.with_activations(name, in_order(packed, born))
+
+    async def first_id(self, name: str, ids: Sequence[str]) -> str | None:
+        packed = await asyncio.gather(*(self.visits.read(name, id, 1) for id in ids))
+        return _met_first(dict(zip(ids, packed, strict=True)))
+
+    async def ids_of(self, unit: str) -> list[str]:
+        """All that a person's decisions and events may be stored under."""
+        return sorted(await self.records.ids_of(*self.pseudonyms.spellings(unit)))
+
+
+def _met_first(visits_of: Mapping[str, bytes]) -> str | None:
+    known = [(first_seen_us(packed), id) for id, packed in visits_of.items() if packed]
+    return min(known)[1] if known else None
+
+
+def _still_holding(latest: Sequence[Visit], own: bytes) -> bytes:
+    """The place that a person had in the holdout's order, unless its salt has changed since."""
+    had = latest[0].holdout_place if latest else b""
+    return had if had[:4] == own[:4] else own
+
+
+def _with_fields(context: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """The context with those of the fields that it does not have itself."""
+    own = fields_of(context)
+    return {**{name: one for name, one in fields.items() if name not in own}, **context}

@@ -1,0 +1,1 @@
+"""What is known of people across experiments: their events, their ids, and the queue of both."""

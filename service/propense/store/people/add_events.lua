@@ -1,0 +1,40 @@
+#!lua flags=allow-oom
+-- Stores events in their units' records, and queues those that are new.
+-- KEYS: a shard's meta hash and its queue, then each event's record.
+-- ARGV: the shard's number, how long events are kept in microseconds, then each packed event. A
+--       time of 0 stands for now. It ends in its line of the queue, from after the time.
+-- Replies for each: recorded, duplicate, old or no_room.
+local now, kept_for, has_space = clock_us(), tonumber(ARGV[2]), free_bytes() > 0
+local lines, replies = {}, {}
+
+local function add(record, packed)
+  local mark, nonce, time, value, label, item, at = struct.unpack('<c8c4ddHc0Hc0', packed)
+  local earlier, habits, oldest, floor = unpack(redis.call('HMGET', record, mark, 'habits', 'oldest', 'floor'))
+  time = time == 0 and now or math.min(time, now)
+  if earlier then
+    return earlier:sub(1, 4) == nonce and 'recorded' or 'duplicate'
+  elseif floor and time <= tonumber(floor) then -- It may be one of those that were dropped.
+    return 'old'
+  elseif not has_space then
+    return 'no_room'
+  end
+  habits, oldest = habits and cmsgpack.unpack(habits) or {}, oldest or digits(now)
+  add_to_habits(habits, time, value, label, item)
+  local event = struct.pack(EVENT, nonce, time, now, value, #label, label, #item, item)
+  redis.call('HSET', record, mark, event, 'habits', cmsgpack.pack(habits), 'oldest', oldest)
+  redis.call('PEXPIRE', record, digits(kept_for / 1000))
+  -- A tenth more than is needed goes at once, since a trim reads the whole record.
+  if now - oldest > kept_for or redis.call('HLEN', record) > 1.1 * KEPT_EVENTS then
+    trim(record, now - 0.9 * kept_for)
+  end
+  lines[#lines + 1] = '[' .. digits(time) .. packed:sub(at)
+  return 'recorded'
+end
+
+for i = 3, #ARGV do
+  replies[i - 2] = add(KEYS[i], ARGV[i])
+end
+if #lines > 0 then
+  enqueue(lines)
+end
+return replies
