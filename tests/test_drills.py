@@ -13,13 +13,21 @@ def test_one_redis_keeps_the_ledger_and_a_wrong_ledger_would_show(tmp_path):
     assert not outcome.discrepancies
 
     ledger, counting = outcome.ledger, outcome.reports[0]
-    assert set(+ledger.operations) >= {"repeats", "rewards", "activations", "decisions in batches"}
+    assert set(+ledger.operations) >= {
+        "repeats",
+        "rewards",
+        "activations",
+        "decisions in batches",
+        "merges",
+    }
     ledger.decisions["headline.never-stored", None] = "a", 0.5
-    ledger.rewards[next(iter(ledger.rewards))] += 8
+    ledger.rewards[next(one for one in ledger.rewards if one not in ledger.unsure)] += 8
     ledger.activated[next(id for id, done in ledger.activated.items() if done)] = False
+    ledger.events.add("never-sent")
     counting["arms"][0]["pulls"] += 1
     assert ledger.discrepancies(tmp_path / "logs", outcome.reports) == {
         "decisions lost": 1,
+        "events lost or never sent": 1,
         "rewards lost or counted twice": 1,
         "activations lost or never sent": 2,  # a row for each slot
         "pulls that differ from the log": 1,

@@ -1,10 +1,14 @@
 """The manual's how-to pages, followed against a running service."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
+import time
 import tomllib
+from heapq import heappop, heappush
+from random import Random
 
 from harness.processes import ADMIN_KEY, BIN, DECIDE_KEY, KEYS, RedisServer, eventually
 from harness.traffic import log_rows, send_visitors, wait_for_rows
@@ -109,6 +113,52 @@ def test_a_checkout_offer(service):
     [(first, later, source)] = map(str.split, follow("checkout-offer", service))
     assert (later, source) == (first, "repeat")
     assert service.arms("offer")[first]["reward_sum"] == 50
+
+
+def test_events(start_service):
+    service = start_service()
+    run_example(SHELL, examples("docs/events.md", "sh", service)[0], service)
+    eventually(lambda: sum(arm["reward_sum"] for arm in service.arms("offer").values()) == 39.9)
+
+
+def test_a_paywall_earns_the_truth_within_its_interval(start_service):
+    """A day lasts a fifth of a second here."""
+    service, app, random, day_s = start_service("--workers", 2), {}, Random(0), 0.2
+    [program] = examples("docs/how-to/paywall.md", "python", service)
+    exec(program.replace("86_400", str(day_s)), app)
+    rates, prices = {"full": 0.2, "trial": 0.6, "half": 0.9}, {"full": 60, "trial": 60, "half": 50}
+    offers, later, refunded = [], [], 0.2
+
+    def send_what_is_due(until):
+        while later and later[0][0] <= until:
+            due, *event = heappop(later)
+            time.sleep(max(due - time.monotonic(), 0))
+            app["on_billing"](*event)
+
+    with app["propense"]:
+        for number in range(1200):
+            visitor, user = f"anon-{number}", f"user-{number}"
+            offers.append(arm := app["offer_for"](visitor, random.choice(["phone", "desk"])))
+            buys = random.random() < rates[arm]
+            if buys or random.random() < 0.1:
+                app["on_login"](user, visitor)
+                assert number % 5 or app["offer_for"](user, "desk") == arm
+            for kind, days in [("purchase", 7), ("refund", 21)][
+                : buys + buys * (random.random() < refunded)
+            ]:
+                heappush(later, (time.monotonic() + days * day_s, kind, user, prices[arm], user))
+            send_what_is_due(time.monotonic())
+        send_what_is_due(math.inf)
+        wait_for_rows(service.logs, "paywall", service.get("paywall")["decisions"])
+        eventually(lambda: service.get("paywall")["holdout"]["units"] == len(offers))
+        gain = app["gain_for_each_user"]()
+
+    drawn = [row["arm"] for row in log_rows(service.logs, "paywall") if row["source"] == "drawn"]
+    worth = {arm: rates[arm] * prices[arm] * (1 - refunded) for arm in rates}
+    assert 0 < gain["low"] < sum(map(worth.get, drawn)) / len(drawn) - worth["full"] < gain["high"]
+    assert drawn.count("half") < 0.1 * len(drawn) + 4 * (0.09 * len(drawn)) ** 0.5
+    for counts in service.get("paywall")["events"].values():
+        assert counts["matched"] == sum(counts.values()) > 0
 
 
 def test_a_mailing_that_is_run_twice(service):

@@ -16,7 +16,7 @@ from pathlib import Path
 from random import Random
 
 from harness.drills.filling import fill
-from harness.drills.ledger import Ledger
+from harness.drills.ledger import Ledger, logged_events
 from harness.drills.stores import CLOCK_STEP_S, STORES, Faults
 from harness.drills.visitors import visitors
 from harness.processes import BIN, Service, eventually
@@ -24,6 +24,13 @@ from propense.store.archiving.closed import LEASE_US
 
 # Visitors ask these for slots and for units, defer half, and send several rewards.
 _PAGES = {"reward_aggregation": "sum", "reward_range": [0, 4], "sticky_s": 86_400}
+# Visitors to this log in, and their purchases and refunds come as events, in any order.
+_EVENTS = {
+    "reward_events": {"purchase": 1, "refund": -1},
+    "reward_aggregation": "sum",
+    "reward_range": [0, 4],
+    "history": True,
+}
 _NEVER_LONG_DOWN = ("sentinel", "failover", "full")
 # On three shards, these names fall on all three.
 EXPERIMENTS = {
@@ -33,6 +40,7 @@ EXPERIMENTS = {
     "banner": {"policy": {"type": "auto"}},
     "home": {"policy": {"type": "thompson"}, **_PAGES},
     "basket": {"policy": {"type": "auto"}, **_PAGES},
+    "paywall": {"policy": {"type": "linucb"}, **_EVENTS},
 }
 
 
@@ -142,6 +150,7 @@ def run_drill(plan: Plan, folder: Path) -> Outcome:
                 done[name] += 1
         time.sleep(plan.window_s + 1 + step_s)
         eventually(lambda: _drained(service), within=180)
+        eventually(lambda: len(logged_events(folder / "logs")) >= len(ledger.events), within=60)
         processes.check_archivers()
         reports = [service.get(name) for name in EXPERIMENTS]
     found = ledger.discrepancies(folder / "logs", reports)

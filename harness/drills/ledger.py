@@ -11,7 +11,7 @@ import pyarrow.dataset as ds
 from propense.log.format import SCHEMA
 
 _COLUMNS = """experiment decision_id draw_id slot key unit source shown arm propensity raw_reward
-    stay_reward"""
+    stay_reward sticky_s"""
 
 Place = tuple[str, str | None]  # a decision's id, and the slot if it has any
 Row = dict[str, Any]
@@ -31,6 +31,9 @@ class Ledger:
     outlasted_keys: dict[str, float] = field(default_factory=dict)  # with the seconds
     decided_again: list[float] = field(default_factory=list)  # those seconds, where it had
     operations: Counter[str] = field(default_factory=Counter)  # that were acknowledged, by kind
+    events: set[str] = field(default_factory=set)  # the ids of those that were acknowledged
+    # Decisions whose events were acknowledged so late that they may have missed the window.
+    unsure: set[Place] = field(default_factory=set)
     retries: int = 0
     too_late: int = 0  # rewards and activations whose windows closed before they were taken
     wrong_replies: Counter[str] = field(default_factory=Counter)
@@ -60,11 +63,14 @@ class Ledger:
         found["rewards lost"] += len(self.rewards.keys() - logged)
         untold = len({id for id, _ in logged - self.decisions.keys()})
         found["decisions never asked for"] = max(0, untold - self.doubtful_decisions)
+        events = Counter(logged_events(logs))
+        found["events lost or never sent"] = len(self.events ^ events.keys())
+        found["events logged twice"] = events.total() - len(events)
         shown = [row for row in rows if row["shown"]]
         found += _of_units(shown)
         for report in reports:
             found += _against_the_log(
-                report, [r for r in shown if r["experiment"] == report["name"]]
+                report, [r for r in shown if r["experiment"] == report["name"]], self.operations
             )
         return +found
 
@@ -75,14 +81,22 @@ class Ledger:
             activated = self.activated.get(place[0], True)
             found["activations lost or never sent"] += activated not in (None, row["shown"])
         total = self.rewards[place]
+        if place in self.unsure:
+            return
         if row["raw_reward"] not in (total, total + self.doubtful_rewards.get(place, 0)):
             found["rewards lost or counted twice" if total else "rewards never sent"] += 1
+
+
+def logged_events(logs: Path) -> list[str]:
+    if not any((folder := logs / "_events").rglob("*.parquet")):
+        return []
+    return ds.dataset(folder).to_table(columns=["id"])["id"].drop_null().to_pylist()
 
 
 def _of_units(shown: list[Row]) -> Counter[str]:
     arms, draws = defaultdict(set), Counter()
     for row in shown:
-        if row["unit"]:
+        if row["sticky_s"]:
             arms[row["experiment"], row["unit"], row["slot"]].add(row["arm"])
             draws[row["experiment"], row["unit"], row["slot"]] += row["source"] == "drawn"
     return Counter(
@@ -93,7 +107,7 @@ def _of_units(shown: list[Row]) -> Counter[str]:
     )
 
 
-def _against_the_log(report: dict[str, Any], shown: list[Row]) -> Counter[str]:
+def _against_the_log(report: dict[str, Any], shown: list[Row], sent: Counter[str]) -> Counter[str]:
     """Rewards are multiples of a quarter, so their sums are exact."""
     found, pulls, earned = Counter(), Counter(), Counter()
     low, high = report["config"]["reward_range"]
@@ -101,7 +115,9 @@ def _against_the_log(report: dict[str, Any], shown: list[Row]) -> Counter[str]:
     for row in shown:
         place = row["draw_id"] or row["decision_id"], row["slot"]
         totals[place] += row["raw_reward"]
-        as_logged[place] += row["raw_reward"] if row["unit"] is None else row["stay_reward"] or 0
+        as_logged[place] += (
+            row["raw_reward"] if row["sticky_s"] is None else row["stay_reward"] or 0
+        )
     for row in shown:
         if row["source"] == "drawn":
             place = row["decision_id"], row["slot"]
@@ -113,6 +129,8 @@ def _against_the_log(report: dict[str, Any], shown: list[Row]) -> Counter[str]:
         found["reward that differs from the log"] += abs(arm["reward_sum"] - earned[arm["id"]])
     decisions = len({row["decision_id"] for row in shown})
     found["decision counts that differ from the log"] = abs(report["decisions"] - decisions)
+    for name, counts in report["events"].items():
+        found["events counted otherwise than sent"] += abs(sum(counts.values()) - sent[name])
     if report["model"]:
         missing = abs(report["model"]["pulls"] - pulls.total())
         found["learned pulls that differ from the log"] = round(missing)

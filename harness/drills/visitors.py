@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from itertools import count
 from random import Random
@@ -36,6 +37,9 @@ class Visitor:
             name = self._random.choice(list(experiments))
             body = {"experiment": name, "context": {"age": self._number}}
             body["key"] = f"{self._number}-{visit}" if visit % 2 else None
+            if "reward_events" in experiments[name]:
+                await self._shop(body, f"{self._number}-{visit}")
+                continue
             if "sticky_s" in experiments[name]:
                 await self._visit_page(body)
                 continue
@@ -84,6 +88,34 @@ class Visitor:
             steps += [partial(self._activate, places[0][0])] * (self._random.random() < 0.7)
         for step in self._random.sample(steps, len(steps)):
             await step()
+
+    async def _shop(self, body: dict[str, Any], person: str) -> None:
+        started, user, visitor = time.monotonic(), f"user-{person}", f"anon-{person}"
+        [place] = await self._choose(body | {"unit": visitor, "key": person})
+        bought = {"unit": user, "value": 1.0, "time": datetime.now(UTC).isoformat()}
+        refunded = bought | {"value": 0.25, "time": datetime.now(UTC).isoformat()}
+        steps = [
+            partial(self._send_event, bought | {"name": "purchase", "id": f"order-{person}"}),
+            partial(self._send_event, refunded | {"name": "refund", "id": f"refund-{person}"}),
+            partial(self._write, b"/units/merge", {"unit": user, "also": visitor}),
+        ]
+        for step in self._random.sample(steps, len(steps)) + steps[:1]:
+            await step()
+        self._ledger.operations["merges"] += 1
+        self._ledger.rewards[place] += 0.75
+        if time.monotonic() > started + self._window_s - 0.5:
+            self._ledger.unsure.add(place)
+
+    async def _send_event(self, event: dict[str, Any]) -> None:
+        ledger, result = self._ledger, {}
+        while "status" not in result:
+            [result] = (await self._until_answered(b"/events", {"events": [event]}))[1]["results"]
+            assert "status" in result or result["error"]["status"] == 503, result
+            await asyncio.sleep(0.05 * ("error" in result))
+        is_again = event["id"] in ledger.events
+        ledger.wrong_replies["events recorded twice"] += is_again and result["status"] == "recorded"
+        ledger.operations[event["name"]] += not is_again
+        ledger.events.add(event["id"])
 
     async def _choose(self, body: dict[str, Any]) -> list[Place]:
         started, key = time.monotonic(), body["key"]

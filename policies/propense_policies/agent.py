@@ -1,6 +1,7 @@
 """The one interface through which serving, simulation and evaluation run a policy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
@@ -8,10 +9,10 @@ import numpy as np
 from propense_policies.arrays import NO_ARM, Floats, Ints
 from propense_policies.rules.base import LearningPolicy
 from propense_policies.sampler import draw_each, with_floor
-from propense_policies.state.base import Estimates, PolicyState
+from propense_policies.state.base import ContextualState, Estimates, PolicyState
 from propense_policies.state.counts import ArmCounts
 from propense_policies.state.forgetting import Forgetting
-from propense_policies.visits import Feedback, VisitBatch
+from propense_policies.visits import Feedback, VisitBatch, ids_of
 
 # The most arms that a policy is given in one call. A quadrature takes hundreds of numbers for each.
 ARMS_AT_ONCE = 8192
@@ -43,6 +44,7 @@ class LearningAgent:
     policy: LearningPolicy
     floor: float
     state: PolicyState
+    prices: Mapping[str, float] | None = None  # to take off some arms' predicted rewards
 
     @classmethod
     def new(cls, policy: LearningPolicy, floor: float, half_life_s: float | None = None) -> Self:
@@ -57,10 +59,10 @@ class LearningAgent:
             self.state.watch_for_shifts()
 
     def probabilities(self, visits: VisitBatch) -> Floats:
-        return self._probabilities(visits, self.state.estimates(visits))
+        return self._probabilities(visits, self._estimates(visits))
 
     def priorities(self, visits: VisitBatch, count: int, random: np.random.Generator) -> Floats:
-        estimates = self.state.estimates(visits)
+        estimates = self._estimates(visits)
         widths = np.broadcast_to((visits.candidates != NO_ARM).sum(axis=1), len(visits))
         result = np.full((len(visits), count, estimates.shape[1]), -np.inf)
         for width in set(widths.tolist()):
@@ -72,12 +74,19 @@ class LearningAgent:
 
     def draw(self, visits: VisitBatch, random: np.random.Generator) -> Ints:
         """Draws each visit's arm, as a place among its candidates, without giving a propensity."""
-        estimates = self.state.estimates(visits)
+        estimates = self._estimates(visits)
         shape = len(visits), estimates.shape[1]
         plain = not (self.floor or visits.is_padded) and estimates.shape == shape
         if plain and (drawn := self.policy.quick_draw(estimates, random)) is not None:
             return drawn
         return draw_each(np.broadcast_to(self._probabilities(visits, estimates), shape), random)
+
+    def _estimates(self, visits: VisitBatch) -> Estimates:
+        if not (self.prices and isinstance(self.state, ContextualState)):
+            return self.state.estimates(visits)
+        found = self.state.estimated_rewards(visits)
+        prices = np.array([self.prices.get(arm, 0.0) for arm in ids_of(visits.items)])
+        return replace(found, mean=found.mean - prices[visits.candidates])
 
     def _probabilities(self, visits: VisitBatch, estimates: Estimates) -> Floats:
         """Calls the policy on rows with the same number of candidates, so it sees no padding."""

@@ -1,4 +1,4 @@
-"""Microsoft's Personalizer clients and OpenFeature's provider, unmodified, against the service."""
+"""Personalizer's, OpenFeature's and Segment's own clients, unmodified, against the service."""
 
 import json
 import os
@@ -8,7 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from harness.processes import ADMIN_KEY, KEYS, Service, environment, keys_file
+from harness.processes import (
+    ADMIN_KEY,
+    DECIDE_KEY,
+    KEYS,
+    Service,
+    environment,
+    eventually,
+    keys_file,
+)
 
 HERE = Path(__file__).parent
 INSTALLED = HERE.parents[1] / ".tools" / "other-clients"
@@ -71,3 +79,17 @@ def test_openfeatures_provider(guarded):
     guarded.put("typed-bool", arms=[{"id": "on", "features": {"value": True}}])
     guarded.put("typed-float", arms=[{"id": "whole", "features": {"value": 1.0}}])
     assert_traffic_moves_to_the_best(PYTHON, "open_feature", guarded.url, ADMIN_KEY)
+
+
+@pytest.mark.parametrize("command", [PYTHON, NODE], ids=["python", "node"])
+def test_segment_s_clients(guarded, command):
+    name = f"segment-{Path(command[1]).suffix[1:]}"
+    events = {"reward_events": {"Order Completed": 1}, "reward_range": [0, 100]}
+    guarded.put(name, arms=["a"], **events)
+    guarded.choose(name, unit=f"{name}-before")
+    script = Path(command[1]).with_stem("segment_app")
+    settings = environment(NODE_PATH=str(INSTALLED / "node_modules"), no_proxy="*", NO_PROXY="*")
+    subprocess.run([command[0], script, guarded.url, DECIDE_KEY, name], env=settings, check=True)
+    eventually(lambda: guarded.arms(name)["a"]["reward_sum"] == 39.5)
+    person = guarded.http.get(f"/units/{name}").json()
+    assert (len(person["ids"]), [one["item"] for one in person["events"]]) == (3, ["sku-4"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, Self
 
 from propense_policies.arrays import Bounds, Floats, Ints
-from propense_policies.reward_models.base import RewardModel
+from propense_policies.reward_models.base import Predictions, RewardModel
 from propense_policies.reward_models.report import ModelReport
 from propense_policies.state.forgetting import Forgetting
 from propense_policies.state.pending import Pending
@@ -77,6 +77,13 @@ class ContextualState(PolicyState):
     @abstractmethod
     def model(self) -> RewardModel | None:
         """The model of what has been learned, or None while there is nothing to fit one to."""
+
+    @abstractmethod
+    def estimates(self, visits: VisitBatch) -> Predictions: ...
+
+    def estimated_rewards(self, visits: VisitBatch) -> Predictions:
+        """The estimates, in proportion to rewards. Override it if they have another scale."""
+        return self.estimates(visits)
 
     @abstractmethod
     def means(self, visits: VisitBatch) -> Floats:

@@ -122,10 +122,13 @@ class Refitted(ContextualState):
         return self.fit.model
 
     def estimates(self, visits: VisitBatch) -> Predictions:
+        if (model := self.model) and not self.corrections:
+            return replace(model.predict(visits), total_pulls=self.pulls)
+        return self.estimated_rewards(visits)
+
+    def estimated_rewards(self, visits: VisitBatch) -> Predictions:
         if model := self.model:
-            by = self.corrections
-            found = corrected(model, visits, by) if by else model.predict(visits)
-            return Predictions(found.mean, found.deviation, self.pulls)
+            return replace(corrected(model, visits, self.corrections), total_pulls=self.pulls)
         alike = np.zeros((len(visits), visits.candidates.shape[1]))
         return Predictions(alike, alike, self.pulls)
 

@@ -69,6 +69,7 @@ class Offer(NamedTuple):
     challenger_method: str | None = None  # if one was chosen
     sticky_s: float | None = None
     holdout_share: float | None = None
+    caps: JsonText | None = None
 
 
 class Decision(NamedTuple):

@@ -24,6 +24,7 @@ from propense_policies.rules.thompson import Thompson
 from propense_policies.rules.uniform import Uniform
 from propense_policies.state.base import PolicyState
 from propense_policies.state.offered import SCORE
+from propense_policies.trained.shortlists import LISTED
 
 
 class Arm(Strict):
@@ -207,6 +208,25 @@ class Holdout(Strict):
         return int.from_bytes(place[4:]) < self.share * 2**64
 
 
+class Cap(Strict):
+    """A limit on how often an arm is drawn. Repeats of a sticky unit do not count."""
+
+    share: float | None = Field(default=None, gt=0, le=1, description="Of the draws.")
+    count: int | None = Field(default=None, ge=0, le=10**12)
+    per_s: float | None = Field(
+        default=None,
+        ge=1,
+        le=1e9,
+        description="The count is for any period this long, or for ever.",
+    )
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.count is None and (self.share is None or self.per_s):
+            raise ValueError('give a share or a count, as {"count": 500, "per_s": 86400}')
+        return self
+
+
 def _whole(number: object) -> object:
     """A whole float as an integer, since a count that has been through pandas is 5000.0."""
     return int(number) if isinstance(number, float) and number.is_integer() else number
@@ -284,6 +304,21 @@ class ExperimentConfig(Strict):
         default=None,
         description="Add each unit's past to its context. By default, under `auto` or `model`.",
     )
+    caps: dict[Id, Cap] = Field(default={}, max_length=limits.CAPS, description="By arm.")
+
+    @model_validator(mode="after")
+    def _caps_can_hold(self) -> Self:
+        if self.arms and (unknown := self.caps.keys() - set(self.arm_ids)):
+            raise ValueError(f"caps: {min(unknown)[:64]!r} is not one of the arms")
+        if not (shares := self.share_caps):
+            return self
+        if self.has_only_models and not 0 < len(self.arms) <= LISTED:
+            raise ValueError(f"caps: under a model, a share needs a list of up to {LISTED} arms")
+        if self.arms and min(shares.values()) < (least := self.floor / len(self.arms)):
+            raise ValueError(f"caps: the floor gives each arm {least:.3g}; lower it to cap at less")
+        if len(shares) == len(self.arms) and sum(shares.values()) < 1:
+            raise ValueError("caps: every arm has a share, and together they make less than 1")
+        return self
 
     @model_validator(mode="after")
     def _events_can_count(self) -> Self:
@@ -412,6 +447,16 @@ class ExperimentConfig(Strict):
             for name, multiplier in events.items():
                 targets.setdefault(name, {})[target] = multiplier
         return targets
+
+    @property
+    def share_caps(self) -> dict[str, float]:
+        return {arm: cap.share for arm, cap in self.caps.items() if cap.share}
+
+    @cached_property
+    def count_caps(self) -> list[tuple[str, int, int]]:
+        """Each arm that has one, its count, and its period in microseconds or 0."""
+        counted = ((arm, cap.count, cap.per_s or 0) for arm, cap in self.caps.items())
+        return [(arm, count, round(s * 1e6)) for arm, count, s in counted if count is not None]
 
     @cached_property
     def longest_window_s(self) -> float:

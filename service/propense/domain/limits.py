@@ -9,6 +9,7 @@ SLOTS = 50
 DECISION_BYTES = 4 * 1024 * 1024  # of the arms, features and probabilities that a page stores
 BATCH = 1_000
 METRICS = 32
+CAPS = 30
 REWARDS = 1_000  # that one decision takes, those for metrics included
 REMEMBERED_ARMS = 100_000  # past this, the arm that has gone unplayed longest is forgotten
 # In a context, or in one arm's features. A list of tags or a vector is one field.

@@ -57,6 +57,12 @@ class Origin(NamedTuple):
         return dict(_CHANCE.iter_unpack(self.chances))
 
 
+def is_fresh_draw(first_slot: Decision) -> bool:
+    """Whether a page was drawn for its own request, and is neither a repeat nor a copy."""
+    origin = Origin.of(first_slot)
+    return origin.token == first_slot.token if origin else first_slot.source != "baseline"
+
+
 def without_unit(sticky: bytes) -> bytes:
     """A decision's `sticky` with its unit erased. Its rewards still reach its stay."""
     return sticky[DIGEST_BYTES:] and _ERASED + sticky[DIGEST_BYTES:]

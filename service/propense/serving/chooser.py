@@ -37,7 +37,7 @@ class Chooser:
         source: Source,
     ) -> None:
         self.source = source
-        self._policies = policies
+        self._policies, self.note_draw = policies, policies.note_draw
         self._arm_sets = arm_sets
         self._scorers = policies.scorers(states)
         self._counting = [one for one in self._scorers if isinstance(one, CachedScorer)]

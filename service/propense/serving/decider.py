@@ -5,10 +5,14 @@ from random import Random
 from typing import Any
 
 from propense.domain.decision import Decision
-from propense.domain.errors import RequestError, StoreUnavailableError
+from propense.domain.errors import ConflictError, RequestError, StoreUnavailableError
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ChooseRequest
+from propense.domain.stays import is_fresh_draw
+from propense.serving.caps import spent_arms, without
+from propense.serving.chooser import Chooser
 from propense.serving.copies import Drawn
+from propense.serving.distributions import Distribution
 from propense.serving.held import HeldArms
 from propense.serving.pages import Pages
 from propense.serving.people import People
@@ -60,26 +64,34 @@ class Decider:
                 request, place = sent, b""
                 if snapshot.knows_people and sent.unit:
                     request, place = await self._people.recognise(sent, snapshot.stored)
-                # 3. Work out each arm's probability.
+                # 3. Work out each arm's probability, leaving out any that has reached its cap.
+                chooser, spent = snapshot.chooser_for(place), snapshot.spent
                 try:
-                    chooser = snapshot.chooser_for(place)
-                    distribution = chooser.ready(request) or await chooser.distribution(request)
+                    eligible = chooser.ready(request) or await chooser.distribution(request)
+                    fresh = (
+                        await _within_caps(request, snapshot, chooser, spent) if spent else eligible
+                    )
                 except RequestError as refusal:
                     snapshot = await self._newer_than(snapshot, refusal)
                     continue
                 # 4. Draw, and store the draw.
-                page = self._pages.draw(request, snapshot, distribution, chooser.source)
-                offers = distribution.offers
-                reply = await self._store.add(page, offers, b"", place)
+                if is_paced := snapshot.has_share_caps:  # At once, as other draws are under way.
+                    chooser.note_draw(fresh, 1)
+                page = self._pages.draw(request, snapshot, fresh, chooser.source)
+                reply = await self._store.add(page, offers := fresh.offers, b"", place, spent)
                 # 5. If the key or the sticky unit already has arms, go by those.
                 if type(reply) is list:
-                    held = HeldArms(
-                        self._store, self._pages, request, place, snapshot, distribution
-                    )
+                    drawing = request, place, spent, snapshot, fresh, eligible
+                    held = HeldArms(self._store, self._pages, *drawing)
                     (page, offers), reply = await held.settle(reply)
-                # 6. Answer, or start again if the configuration has changed meanwhile.
+                if is_paced and not (reply == STORED and is_fresh_draw(page[0])):
+                    chooser.note_draw(fresh, -1)
+                # 6. Answer, or start again if the configuration or a cap has changed meanwhile.
                 if reply == STORED:
                     self._on_stored(name)
+                elif reply and reply < 0:
+                    snapshot.spent |= -reply
+                    continue
                 elif reply == NO_ROOM:
                     raise no_room(f"more decisions of {name!r}")
                 elif reply == DRAW_AGAIN:
@@ -123,3 +135,14 @@ class Decider:
         except LargeModelsError as error:
             return error.config
         return snapshot.stored.config
+
+
+async def _within_caps(
+    request: ChooseRequest, snapshot: Snapshot, chooser: Chooser, spent: int
+) -> Distribution:
+    arms = spent_arms(snapshot.stored.config, spent)
+    request = without(arms, request)
+    try:
+        return chooser.ready(request) or await chooser.distribution(request)
+    except RequestError as refusal:
+        raise ConflictError(f"caps: with {arms[0][:64]!r} at its count, {refusal}") from None

@@ -101,6 +101,14 @@ class Distribution:
         is_challenger = uniform() * marginal.probabilities.item(places[0]) < chance
         return places, "challenger" if is_challenger else "champion"
 
+    def chance_of(self, arm: str, side: int) -> float:
+        """That of the arm in any slot, under the champion (0) or the challenger (1)."""
+        return sum(
+            (one.contested[side] if one.contested else one.probabilities).item(place)
+            for one in self.marginals
+            if (place := one.arm_set.places.get(arm)) is not None
+        )
+
     def allows(self, page: Sequence[Decision]) -> bool:
         """Whether these decisions are for the same slots, and each arm is eligible in its own."""
         return len(page) == len(self.marginals) and all(

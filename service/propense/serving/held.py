@@ -22,8 +22,10 @@ class HeldArms:
     pages: Pages
     request: ChooseRequest
     holdout_place: bytes
+    spent: int
     snapshot: Snapshot
     fresh: Distribution
+    eligible: Distribution  # which also has the arms at their caps, since a unit keeps those
 
     async def settle(self, reply: Any) -> tuple[Drawn, int | None]:
         """The decisions to answer with, and Redis's reply to storing them, if they are new."""
@@ -32,14 +34,12 @@ class HeldArms:
             held = Held.of(self.request.experiment, reply)
             if held.by != "key":
                 kept = held
-            elif self.fresh.allows(held.page):
+            elif self.eligible.allows(held.page):
                 return await self._of_key(held), None
             replaces += held.release
             drawn = await self._of_unit(kept)
-            if (
-                type(reply := await self.store.add(*drawn, replaces, self.holdout_place))
-                is not list
-            ):
+            reply = await self.store.add(*drawn, replaces, self.holdout_place, self.spent)
+            if type(reply) is not list:
                 return drawn, reply
         raise StoreUnavailableError("the key or the unit kept changing meanwhile")
 
@@ -57,12 +57,12 @@ class HeldArms:
         """A repeat of the unit's arms, a copy if it has yet to see them, or else a new draw."""
         request, snapshot, fresh = self.request, self.snapshot, self.fresh
         source = (chooser := snapshot.chooser_for(self.holdout_place)).source
-        if not (kept and snapshot.sticky and snapshot.sticky.keeps(kept, fresh, source)):
+        if not (kept and snapshot.sticky and snapshot.sticky.keeps(kept, self.eligible, source)):
             return self.pages.draw(request, snapshot, fresh, source), fresh.offers
-        certain = chooser.repeat(request, fresh, kept.page)
+        certain = chooser.repeat(request, self.eligible, kept.page)
         if kept.by == "unseen" and (earlier := await self.store.read(kept.page[0])):
             page = self.pages.repeat(request, snapshot, certain, source, kept)
-            if copy := as_copy((page, certain.offers), earlier, request, fresh):
+            if copy := as_copy((page, certain.offers), earlier, request, self.eligible):
                 return copy
         source = "holdout" if source == "holdout" else "repeat"
         return self.pages.repeat(request, snapshot, certain, source, kept), certain.offers

@@ -14,10 +14,11 @@ from propense.domain.stays import checksum
 from propense.domain.validation import JsonObject
 from propense.serving.arm_sets import ArmSet, ArmSets
 from propense.serving.catalogue import LargeCatalogue
-from propense.serving.distributions import mixture
+from propense.serving.distributions import Distribution, mixture
 from propense.serving.scorers import BatchScorer, CachedScorer
 from propense.store.decisions.records import PackedOffer, pack_offer
 from propense_policies.agent import LearningAgent
+from propense_policies.caps import Capped, Pace
 from propense_policies.rules.base import LearningPolicy, Policy
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
@@ -58,7 +59,8 @@ class ServedPolicies:
             for p in config.policies
             if isinstance(p, ModelPolicy)
         }
-        self._trained = {policy: BatchScorer(agent, slow=True) for policy, agent in trained.items()}
+        self._trained = trained
+        self._of_trained = {policy: BatchScorer(one, slow=True) for policy, one in trained.items()}
         self.catalogue = None
         if config.has_only_models and len(self.usual) > LISTED:
             retrievers = [trained[policy].retriever_for for policy in config.policies]
@@ -78,7 +80,11 @@ class ServedPolicies:
             challenger_method=challenger.method if challenger else None,
             sticky_s=config.sticky_s,
             holdout_share=config.holdout.share if config.holdout else holdout_share,
+            caps=to_json(config.caps, exclude_none=True) if config.caps else None,
         )
+        # Each policy keeps to the caps by itself, so that neither takes from the other.
+        shares = config.share_caps.items()
+        self._paces = [{arm: Pace(share) for arm, share in shares} for _ in config.policies]
         # As a stay's origin has them.
         self.checksums = list(map(policy_checksum, config.policies))
         self.models_checksum = checksum(*map(self._digest_of, config.policies))
@@ -109,16 +115,26 @@ class ServedPolicies:
         """A scorer for each policy. One that learns goes by the state of its kind."""
         state_of = {type(state): state for state in (*states, Offered())}
         scorers: list[Scorer] = []
-        for policy in self._config.policies:
+        for policy, paces in zip(self._config.policies, self._paces, strict=True):
             if isinstance(policy, LearningPolicy):
-                agent = LearningAgent(policy, self._config.floor, state_of[policy.state_type])
-                if agent.state.uses_context:
+                agent = LearningAgent(policy, self.floor, state_of[policy.state_type])
+                if paces:
+                    scorers.append(BatchScorer(Capped(agent, self.floor, paces)))
+                elif agent.state.uses_context:
                     scorers.append(BatchScorer(agent))
                 else:
                     scorers.append(CachedScorer(agent, reads_features=isinstance(policy, Scores)))
+            elif paces:
+                scorers.append(BatchScorer(Capped(self._trained[policy], self.floor, paces), True))
             else:
-                scorers.append(self._trained[policy])
+                scorers.append(self._of_trained[policy])
         return scorers
+
+    def note_draw(self, distribution: Distribution, draws: int) -> None:
+        """Counts a draw against the caps on shares. −1 takes it back."""
+        for side, paces in enumerate(self._paces):
+            for arm, pace in paces.items():
+                pace.note_draw(distribution.chance_of(arm, side), draws)
 
     async def probabilities_without_context(
         self, states: Sequence[PolicyState], played: Sequence[str]

@@ -89,6 +89,8 @@ class Snapshot:
             clips=config.clip_rewards,
         )
         self.knows_people = bool(config.sticky_s or config.holdout or config.reads_history)
+        self.has_share_caps = bool(config.share_caps) and config.mode == "live"
+        self.spent = 0  # the caps on counts that Redis has said are reached; see caps.lua
         self.marks = _marks(stored.version)
         self.share = config.challenger.share if config.challenger else None
         self.sticky = StickyDraws(stored, policies) if config.sticky_s else None

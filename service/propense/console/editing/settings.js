@@ -43,6 +43,11 @@ export function settingFields(config, described, choices) {
       'One on each line. With features, write {"id": "a", "features": {"topic": "sport"}}.',
     ),
     blocked: armsField("Blocked arms", config.blocked, "Nobody gets these. One on each line.", 2),
+    caps: jsonField(
+      "Caps",
+      config.caps,
+      'By arm, as {"half": {"share": 0.1}, "voucher": {"count": 500, "per_s": 86400}}.',
+    ),
     policy: policyField("Policy", config.policy, choices),
     floor: quantity(shareField, "floor", "Floor", "The share that is spread evenly over all arms."),
     mode: choiceField("Mode", config.mode, MODES),
@@ -99,9 +104,10 @@ export function settingCards(fields, config, beforeArms, afterArms) {
       fields.initial_counts.node,
     ),
     folded(
-      "Blocked arms and notes",
-      hasEntries(config.blocked, config.notes),
+      "Blocked arms, caps and notes",
+      hasEntries(config.blocked, config.caps, config.notes),
       fields.blocked.node,
+      fields.caps.node,
       fields.notes.node,
     ),
   ];

@@ -1,5 +1,5 @@
--- The steps of decide.lua, which has its KEYS and ARGV. It follows units.lua, key_sample.lua and
--- visits.lua.
+-- The steps of decide.lua, which has its KEYS and ARGV. It follows units.lua, key_sample.lua,
+-- visits.lua and caps.lua.
 
 -- About what Redis takes to keep a decision, a key and a sticky unit, beside the decision's record.
 local DECISION_COST, KEY_COST, UNIT_COST = 100, 200, 600
@@ -71,6 +71,7 @@ local function store(page, key, visits, holdout_place)
     redis.call('SET', key, summary(page), 'PXAT', digits(math.ceil(page.closes_at_us / 1000)))
     sample_key(key, page.token)
   end
+  count_against_caps(page)
   if visits then
     note_visit(visits, page, holdout_place)
   end

@@ -21,7 +21,8 @@ local function note_visit(visits, page, holdout_place)
   for i = 1, page.slots do
     arms = arms .. '\255' .. page[i].arm
   end
-  local head = struct.pack('<dIBB', page.decided_at, page[1].version, page.deferred and 0 or 1, #holdout_place)
+  -- A decision's own time trails Redis's, so it could seem to precede an event that came before it.
+  local head = struct.pack('<dIBB', now, page[1].version, page.deferred and 0 or 1, #holdout_place)
   local entry = page.token .. head .. holdout_place .. arms
   entry = entry .. struct.pack('<H', #entry + 2)
   remembers_for = remembers_for or tonumber(redis.call('HGET', KEYS[1], 'remembers_for')) or 0

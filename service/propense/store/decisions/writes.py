@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain
 from string import Template
@@ -28,9 +29,10 @@ STORED = 1
 DRAW_AGAIN = 0
 NO_ROOM = 2
 
-_UNITS, _LOST, _VISITS = (lua(f"decisions/{name}") for name in ("units", "lost", "visits"))
+_UNITS, _LOST = lua("decisions/units"), lua("decisions/lost")
+_VISITS, _CAPS = lua("decisions/visits"), lua("decisions/caps")
 _KEY_SAMPLE = Template(lua("decisions/key_sample")).substitute(keys_sampled=limits.KEYS_SAMPLED)
-_STORING = RECORD_LUA, ROOM_LUA, _UNITS, _KEY_SAMPLE, _VISITS, lua("decisions/storing")
+_STORING = RECORD_LUA, ROOM_LUA, _UNITS, _KEY_SAMPLE, _VISITS, _CAPS, lua("decisions/storing")
 _OUTCOMES = RECORD_LUA, _UNITS, _LOST, lua("decisions/outcomes")
 REWARDING_LUA = *_OUTCOMES, lua("decisions/rewarding")
 _DECIDE = SharedScript("decisions/decide", *_STORING)
@@ -39,8 +41,9 @@ _REWARD = SharedScript("decisions/reward", *REWARDING_LUA)
 _FIND = SharedScript("decisions/find_keyed")
 _LOSE_KEYED = SharedScript("decisions/lose_keyed", RECORD_LUA, _LOST, _KEY_SAMPLE)
 
+_FLAGS = struct.Struct("<BI")
 _HAS_KEY, _HAS_UNIT, _HAS_PLACE = 1, 2, 4
-_Write = tuple[Decision, bytes, bytes, bytes, Sequence[tuple[bytes, bytes]]]
+_Write = tuple[Decision, bytes, bytes, int, bytes, Sequence[tuple[bytes, bytes]]]
 
 
 def random_pieces(size: int) -> Iterator[bytes]:
@@ -84,8 +87,13 @@ class DecisionStore:
         offers: Sequence[PackedOffer],
         replaces: bytes,
         holdout_place: bytes = b"",
+        spent: int = 0,
     ) -> "asyncio.Future[Any]":
-        """Stores a page. Replies STORED, DRAW_AGAIN, NO_ROOM, or what `Held.of` takes."""
+        """Stores a page. Replies STORED, DRAW_AGAIN, NO_ROOM, or what `Held.of` takes.
+
+        `spent` has a bit for each capped arm that was left out. If more had to be, the reply is
+        the negative of their bits.
+        """
         first = page[0]
         shared: Sequence[tuple[bytes, bytes]] = offers
         if len(page) == 1 and len(first.probabilities) <= records.LONGEST_OWN_VECTOR:
@@ -99,7 +107,7 @@ class DecisionStore:
                     f"together they pass {limits.DECISION_BYTES} bytes; send fewer features"
                 )
         second = closing_time_us(first.token) // 1_000_000
-        write = first, record, holdout_place, replaces, shared
+        write = first, record, holdout_place, spent, replaces, shared
         return self._submit((_DECIDE, _decide, first.experiment, second), write)
 
     def reward(self, experiment: str, token: bytes, sent: RewardRequest) -> "asyncio.Future[Any]":
@@ -162,7 +170,7 @@ def _decide(name: str, second: int, batch: Sequence[_Write]) -> Run:
         [digest + len(one).to_bytes(4, "little") + one for digest, one in shared.items()]
     )
     arguments: list[Argument] = [limits.REMEMBERED_ARMS, second, packed]
-    for first, record, place, replaces, _ in batch:
+    for first, record, place, spent, replaces, _ in batch:
         flags = _HAS_PLACE if place else 0
         if first.key:
             used.append(keys.keyed(name, first.key))
@@ -170,7 +178,7 @@ def _decide(name: str, second: int, batch: Sequence[_Write]) -> Run:
         if first.unit:
             used.append(keys.visits(name, first.unit))
             flags += _HAS_UNIT
-        arguments += first.token, record, b"%c%b%b" % (flags, place, replaces)
+        arguments += first.token, record, _FLAGS.pack(flags, spent) + place + replaces
     return used, arguments
 
 

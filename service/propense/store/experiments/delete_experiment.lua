@@ -18,5 +18,5 @@ redis.call('HDEL', KEYS[1], 'decisions', 'revision', 'rewards', 'late', 'earned'
 redis.call('HDEL', KEYS[1], 'delays', 'more_pulls', 'taught', 'verdict', 'totals', 'charted')
 redis.call('HDEL', KEYS[1], 'config', 'born', 'personal', 'stay_delays', 'withdrawn', 'compares')
 redis.call('HDEL', KEYS[1], 'losses', 'losses_logged', 'decisions_at_unit', 'blanks', 'no_room_at')
-redis.call('HDEL', KEYS[1], 'shifted_at', 'stale_since', 'credited_at')
+redis.call('HDEL', KEYS[1], 'shifted_at', 'stale_since', 'credited_at', 'count_caps', 'cap_counts')
 return live

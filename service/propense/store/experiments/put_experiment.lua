@@ -8,7 +8,7 @@
 --       times that are unpacked below, a sticky unit's time in microseconds, the most such units, a nonce,
 --       "trial" if this starts one, or "1" if sides go on being compared, or "", the checksums of
 --       the policies whose sticky units are to draw again, its audit entry, "1" if the visitor can
---       sway the choice, then (arm, packed counts) for each initial count.
+--       sway the choice, the caps on counts or "", then (arm, packed counts) for each initial count.
 -- Replies created, changed, same, stale or draining, and the live version.
 local meta, seeds, versions = KEYS[1], KEYS[5], KEYS[6]
 local state = redis.call('HMGET', meta, 'config', 'version', 'changed_at', 'nonce', 'born')
@@ -50,6 +50,11 @@ if ARGV[12] ~= '' then
   end
   redis.call('HSET', meta, 'withdrawn', withdrawn:sub(-8 * 256))
 end
+if ARGV[15] ~= '' then
+  redis.call('HSET', meta, 'count_caps', ARGV[15])
+else
+  redis.call('HDEL', meta, 'count_caps')
+end
 if ARGV[14] == '1' then
   redis.call('HSET', meta, 'personal', 1)
 end
@@ -82,7 +87,7 @@ elseif (tonumber(ARGV[2]) or math.huge) ~= half_life then
 end
 
 -- Only the difference from an arm's earlier counts is added, as of when those were given.
-for i = 15, #ARGV, 2 do
+for i = 16, #ARGV, 2 do
   local arm, earlier = ARGV[i], redis.call('HGET', seeds, ARGV[i])
   local pulls, sum, squares = struct.unpack('<ddd', ARGV[i + 1])
   local given_at, taught = now, ''

@@ -106,6 +106,7 @@ async def put_experiment(
         b"".join(policy_checksum(policy).to_bytes(4, "little") for policy in withdrawn),
         AuditEntry(actor=actor, action=action, experiment=name, changed=list(changed)).packed(),
         int(not config.treats_visitors_alike),
+        to_json(config.count_caps) if config.count_caps else "",
     ]
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
