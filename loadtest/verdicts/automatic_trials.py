@@ -87,8 +87,12 @@ class _Counting:
             running.times += Span(*(1e6 * visits.time[draws[[0, -1]]]))
         if self._world.sticky:
             weights = visits.side / self._share
-            running.tally.stays.add_draws(weights[draws], self._share, 1 + self._world.slots)
-            running.tally.stays.revise(weights[rows], *(one[rows] for one in self._changes))
+            running.tally.stays.add_draws(
+                weights[draws], np.zeros(len(weights[draws])), self._share, 1 + self._world.slots
+            )
+            running.tally.stays.revise(
+                weights[rows], np.zeros(len(weights[rows])), *(one[rows] for one in self._changes)
+            )
 
     def losses(self, now: float) -> Iterator[LostValues]:
         come = int(self._visits.time.searchsorted(now - _LATENESS))

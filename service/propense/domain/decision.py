@@ -99,6 +99,8 @@ class Decision(NamedTuple):
     slot_features: JsonText | None = None
     drawn_by: Contestant | None = None
     draw_id: str | None = None  # of a repeat's draw
+    prior: float | None = None  # what the unit's events were worth as rewards, before its draw
+    entry_prior: float | None = None  # the same, only in its first decision beside a holdout
 
     # The terms, and what binds a unit. Scripts read these, so they are stored apart.
     source: Source = "drawn"

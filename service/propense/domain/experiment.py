@@ -468,6 +468,11 @@ class ExperimentConfig(Strict):
         is_usual = any(isinstance(policy, Auto | ModelPolicy) for policy in self.policies)
         return is_usual if self.history is None else self.history
 
+    @cached_property
+    def uses_priors(self) -> bool:
+        """Whether a verdict has a use for what each unit's events were worth before its draw."""
+        return bool(self.reward_events and (self.challenger or self.holdout))
+
     @property
     def late_for_s(self) -> float:
         """For how long after its decision has closed a unit's reward is still known to be late."""
@@ -476,6 +481,8 @@ class ExperimentConfig(Strict):
     @property
     def remembers_units_s(self) -> float:
         """For how long after its last decision has closed a unit's decisions are remembered."""
+        if self.holdout and self.uses_priors:  # A unit's prior must be taken only once.
+            return max(self.sticky_s or 0, limits.HISTORY_DAYS * 86_400)
         is_needed = self.holdout or self.reads_history
         return max(self.late_for_s, self.sticky_s or 0, _REMEMBERED_S if is_needed else 0)
 

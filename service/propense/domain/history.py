@@ -1,6 +1,6 @@
 """What a unit has done and has been shown, as fields of a context."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from propense.domain.attribution import Visit
@@ -46,6 +46,16 @@ def history_fields(
         fields["history.shown"] = list(arms)[:_MOST_SHOWN]
         fields["history.last_shown"] = list(shown[-1].arms)
     return fields
+
+
+def worth(experiment: str, of_ids: Iterable[Habits], multipliers: Mapping[str, float]) -> float:
+    """What a person's events so far would have earned as rewards."""
+    labelled = ((label.split("\0"), habit) for habits in of_ids for label, habit in habits.items())
+    return sum(
+        multipliers.get(name, 0.0) * habit.total
+        for (scope, name), habit in labelled
+        if is_within(scope, experiment)
+    )
 
 
 def _age_s(then_us: float, now_us: int) -> int:

@@ -15,7 +15,7 @@ MOST_CHANCES = 16  # arms whose probabilities a stay keeps, so that their leader
 UNKNOWN_POLICY = 0
 
 _ORIGIN = struct.Struct(f"<{TOKEN_BYTES}sIIIBd")
-_CHANCE = struct.Struct("<If")
+_CHANCE, _PRIOR = struct.Struct("<If"), struct.Struct("<f")
 _ERASED = bytes(DIGEST_BYTES)
 
 
@@ -33,13 +33,17 @@ class Origin(NamedTuple):
     side: int = 0  # its place in SIDES
     weight: float = 1.0  # the challenger's importance weight
     chances: bytes = b""  # from `pack_chances`, if the arms are few and all visitors get the same
+    prior: float | None = None  # the draw's
 
     def pack(self) -> bytes:
-        return _ORIGIN.pack(*self[:-1]) + self.chances
+        prior = b"" if self.prior is None else _PRIOR.pack(self.prior)
+        return _ORIGIN.pack(*self[:-2]) + self.chances + prior
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Origin":
-        return cls._make((*_ORIGIN.unpack_from(packed), packed[_ORIGIN.size :]))
+        end = len(packed) - (len(packed) - _ORIGIN.size) % _CHANCE.size
+        prior = _PRIOR.unpack(packed[end:])[0] if packed[end:] else None
+        return cls._make((*_ORIGIN.unpack_from(packed), packed[_ORIGIN.size : end], prior))
 
     @classmethod
     def of(cls, first_slot: Decision) -> "Origin | None":
@@ -55,6 +59,11 @@ class Origin(NamedTuple):
     def probabilities(self) -> dict[int, float]:
         """Each arm's probability in the draw, by the arm's checksum."""
         return dict(_CHANCE.iter_unpack(self.chances))
+
+
+def as_kept(prior: float) -> float:
+    """A prior as an origin keeps it, so that the log and the live verdict have the same."""
+    return float(_PRIOR.unpack(_PRIOR.pack(prior))[0])
 
 
 def is_fresh_draw(first_slot: Decision) -> bool:

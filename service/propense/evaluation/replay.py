@@ -55,7 +55,7 @@ def _largest_weight(target: Target, blocks: Iterable[Block]) -> float:
     """The largest weight of a target that does not learn, over all playable arms if listed."""
     largest = 1.0
     for block in blocks:
-        choice = target.choose(block)
+        choice = target.choose_within_caps(block)
         weights = choice.chosen / block.propensity
         if choice.distribution is not None and block.logged is not None:
             weights = choice.distribution / np.where(block.logged > 0, block.logged, np.inf)
@@ -118,7 +118,7 @@ class Replay:
 
     def _play(self, block: Block, thresholds: Floats) -> int:
         """Plays the rows up to the next refit, and returns how many that was."""
-        choice = self._target.choose(block)
+        choice = self._target.choose_within_caps(block)
         kept, used = np.flatnonzero(choice.chosen > thresholds), len(block)
         if self._target.learns and len(kept) >= self._until_refit:
             kept = kept[: self._until_refit]

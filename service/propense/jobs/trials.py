@@ -96,9 +96,10 @@ def _add_stays(
         share, origin = shares.get(visit.row), visit.origin
         if share is None:
             continue
+        prior = (origin and origin.prior) or 0.0
         if visit.is_draw:
             weight = origin.weight if origin else challenger_weight(visit.page, share)
-            draws.append((weight, share, len(visit.page)))
+            draws.append((weight, prior, share, len(visit.page)))
         elif (
             origin
             and origin.version >= running.first_version
@@ -108,11 +109,11 @@ def _add_stays(
             weight = origin.weight
         else:
             continue
-        changes.append((weight, *visit.change(outcome.name, blank)))
+        changes.append((weight, prior, *visit.change(outcome.name, blank)))
     stays = running.tally.stays
     if draws:
-        weights, of_draws, slots = np.array(draws).T
-        stays.add_draws(weights, float(of_draws.min()), int(slots.max()))
+        weights, priors, of_draws, slots = np.array(draws).T
+        stays.add_draws(weights, priors, float(of_draws.min()), int(slots.max()))
     if changes:
         stays.revise(*np.array(changes).T)
 

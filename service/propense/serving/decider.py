@@ -15,7 +15,7 @@ from propense.serving.copies import Drawn
 from propense.serving.distributions import Distribution
 from propense.serving.held import HeldArms
 from propense.serving.pages import Pages
-from propense.serving.people import People
+from propense.serving.people import People, Visitor
 from propense.serving.snapshots import LargeModelsError, Snapshot, Snapshots
 from propense.store.decisions.records import PackedOffer, arms_of
 from propense.store.decisions.writes import DRAW_AGAIN, NO_ROOM, STORED, DecisionStore
@@ -61,9 +61,10 @@ class Decider:
                 return await self._hand_over(sent, ())
             for _ in range(_MAX_DRAWS):
                 # 2. Find out who the unit is, and what they have done, if that matters here.
-                request, place = sent, b""
+                visitor = Visitor(sent)
                 if snapshot.knows_people and sent.unit:
-                    request, place = await self._people.recognise(sent, snapshot.stored)
+                    visitor = await self._people.recognise(sent, snapshot.stored)
+                request, place = visitor.request, visitor.holdout_place
                 # 3. Work out each arm's probability, leaving out any that has reached its cap.
                 chooser, spent = snapshot.chooser_for(place), snapshot.spent
                 try:
@@ -77,11 +78,11 @@ class Decider:
                 # 4. Draw, and store the draw.
                 if is_paced := snapshot.has_share_caps:  # At once, as other draws are under way.
                     chooser.note_draw(fresh, 1)
-                page = self._pages.draw(request, snapshot, fresh, chooser.source)
+                page = self._pages.draw(visitor, snapshot, fresh, chooser.source)
                 reply = await self._store.add(page, offers := fresh.offers, b"", place, spent)
                 # 5. If the key or the sticky unit already has arms, go by those.
                 if type(reply) is list:
-                    drawing = request, place, spent, snapshot, fresh, eligible
+                    drawing = visitor, spent, snapshot, fresh, eligible
                     held = HeldArms(self._store, self._pages, *drawing)
                     (page, offers), reply = await held.settle(reply)
                 if is_paced and not (reply == STORED and is_fresh_draw(page[0])):

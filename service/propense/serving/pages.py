@@ -14,10 +14,10 @@ from propense.domain.decision import (
     make_mark,
     make_token,
 )
-from propense.domain.messages import ChooseRequest
 from propense.domain.stays import Origin
 from propense.domain.units import Pseudonyms, sticky_digest
 from propense.serving.distributions import Distribution
+from propense.serving.people import Visitor
 from propense.serving.snapshots import Snapshot
 from propense.store.decisions.writes import Held, random_pieces
 
@@ -31,7 +31,7 @@ class Pages:
         self._pseudonym_of = pseudonyms.of if pseudonyms.secret else None
 
     def draw(
-        self, request: ChooseRequest, snapshot: Snapshot, distribution: Distribution, source: Source
+        self, visitor: Visitor, snapshot: Snapshot, distribution: Distribution, source: Source
     ) -> list[Decision]:
         """A fresh draw. If its unit is sticky, it starts a stay."""
         if snapshot.share is not None and source == "drawn":
@@ -39,15 +39,15 @@ class Pages:
         else:
             places, drawn_by = distribution.draw(self._uniform()), None
         marks = snapshot.marks["holdout" if source == "holdout" else drawn_by]
-        mark = marks[request.unit is not None]
-        page = self._page(request, snapshot, distribution, source, places, mark, drawn_by, None)
-        if snapshot.sticky and request.unit and source != "baseline":
+        mark = marks[visitor.request.unit is not None]
+        page = self._page(visitor, snapshot, distribution, source, places, mark, drawn_by, None)
+        if snapshot.sticky and visitor.request.unit and source != "baseline":
             return _in_stay(page, snapshot.sticky.origin_of(page, distribution))
         return page
 
     def repeat(
         self,
-        request: ChooseRequest,
+        visitor: Visitor,
         snapshot: Snapshot,
         certain: Distribution,
         source: Source,
@@ -59,14 +59,15 @@ class Pages:
         # Its token has the draw's mark. If a reward for it comes late, a trial then knows whether
         # the champion or the challenger lost that reward.
         mark = make_mark(origin.version, SIDES[origin.side], has_unit=True)
+        visitor = visitor._replace(prior=origin.prior)
         page = self._page(
-            request, snapshot, certain, source, places, mark, origin.drawn_by, draw_id
+            visitor, snapshot, certain, source, places, mark, origin.drawn_by, draw_id
         )
         return _in_stay(page, origin)
 
     def _page(
         self,
-        request: ChooseRequest,
+        visitor: Visitor,
         snapshot: Snapshot,
         distribution: Distribution,
         source: Source,
@@ -75,6 +76,7 @@ class Pages:
         drawn_by: Contestant | None,
         draw_id: str | None,
     ) -> list[Decision]:
+        request, _, prior, entry_prior = visitor
         terms, key, unit = snapshot.terms, request.key, request.unit
         if unit and self._pseudonym_of:
             unit = self._pseudonym_of(unit)
@@ -108,6 +110,8 @@ class Pages:
                     slot_features=marginal.slot_features,
                     drawn_by=drawn_by,
                     draw_id=draw_id,
+                    prior=prior,
+                    entry_prior=entry_prior,
                     source=source,
                     aggregation=terms.aggregation,
                     clips=terms.clips,
@@ -117,6 +121,7 @@ class Pages:
             )
             # These are stored with the first slot alone.
             context, key, unit, drawn_by, draw_id = b"{}", None, None, None, None
+            prior = entry_prior = None
         return page
 
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from propense.domain.attribution import Visit
-from propense.domain.history import MOST_VISITS, history_fields
+from propense.domain.history import MOST_VISITS, history_fields, worth
 from propense.domain.messages import ChooseRequest
+from propense.domain.stays import as_kept
 from propense.domain.units import Pseudonyms
 from propense.store.decisions.visits import (
     ALL_BYTES,
@@ -27,6 +28,8 @@ _HISTORY_BYTES = 2048  # of the end of a unit's visits
 class Visitor(NamedTuple):
     request: ChooseRequest  # with the unit that it is decided for, and any history in its context
     holdout_place: bytes = b""
+    prior: float | None = None  # as a Decision has these two
+    entry_prior: float | None = None
 
 
 class People:
@@ -43,28 +46,34 @@ class People:
         """
         assert request.unit is not None
         name, config, unit = request.experiment, stored.config, self.pseudonyms.of(request.unit)
-        reading = self.visits.read(name, unit, _HISTORY_BYTES) if config.reads_history else None
+        reads_habits = config.reads_history or config.uses_priors
+        most_bytes = ALL_BYTES if config.holdout and request.slots else _HISTORY_BYTES
+        reading = self.visits.read(name, unit, most_bytes) if reads_habits else None
         records = [Record.of(await self.records.read(unit))]
         packed = {unit: await reading} if reading else {}
-        place = config.holdout.place_of(name, request.unit) if config.holdout else b""
-        changes: dict[str, Any] = {}
         if ids := records[0].ids:
-            others = [id for id in ids if id != unit and config.reads_history]
-            most_bytes = ALL_BYTES if config.holdout else _HISTORY_BYTES
+            others = [id for id in ids if id != unit and reads_habits]
             reads = (self.visits.read(name, id, most_bytes) for id in ids)
             more, *found = await asyncio.gather(self.records.records(others), *reads)
             records, packed = records + more, dict(zip(ids, found, strict=True))
-            if first := _met_first(packed):
-                changes["unit"] = first
-                place = _still_holding(unpack_visits(packed[first], 1), place)
+        first, habits = _met_first(packed), [one.habits for one in records]
+        changes: dict[str, Any] = {"unit": first} if ids and first else {}
         if config.reads_history:
             visits = in_order(packed.values(), stored.born, MOST_VISITS)
             visits = await self.visits.with_activations(name, visits)
-            if fields := history_fields(
-                name, (one.habits for one in records), visits, time.time_ns() // 1000
-            ):
+            if fields := history_fields(name, habits, visits, time.time_ns() // 1000):
                 changes["context"] = _with_fields(request.context or {}, fields)
-        return Visitor(request.model_copy(update=changes) if changes else request, place)
+        known = request.model_copy(update=changes) if changes else request
+        prior = as_kept(worth(name, habits, config.reward_events)) if config.uses_priors else None
+        if not config.holdout:
+            return Visitor(known, b"", prior)
+        place = config.holdout.place_of(name, request.unit)
+        # A person keeps the place that they had, unless the salt has changed since.
+        for latest in unpack_visits(packed[first], 1) if first else ():
+            if latest.holdout_place[:4] == place[:4]:
+                is_new = latest.version < stored.born
+                return Visitor(known, latest.holdout_place, prior, prior if is_new else None)
+        return Visitor(known, place, prior, prior)
 
     async def visits_of(self, name: str, ids: Sequence[str], born: int = 0) -> list[Visit]:
         packed = await asyncio.gather(*(self.visits.read(name, id) for id in ids))
@@ -82,12 +91,6 @@ class People:
 def _met_first(visits_of: Mapping[str, bytes]) -> str | None:
     known = [(first_seen_us(packed), id) for id, packed in visits_of.items() if packed]
     return min(known)[1] if known else None
-
-
-def _still_holding(latest: Sequence[Visit], own: bytes) -> bytes:
-    """The place that a person had in the holdout's order, unless its salt has changed since."""
-    had = latest[0].holdout_place if latest else b""
-    return had if had[:4] == own[:4] else own
 
 
 def _with_fields(context: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,9 @@ class Snapshot:
             aggregation=config.reward_aggregation,
             clips=config.clip_rewards,
         )
-        self.knows_people = bool(config.sticky_s or config.holdout or config.reads_history)
+        self.knows_people = bool(
+            config.sticky_s or config.holdout or config.reads_history or config.uses_priors
+        )
         self.has_share_caps = bool(config.share_caps) and config.mode == "live"
         self.spent = 0  # the caps on counts that Redis has said are reached; see caps.lua
         self.marks = _marks(stored.version)

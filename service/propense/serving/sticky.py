@@ -31,6 +31,7 @@ class StickyDraws:
             SIDES.index(first.drawn_by),
             challenger_weight(page, policies.share) if first.drawn_by else 1.0,
             chances,
+            first.prior,
         )
 
     def keeps(self, held: Held, fresh: Distribution, source: Source) -> bool:

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from harness.processes import eventually
+from propense import evaluate
 from tests.support.events import decisions
+from tests.support.trials import send_rewards
 
 GREEDY = {"arms": ["voucher", "b", "c"], "policy": {"type": "fixed", "arm": "voucher"}}
 
@@ -71,6 +73,25 @@ def test_a_share_holds_for_each_side_of_a_trial_with_true_propensities(service, 
     for side in ("champion", "challenger"):
         drawn = sum(row["arm"] == "voucher" and row["drawn_by"] == side for row in rows)
         assert drawn == pytest.approx(expected / 2, abs=4.5 * np.sqrt(expected / 2))
+
+
+def test_a_candidate_is_judged_under_the_logged_caps(service, name):
+    service.put(
+        name,
+        arms=["voucher", "b"],
+        policy={"type": "uniform"},
+        caps={"voucher": {"share": 0.2}},
+        reward_window_s=3,
+    )
+    made = service.choose_many(name, [{}] * 1000)
+    send_rewards(
+        service, [{"decision_id": d["decision_id"]} for d in made if d["arm"] == "voucher"]
+    )
+    decisions(service, name, 1000)
+    specs = ["logged", "always:voucher", "thompson"]
+    logged, *candidates = evaluate(service.logs, specs, experiment=name).policies
+    for one in candidates:  # Without the cap, each would earn nearly 1.
+        assert one.estimates["snips"].value == pytest.approx(logged.value.value, abs=0.03)
 
 
 @pytest.mark.parametrize(

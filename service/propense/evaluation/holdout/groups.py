@@ -21,7 +21,7 @@ from propense.log.read.batch import Batch
 from propense_policies.arrays import Floats
 
 GROUPS = ("the rest", "holdout")
-_KEPT = ("timestamp", "decision_id", "metric", "unit", "context", "slot", "weight")
+_KEPT = ("timestamp", "decision_id", "metric", "unit", "context", "slot", "weight", "entry_prior")
 _SURVEYED_UNITS = 4_096
 _CLEARLY = 4.0  # standard errors
 

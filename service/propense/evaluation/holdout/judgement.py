@@ -42,6 +42,8 @@ class HoldoutJudgement:
             for share, era in tally.eras.items()
         )
         self._eras = [(era, n) for era, n in counted if len(np.unique(era.units.held_out)) == 2]
+        if terms.method != "exact":
+            self._eras = [(era.adjusted(n), n) for era, n in self._eras]
         self._obstacle = log_obstacle or (None if self._eras else _ONE_GROUP)
         self._units = sum((n.sum(axis=1) for _, n in self._eras), np.zeros(2))
         # Rows know what was clipped, with a sticky unit's refunds allowed for.

@@ -5,7 +5,7 @@ variance, and they take a unit's later visits and add up across files.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ BUCKETS = 4096
 # Where the share is not logged, the units must be counted to know it, so more of them are.
 _UNITS_WITHOUT_A_SHARE = 1 << 22
 _CLEARLY = 4.0  # standard errors
+_LEAST_WITH_PRIORS = 100  # buckets
 _LARGEST = 1e15
 
 
@@ -34,6 +35,7 @@ class Era(Summable):
     """The sums of the time in which one share was held out. The first row is the rest's."""
 
     totals: Floats = zeros(2, BUCKETS)
+    priors: Floats = zeros(2, BUCKETS)  # each unit's once, from before its first decision
     visits: Floats = zeros(2)
     clipped: Floats = zeros(2, 3)  # the rows, what clipping took off them, and its squares
     units: UnitSample = field(default_factory=UnitSample)
@@ -45,10 +47,27 @@ class Era(Summable):
         self.totals += sums_by(cells, shown * block.raw_reward, 2 * BUCKETS).reshape(2, BUCKETS)
         self.visits += sums_by(block.of_first_slots(groups), block.of_first_slots(shown), 2)
         self.units.add(units, groups)
+        if block.entry_prior is not None:
+            cells, priors = map(block.of_first_slots, (cells, block.entry_prior))
+            self.priors += sums_by(cells, priors, 2 * BUCKETS).reshape(2, BUCKETS)
         if block.excess is not None:
             excess = shown * block.excess.clip(-_LARGEST, _LARGEST)
             sums = [sums_by(groups, one, 2) for one in (1.0 * (excess != 0), excess, excess**2)]
             self.clipped += np.array(sums).T
+
+    def adjusted(self, units: Floats) -> "Era":
+        """With totals as they would be if every unit's prior were the mean, by a line in it."""
+        if np.count_nonzero(self.priors) < _LEAST_WITH_PRIORS:
+            return self
+        priors, totals = (
+            sums - units * (sums.sum(axis=1) / units.sum(axis=1))[:, None]
+            for sums in (self.priors, self.totals)
+        )
+        slope = np.vdot(priors, totals) / (
+            np.vdot(priors, priors) + 1e-9 * np.vdot(self.priors, self.priors)
+        )
+        apart = self.priors - units * self.priors.sum() / units.sum()
+        return replace(self, totals=self.totals - slope * apart)
 
     def unit_counts(self, share: float | None) -> Floats:
         """Each group's units in each bucket, where this `share` of them was meant to be held out.

@@ -33,7 +33,7 @@ class Judgement:
         self._stays = None
         # A log of format 2 may not say who drew a page, and then its stays are weighed by slot.
         if tally.stays.count and not tally.interplay.unweighed:
-            self._stays = tally.stays.contrast(terms.reward_range)
+            self._stays = tally.stays.contrast(terms.reward_range, terms.method)
         self._intervals: ExactIntervals | ExactByUnit | NormalIntervals
         if terms.method != "exact":
             self._intervals = NormalIntervals(

@@ -17,7 +17,7 @@ _DOUBLINGS = 3  # of the trial's length, for which its rate of progress is taken
 def _sums(tally: Tally) -> Floats:
     """The observations, the sum of their scores for the lift, and the sum of their squares."""
     if (stays := tally.stays).count:
-        found = stays.contrast((0.0, 1.0))
+        found = stays.contrast((0.0, 1.0), "exact")
         return np.array([stays.count, found.value * stays.count, found.squares])
     moments = tally.moments
     return np.array([moments.decisions, moments.totals[LIFT], moments.products[LIFT, LIFT]])

@@ -27,6 +27,7 @@ _Arms = tuple[Ints, Ints, Floats | None]  # a block's `arms`, `position` and `lo
 _MAX_CELLS = 2_000_000
 _BY_ROW = ("position", "logged", "propensity", "raw_reward", "reward", "row_weight", "timestamp")
 _OPTIONAL_BY_ROW = ("slot", "decision", "rank", "unit", "learned_reward", "drawn_by", "excess")
+_OF_UNITS = ("prior", "entry_prior")
 
 
 class Ranges(NamedTuple):
@@ -83,15 +84,21 @@ class Block:
     learned_reward: Floats | None = None
     drawn_by: NDArray[np.int8] | None = None
     excess: Floats | None = None  # that clipping took off `raw_reward`
+    prior: Floats | None = None
+    entry_prior: Floats | None = None
+    caps: Documents | None = None
 
     def __len__(self) -> int:
         return len(self.position)
 
     def take(self, rows: slice | Ints) -> Self:
         by_row = {
-            n: a[rows] for n in (*_BY_ROW, *_OPTIONAL_BY_ROW) if (a := getattr(self, n)) is not None
+            n: a[rows]
+            for n in (*_BY_ROW, *_OPTIONAL_BY_ROW, *_OF_UNITS)
+            if (a := getattr(self, n)) is not None
         }
         columns = {name: p[rows] for name, p in self.probability_columns.items()}
+        by_row["caps"] = self.caps and Documents(self.caps.values, self.caps.index[rows])
         by_row |= {"visits": self.visits.take(rows), "probability_columns": columns}
         return replace(self, arms=self.arms if len(self.arms) == 1 else self.arms[rows], **by_row)
 
@@ -282,6 +289,9 @@ def _block(
         learned_reward=None if batch.metric is None else _scaled(batch.reward, ranges.reward),
         drawn_by=batch.drawn_by,
         excess=batch.excess if batch.metric is None else None,
+        prior=batch.prior,
+        entry_prior=batch.entry_prior,
+        caps=batch.caps,
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from propense.evaluation.pipeline.blended import BlendedReward
 from propense.evaluation.pipeline.block import Block
 from propense.evaluation.pipeline.feedback import join_feedback
+from propense.evaluation.sums.additive import zeros
 from propense_policies.arrays import Floats
 from propense_policies.state.base import ContextualState
 from propense_policies.state.summed import Summed
@@ -71,16 +72,31 @@ class ModelledReward:
 
 @dataclass
 class MeanReward:
-    """The simplest model of the reward: its mean over the periods that have ended."""
+    """The simplest model of the reward: its mean over the periods that have ended.
+
+    Where rows have a prior, it is a line in that, as in CUPED (Deng, Xu, Kohavi and Walker, 2013).
+    """
 
     total: float = 0.0
     rows: float = 0.0
     mean: float = 0.0
+    of_priors: Floats = zeros(3)  # Σ x, Σ x² and Σ x·reward
+    mean_prior: float = 0.0
+    slope: float = 0.0
 
     def predict(self, block: Block) -> Floats:
         self.total += block.total(block.reward)
         self.rows += block.total(1.0)
-        return np.full((1, block.arms.shape[1]), self.mean)
+        if (prior := block.prior) is not None:
+            self.of_priors += [block.total(prior * one) for one in (1.0, prior, block.reward)]
+        predicted = np.full(1, self.mean)
+        if self.slope:
+            apart = (np.zeros(1) if prior is None else prior) - self.mean_prior
+            predicted = (predicted + self.slope * apart).clip(0, 1)
+        return np.repeat(predicted[:, None], block.arms.shape[1], axis=1)
 
     def refit(self) -> None:
-        self.mean = self.total / (self.rows or 1.0)
+        total, squares, products = self.of_priors.tolist()
+        self.mean, self.mean_prior = self.total / (self.rows or 1.0), total / (self.rows or 1.0)
+        spread = squares - total * self.mean_prior
+        self.slope = (products - total * self.mean) / spread if spread > 1e-9 * squares else 0.0

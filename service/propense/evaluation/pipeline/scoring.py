@@ -68,7 +68,7 @@ def score(
         predicted = model.predict(block)
         segments = breakdown.split(block) if breakdown else {}
         for target, candidate in zip(targets, candidates, strict=True):
-            choice, is_fitted = target.choose(block), candidate.whole.settled_rows > 0
+            choice, is_fitted = target.choose_within_caps(block), candidate.whole.settled_rows > 0
             candidate.whole.add(block, choice, predicted, terms, is_fitted)
             for value, rows in segments.items():
                 if value not in candidate.segments:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from propense.evaluation.pipeline.block import Block
+from propense.evaluation.targets.caps import within_caps
 from propense_policies.arrays import Floats, Ints
 
 
@@ -47,10 +48,18 @@ class Target(ABC):
     """A policy to evaluate."""
 
     learns = False
+    was_served = False  # If so, its probabilities are already within any caps.
 
     @abstractmethod
     def choose(self, block: Block) -> TargetChoice:
         """Its probabilities, which must not depend on the block's logged arms or rewards."""
+
+    def choose_within_caps(self, block: Block) -> TargetChoice:
+        """As `choose`. A target that gives only its logged arm's probability cannot be capped."""
+        choice = self.choose(block)
+        if block.caps is None or self.was_served or choice.distribution is None:
+            return choice
+        return TargetChoice.of(block, within_caps(block, choice.distribution))
 
     def observe(self, block: Block) -> None:  # noqa: B027
         """Keeps these outcomes until the next `refit`."""

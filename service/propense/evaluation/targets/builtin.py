@@ -12,18 +12,22 @@ from propense.evaluation.pipeline.feedback import join_feedback
 from propense.evaluation.targets.base import Target, TargetChoice
 from propense.evaluation.targets.slots import probabilities_in_slots
 from propense_policies.agent import Agent, LearningAgent
-from propense_policies.arrays import NO_ARM, normalised
+from propense_policies.arrays import NO_ARM, Floats, normalised
+from propense_policies.caps import Capped, Pace
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.scores import Scores
 from propense_policies.state.offered import Offered
 from propense_policies.state.summed import Summed
 from propense_policies.visits import Feedback
 
+_ROWS_AT_ONE_PRICE = 200
 _ROUNDING = 0.0101  # of weights in all: wide enough for 0.33 three times
 
 
 class LoggedTarget(Target):
     """The policy that made the log."""
+
+    was_served = True
 
     def choose(self, block: Block) -> TargetChoice:
         return TargetChoice(block.propensity, block.logged)
@@ -97,6 +101,7 @@ class AgentTarget(Target):
         self._random = np.random.default_rng([*b"rankings"])
         self._agent = agent
         self._observed: list[Feedback] = []
+        self._paces: dict[str, Pace] = {}
         self._policy = agent.policy if isinstance(agent, LearningAgent) else None
         self.learns = isinstance(agent, LearningAgent) and not isinstance(agent.state, Offered)
         is_linear = isinstance(agent, LearningAgent) and isinstance(agent.state, Summed)
@@ -115,7 +120,22 @@ class AgentTarget(Target):
         if block.has_pages:
             filled = probabilities_in_slots(self._agent, self._floor, block, self._random)
             return TargetChoice.of(block, filled)
+        if block.caps is not None and len(block.caps.values) == 1:
+            return TargetChoice.of(block, self._paced(block, block.caps.values[0]))
         return TargetChoice.of(block, self._agent.probabilities(block.visits))
+
+    def _paced(self, block: Block, shares: Mapping[str, float]) -> Floats:
+        """As the service would play it, with a price on each capped arm."""
+        if shares != {arm: pace.share for arm, pace in self._paces.items()}:
+            self._paces = {arm: Pace(share) for arm, share in shares.items()}
+        agent, parts = Capped(self._agent, self._floor, self._paces), []
+        for start in range(0, len(block), _ROWS_AT_ONE_PRICE):
+            some = block.take(slice(start, start + _ROWS_AT_ONE_PRICE))
+            parts.append(agent.probabilities(some.visits))
+            for arm, pace in self._paces.items():
+                chances = (parts[-1] * (some.arms == block.codes.code(arm))).sum(axis=1)
+                pace.note_draw(float(chances.mean()), len(some))
+        return np.vstack(parts)
 
     def observe(self, block: Block) -> None:
         if self._needs_times and block.timestamp is None:

@@ -30,6 +30,9 @@ _FILLERS: dict[str, Callable[[int], Any]] = {
     "unit": lambda count: np.zeros(count, np.uint64),
     "drawn_by": lambda count: np.zeros(count, np.int8),
     "excess": np.zeros,
+    "prior": np.zeros,
+    "entry_prior": np.zeros,
+    "caps": lambda count: Documents([{}], np.zeros(count, np.int64)),
     "slot": lambda count: Distinct([None], np.zeros(count, np.int64)),
 }
 
@@ -92,6 +95,10 @@ class Batch:
     holdout_share: NDArray[np.float64] | None = None  # NaN where there was no holdout
     drawn_by: NDArray[np.int8] | None = None  # a place in SIDES
     excess: NDArray[np.float64] | None = None  # that clipping took off the reward, if it took any
+    # What each row's unit had been worth, as in a Decision, with 0 for nothing. None if none had.
+    prior: NDArray[np.float64] | None = None
+    entry_prior: NDArray[np.float64] | None = None
+    caps: Documents | None = None  # the share of each capped arm
     is_sticky: bool = False  # whether any row was made while units kept their arms
     # For joining stays: a repeat's draw, and what each row adds to its stay, or NaN for nothing.
     draw_id: pa.StringArray | None = None

@@ -18,7 +18,12 @@ from propense.log.read.query import (
 )
 
 # Only our own log has these columns, so any of them marks an export of it.
-_OURS_ALONE = (OF_DRAWS | OF_STAYS | {"policy_parameters"}) - {"rewarded", "raw_reward"}
+_OURS_ALONE = (OF_DRAWS | OF_STAYS | {"policy_parameters"}) - {
+    "rewarded",
+    "raw_reward",
+    "prior",
+    "caps",
+}
 _TRIAL_COLUMNS = (
     "challenger",
     "challenger_model",

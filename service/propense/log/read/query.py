@@ -31,7 +31,9 @@ CONTEXT_PREFIX = "context:"
 PROBABILITY_PREFIX = "column:"
 
 # Columns of Propense's own log that say how its rows belong together. They have no other names.
-OF_DRAWS = frozenset({"drawn_by", "sticky_s", "holdout_share", "raw_reward"})
+OF_DRAWS = frozenset(
+    {"drawn_by", "sticky_s", "holdout_share", "raw_reward", "prior", "entry_prior", "caps"}
+)
 OF_STAYS = frozenset({"draw_id", "stay_reward", "stay_metrics", "raw_reward", "rewarded"})
 
 _NEEDED_BY = {"timestamp": " by --since and --until", "experiment": " by --experiment"}

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import TypeAdapter
 
 from propense.domain.decision import SIDES
+from propense.domain.experiment import Cap
 from propense.log.read.chunk import Chunk
 from propense.log.read.query import Query
 from propense.log.values.distinct import distinct
@@ -19,6 +21,7 @@ from propense.log.values.refusals import relocating, require
 from propense_policies.arrays import Floats
 
 _EXPECTED_NUMBER = "expected a finite number, or nothing"
+_CAPS = TypeAdapter(dict[str, Cap])
 _FALSE = ("false", "0", "0.0")
 
 
@@ -43,6 +46,12 @@ def read_own_fields(
         fields["is_sticky"] = bool((optional("sticky_s") > 0).any())
     if "holdout_share" in chunk.columns and query.holdout:
         fields["holdout_share"] = optional("holdout_share")
+    for name in ("prior", "entry_prior"):
+        if name in chunk.columns and chunk.columns[name].null_count < len(chunk.rows):
+            fields[name] = priors if (priors := np.nan_to_num(optional(name))).any() else None
+    if "caps" in chunk.columns and chunk.columns["caps"].null_count < len(chunk.rows):
+        with chunk.checking("caps") as column:
+            fields["caps"] = caps if any((caps := distinct(column).map(_shares)).values) else None
     if "draw_id" in chunk.columns and query.repeats:
         with chunk.checking("draw_id") as column:
             fields["draw_id"] = optional_ids(column, untyped=chunk.untyped)
@@ -67,6 +76,12 @@ def _optional_numbers(chunk: Chunk, field: str, numbers: NumberReader) -> Floats
                 values[rows] = numbers.read(field, column.take(rows), _EXPECTED_NUMBER)
         require(~np.isinf(values), _EXPECTED_NUMBER)
     return values
+
+
+def _shares(cell: Any) -> dict[str, float]:
+    if not isinstance(cell, str) or not cell.strip():
+        return {}
+    return {arm: cap.share for arm, cap in _CAPS.validate_json(cell).items() if cap.share}
 
 
 def _side(cell: Any) -> int:

@@ -95,7 +95,7 @@ _DECISION_LINES = _Lines(Decision, "context", "source")
 _optional_of = itemgetter(_DECISION_LINES.fields)
 _OFFER_LINES = _Lines(Offer, "arms")
 # Only the first slot's part has these.
-_SHARED = ("context", "key", "unit", "drawn_by", "draw_id")
+_SHARED = ("context", "key", "unit", "drawn_by", "draw_id", "prior", "entry_prior")
 
 RECORD_LUA = Template(lua("experiments/counts") + lua("decisions/record")).substitute(
     tag="".join(f"\\{byte}" for byte in TAG),
