@@ -80,7 +80,7 @@ def with_access(
             if scope["method"] == "OPTIONS":
                 return await Response(status_code=204, headers=_PREFLIGHT)(scope, receive, send)
         try:
-            if route and route.finds_key and caller is None:
+            if route and route.finds_key and caller in (None, _STRANGER):
                 caller = _STRANGER
             elif route:
                 caller = admit(caller, route.role, headers)

@@ -27,7 +27,7 @@ from propense.store.redis.link import Link
 
 logger = logging.getLogger(__name__)
 
-_PAUSE_S, _LEASE_US = 0.1, 1_000_000
+_PAUSE_S, _RETRY_S, _LEASE_US = 0.1, 5, 1_000_000
 _BYTES_PER_PASS, _EVENTS_PER_STEP = 1 << 20, 300
 _HEARTBEAT_US = 500_000
 _NOTES_PER_NAME = 20
@@ -188,10 +188,14 @@ def _to_keep(notes: Sequence[Note], visits: Sequence[Visit], progress: Progress)
 
 async def credit_until(stop: asyncio.Event, crediting: Crediting) -> None:
     while not stop.is_set():
+        pause_s = _PAUSE_S
         try:
             if await crediting.one_pass():
                 continue
         except StoreUnavailableError as error:
             logger.warning("cannot credit events: %s", error)
+        except Exception:  # The models must go on learning.
+            logger.exception("cannot credit events; they stay in the queue")
+            pause_s = _RETRY_S
         with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), _PAUSE_S)
+            await asyncio.wait_for(stop.wait(), pause_s)
