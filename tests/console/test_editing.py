@@ -104,6 +104,7 @@ def test_every_setting_can_be_edited_as_people_write_it(page, service, name):
     for label, option in {
         "Policy": "auto",
         "Mode": "shadow",
+        "Read each unit's past": "false",
         "Of several rewards": "sum",
         "Challenger": "linucb",
         "Method of the verdict": "asymptotic",
@@ -122,6 +123,10 @@ def test_every_setting_can_be_edited_as_people_write_it(page, service, name):
         "Run for at least": "2 days",
         "Metric": "refund",
         "Margin": "2",
+        "Its window": "90 days",
+        "Its events": '{"refund": 1}',
+        "Events that are rewards": '{"purchase": 1}',
+        "Caps": '{"b": {"count": 9}}',
         "Highest value": "500",
         "A unit keeps its arm for": "1h 30min",
         "Most sticky units": "1000",
@@ -149,7 +154,7 @@ def test_every_setting_can_be_edited_as_people_write_it(page, service, name):
     assert (config["floor"], times) == (0.07, [172_800, 5400, 907_200, 90])
     assert config["metrics"] == {
         "refund": {"range": [0, 500], "better": "lower", "guardrail": True, "aggregation": "max"}
-        | {"margin": 2}
+        | {"margin": 2, "window_s": 90 * 86_400, "events": {"refund": 1}}
     }
     assert config["challenger"]["min_duration_s"] == 172_800
     assert [config["challenger"][key] for key in ("share", "automatic", "method")] == [

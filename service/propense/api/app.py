@@ -27,7 +27,7 @@ from propense.api.personalizer.routes import Personalizer
 from propense.api.preview import preview_routes
 from propense.api.refusal_counts import RefusalCounts
 from propense.api.refusals import problem, refusal
-from propense.api.segment import Segment
+from propense.api.segment import SegmentRoutes
 from propense.api.units import unit_routes
 from propense.domain.errors import RequestError
 from propense.domain.messages import ChooseRequest
@@ -96,7 +96,7 @@ def create_app(link: Link, access: Access, people: People, delegate: Delegate | 
     finders = (
         Handlers(decider, rewarder, refusals, has_helper=delegate is not None).route_of,
         EventHandlers(taker).route_of,
-        Segment(taker, access.keyring).route_of,
+        SegmentRoutes(taker, access.keyring).route_of,
         Personalizer(Events(decider, rewarder, refusals), link).route_of,
         Ofrep(decider, link).route_of,
     )

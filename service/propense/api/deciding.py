@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from time import perf_counter, thread_time
+from time import perf_counter
 from typing import Any, TypeVar
 
 from msgspec.json import encode as to_json
@@ -150,19 +150,17 @@ async def each(do: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
     tasks: list[asyncio.Task[Any]] = []
     loop, at_once = asyncio.get_running_loop(), 1
     while some := items[len(tasks) : len(tasks) + at_once]:
-        # Much of a request's work may come after a read, and so during this wait.
-        worked_until = thread_time()
         # Requests that wait for the same thing all go on in one turn, so few may be waiting.
         if len(tasks) >= (ahead := at_once + _MOST_AHEAD) and not tasks[-ahead].done():
             await asyncio.wait([tasks[-ahead]])
-        times: list[float] = []
+        times = [perf_counter()]
         loop.call_soon(_note_time, times)
         tasks += map(loop.create_task, map(do, some))
         loop.call_soon(_note_time, times)
         await asyncio.sleep(0)
         await asyncio.sleep(0)  # Those that read a context are scored together, a turn later.
         # On a busy worker every turn is long, and the batch must still get its share.
-        growth = max(_TURN_S / (thread_time() - worked_until), _SHARE_S / (times[1] - times[0]))
+        growth = max(_TURN_S / (perf_counter() - times[0]), _SHARE_S / (times[2] - times[1]))
         # Until some have ended, their cost is not known.
         most = _MOST_AT_ONCE if tasks[0].done() else _MOST_AHEAD // 4
         at_once = max(min(int(len(some) * min(growth, 4)), most), 1)

@@ -70,7 +70,7 @@ class _Message(_Loose):
     sent_at: datetime | None = Field(default=None, alias="sentAt")
 
 
-class Segment:
+class SegmentRoutes:
     """One worker's routes. A call that has no meaning here, such as `page`, is passed over."""
 
     def __init__(self, taker: EventTaker, keyring: Keyring | None) -> None:

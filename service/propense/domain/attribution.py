@@ -17,7 +17,7 @@ _SECOND_US = 1_000_000
 Targets = Mapping[str, Mapping[str, float]]
 
 
-class Visit(NamedTuple):
+class IndexedVisit(NamedTuple):
     """One of a unit's decisions, as the experiment's index of units has it."""
 
     token: bytes
@@ -68,7 +68,7 @@ class _Match(NamedTuple):
 
 def attribute(
     notes: Sequence[Note],
-    visits: Sequence[Visit],
+    visits: Sequence[IndexedVisit],
     targets: Targets,
     arms: Container[str],
     now_us: int,
@@ -99,7 +99,7 @@ def attribute(
             yield Verdict(note, credits, before)
 
 
-def _shown_before(note: Note, visits: Sequence[Visit], by_item: bool, now_us: int) -> _Match:
+def _shown_before(note: Note, visits: Sequence[IndexedVisit], by_item: bool, now_us: int) -> _Match:
     earlier = [one for one in visits if one.decided_us <= note.time_us]
     if note.time_us % _SECOND_US == 0 and not any(one.closes_us > note.time_us for one in earlier):
         # A time in whole seconds may stand for any moment of that second.

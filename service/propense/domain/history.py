@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from propense.domain.attribution import Visit
+from propense.domain.attribution import IndexedVisit
 from propense.domain.events import is_within
 
 MOST_NAMES, MOST_ITEMS, MOST_VISITS = 32, 5, 10
@@ -24,7 +24,7 @@ Habits = dict[str, Habit]
 
 
 def history_fields(
-    experiment: str, of_ids: Iterable[Habits], visits: Sequence[Visit], now_us: int
+    experiment: str, of_ids: Iterable[Habits], visits: Sequence[IndexedVisit], now_us: int
 ) -> dict[str, Any]:
     """The fields for a person, given the habits of each of their ids. A stranger has none."""
     by_name: Habits = {}

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 
-from propense.domain.attribution import GRACE_US, NOT_SHOWN, Note, Verdict, Visit, attribute
+from propense.domain.attribution import GRACE_US, NOT_SHOWN, IndexedVisit, Note, Verdict, attribute
 from propense.domain.errors import StoreUnavailableError
 from propense.domain.events import Queued, is_within, mark_of
 from propense.store import keys
@@ -99,7 +99,7 @@ class Crediting:
         items = {note.item for note in chain(*notes_of.values(), *fresh.values()) if note.item}
         arms = {*config.arm_ids, *await credits.known_arms(link, name, items)}
 
-        async def visits_by(person: Collection[str]) -> list[Visit]:
+        async def visits_by(person: Collection[str]) -> list[IndexedVisit]:
             visits = in_order(map(visits_of.__getitem__, person), progress.born)
             return await self._visits.with_activations(name, visits)
 
@@ -164,7 +164,7 @@ def _with_fresh(
     return sorted(notes, key=lambda note: (note.time_us, note.received_us))
 
 
-def _to_keep(notes: Sequence[Note], visits: Sequence[Visit], progress: Progress) -> Notes:
+def _to_keep(notes: Sequence[Note], visits: Sequence[IndexedVisit], progress: Progress) -> Notes:
     config, now_us = progress.config, progress.now_us
     by_name = defaultdict(list)
     for note in sorted(notes, key=lambda note: note.time_us):

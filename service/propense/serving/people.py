@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from propense.domain.attribution import Visit
+from propense.domain.attribution import IndexedVisit
 from propense.domain.history import MOST_VISITS, history_fields, worth
 from propense.domain.messages import ChooseRequest
 from propense.domain.stays import as_kept
@@ -75,7 +75,7 @@ class People:
                 return Visitor(known, latest.holdout_place, prior, prior if is_new else None)
         return Visitor(known, place, prior, prior)
 
-    async def visits_of(self, name: str, ids: Sequence[str], born: int = 0) -> list[Visit]:
+    async def visits_of(self, name: str, ids: Sequence[str], born: int = 0) -> list[IndexedVisit]:
         packed = await asyncio.gather(*(self.visits.read(name, id) for id in ids))
         return await self.visits.with_activations(name, in_order(packed, born))
 

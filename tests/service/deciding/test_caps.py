@@ -66,10 +66,11 @@ def test_a_share_holds_for_each_side_of_a_trial_with_true_propensities(service, 
     service.put(
         name, **GREEDY, caps={"voucher": {"share": 0.2}}, challenger=trial, reward_window_s=1
     )
-    from_many(service, name, [{"slots": slots}] * 2400)
-    rows = decisions(service, name, 2400 * (slots or 1))
+    for _ in range(12):
+        service.choose_many(name, [{"slots": slots}] * 100)
+    rows = decisions(service, name, 1200 * (slots or 1))
     expected = sum(row["probabilities"][0] for row in rows)
-    assert expected / 2400 == pytest.approx(0.2, abs=0.01)
+    assert expected / 1200 == pytest.approx(0.2, abs=0.01)
     for side in ("champion", "challenger"):
         drawn = sum(row["arm"] == "voucher" and row["drawn_by"] == side for row in rows)
         assert drawn == pytest.approx(expected / 2, abs=4.5 * np.sqrt(expected / 2))

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from harness.processes import eventually
 from harness.traffic import assert_frequencies_match, in_parallel, send_visitors, wait_for_rows
 from tests.support.policies import LEARNING, UNSCORED
 
@@ -94,6 +95,7 @@ def test_the_better_arm_soon_has_most_of_the_traffic(service, name, policy):
     for _ in range(4):
         send_visitors(service.url, name, {"poor": 0.1, "good": 0.9}, 120)
         time.sleep(0.11)
+    eventually(lambda: service.arms(name)["good"]["probability"] > 0.5)  # A fit takes a moment.
     later = send_visitors(service.url, name, {"poor": 0.1, "good": 0.9}, 400)
     assert sum(decision["arm"] == "good" for decision in later) > 200
 

@@ -63,6 +63,7 @@ def every_route(service):
     for path, operations in service.http.get("/openapi.json").json()["paths"].items():
         for method, operation in operations.items() if path not in OPEN else ():
             manages = "read" if method == "get" or path == "/preview" else "admin"
+            manages = "admin" if "{unit}" in path else manages
             path = path.replace("{unit}", "{name}")
             decides = "deciding" in operation["tags"] and manages != "read"
             yield method.upper(), path, "decide" if decides else manages
@@ -70,6 +71,8 @@ def every_route(service):
 
 
 def about(name, path):
+    if path == "/units/merge":
+        return {"unit": "u", "also": "v"}
     body = {"experiment": name, "key": "e"}
     return {"requests": [body]} if path.endswith("/batch") else body
 
@@ -91,6 +94,8 @@ def test_every_route_needs_a_key_and_its_role(guarded):
 
 def test_a_limited_key_learns_nothing_of_other_experiments_through_any_route(guarded):
     for method, template, role in every_route(guarded):
+        if template == "/events":  # It names no experiment; see events/test_crediting.py.
+            continue
         for holder in {f"own-{role}", "own-admin"}:
             present, absent = (
                 call(

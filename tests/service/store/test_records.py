@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pydantic_core import to_json
 
 from propense.domain.decision import Decision, JsonText, Offer, Outcome, Unlogged, field_types
+from propense.log import events
 from propense.log.format import SCHEMA, to_table
 from propense.store.decisions import records
 
@@ -107,4 +108,4 @@ def test_a_row_has_the_decisions_values(decision, offer):
 def test_the_manual_describes_every_column():
     manual = (Path(__file__).parents[3] / "docs" / "log-format.md").read_text()
     cells = re.findall(r"^\| (`.*?) \|", manual, re.MULTILINE)
-    assert set(re.findall(r"\w+", " ".join(cells))) == set(SCHEMA.names)
+    assert set(re.findall(r"\w+", " ".join(cells))) == {*SCHEMA.names, *events.SCHEMA.names}

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from propense.domain.attribution import Visit
+from propense.domain.attribution import IndexedVisit
 from propense.domain.decision import TOKEN_BYTES
 from propense.store import keys
 from propense.store.decisions.records import RECORD_LUA, unpack_summary
@@ -27,9 +27,9 @@ def first_seen_us(packed: bytes) -> float:
     return float(_FIRST.unpack_from(packed)[0])
 
 
-def unpack_visits(packed: bytes, most: float = float("inf")) -> list[Visit]:
+def unpack_visits(packed: bytes, most: float = float("inf")) -> list[IndexedVisit]:
     """The latest of a unit's visits that are whole, from the last to the first."""
-    visits: list[Visit] = []
+    visits: list[IndexedVisit] = []
     end = len(packed)
     while end > _FIRST.size + _HEAD.size and len(visits) < most:
         if (start := end - int.from_bytes(packed[end - 2 : end], "little")) < _FIRST.size:
@@ -38,12 +38,12 @@ def unpack_visits(packed: bytes, most: float = float("inf")) -> list[Visit]:
         arms_at = start + _HEAD.size + length
         arms = [arm.decode() for arm in packed[arms_at + 1 : end - 2].split(_BEFORE_ARM)]
         place = packed[arms_at - length : arms_at]
-        visits.append(Visit(token, int(decided_us), version, is_shown, arms, place))
+        visits.append(IndexedVisit(token, int(decided_us), version, is_shown, arms, place))
         end = start
     return visits
 
 
-def in_order(of_ids: Iterable[bytes], born: int, most: float = float("inf")) -> list[Visit]:
+def in_order(of_ids: Iterable[bytes], born: int, most: float = float("inf")) -> list[IndexedVisit]:
     """A person's visits since the experiment's version `born`, the earliest first."""
     visits = [one for packed in of_ids for one in unpack_visits(packed, most)]
     return sorted((one for one in visits if one.version >= born), key=lambda one: one.decided_us)
@@ -58,7 +58,7 @@ class VisitStore:
         """Replies a unit's packed visits, which are empty if it has had none lately."""
         return self._submit((_READ, _read, name, most_bytes), keys.visits(name, unit))
 
-    async def with_activations(self, name: str, visits: list[Visit]) -> list[Visit]:
+    async def with_activations(self, name: str, visits: list[IndexedVisit]) -> list[IndexedVisit]:
         """The visits, with those shown that have been activated and are not yet archived."""
         if all(one.is_shown for one in visits):
             return visits
@@ -67,8 +67,8 @@ class VisitStore:
         return [one._replace(is_shown=True) if one in shown else one for one in visits]
 
     async def having(
-        self, name: str, visits: Sequence[Visit], prefix: bytes, suffix: bytes = b""
-    ) -> list[Visit]:
+        self, name: str, visits: Sequence[IndexedVisit], prefix: bytes, suffix: bytes = b""
+    ) -> list[IndexedVisit]:
         """Those whose buckets have such a field of theirs; see outcomes.py."""
         fields = [
             (keys.bucket(name, one.closes_us // 1_000_000), prefix + one.token + suffix)

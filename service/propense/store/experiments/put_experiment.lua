@@ -33,10 +33,11 @@ if reward_window < window then
   redis.call('HSET', meta, 'uneven', 1, 'reward_window ' .. version, digits(reward_window))
 end
 -- The archiver waits for the events to be credited, if this field is there.
-if takes_events == 1 then
-  redis.call('HSETNX', meta, 'credited_at', digits(now))
-else
+if takes_events == 0 then
   redis.call('HDEL', meta, 'credited_at')
+elseif redis.call('HSETNX', meta, 'credited_at', digits(now)) == 1 then
+  redis.call('HSET', meta, 'events_through', digits(clock_us())) -- Earlier ones are history only.
+  redis.call('HINCRBY', meta, 'events_revision', 1)
 end
 redis.call('HSET', meta, 'sticky_for', ARGV[8], 'most_units', ARGV[9], 'nonce', ARGV[10])
 redis.call('HSET', meta, 'compares', ARGV[11] ~= '' and 1 or 0)
