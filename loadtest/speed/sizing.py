@@ -51,7 +51,9 @@ CASES = {
 def by_the_rule(traffic: Traffic) -> float:
     one, another = traffic.request(0), traffic.request(1)
     arms, slots = len(one.get("arms", traffic.arms)), one.get("slots", 1)
-    size = 100 + 100 * slots + 350 / traffic.per_second + 150 * ("key" in one)
+    size = (
+        100 + 100 * slots + 350 / traffic.per_second + 150 * ("key" in one) + 170 * ("unit" in one)
+    )
     size += len(json.dumps([one.get(name, "") for name in ("context", "unit", "key")]))
     if arms <= 64:
         size += 8 * arms * slots
@@ -87,7 +89,7 @@ def main(seconds: int = 10) -> None:
                         some = range(sent, sent := sent + traffic.per_second // steps)
                         told = service.choose_many(name, list(map(traffic.request, some)))
                         service.reward(told[0], slot="0" if "slots" in told[0] else None)
-                    kinds = ("open:*", "key:*", "closing", "catalogue*")
+                    kinds = ("open:*", "key:*", "visits:*", "closing", "catalogue*")
                     held = [
                         key for kind in kinds for key in redis.keys(f"propense:{{{name}}}:{kind}")
                     ]

@@ -211,12 +211,15 @@ class Holdout(Strict):
 class Cap(Strict):
     """A limit on how often an arm is drawn. Repeats of a sticky unit do not count."""
 
-    share: float | None = Field(default=None, gt=0, le=1, description="Of the draws.")
-    count: int | None = Field(default=None, ge=0, le=10**12)
+    share: float | None = Field(
+        default=None, gt=0, le=1, exclude_if=_is_none, description="Of the draws."
+    )
+    count: int | None = Field(default=None, ge=0, le=10**12, exclude_if=_is_none)
     per_s: float | None = Field(
         default=None,
         ge=1,
         le=1e9,
+        exclude_if=_is_none,
         description="The count is for any period this long, or for ever.",
     )
 

@@ -23,6 +23,7 @@ from propense.store.experiments.reading import all_names
 from propense.store.people import queue
 from propense.store.people.queue import Entry, Front
 from propense.store.people.records import PeopleStore
+from propense.store.redis.group_commit import GroupCommit
 from propense.store.redis.link import Link
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,8 @@ class Crediting:
 
     def __init__(self, link: Link, retain_days: int | None = None) -> None:
         self._link, self._holder = link, secrets.token_hex(8)
-        self._people, self._visits = PeopleStore(link, retain_days), VisitStore(link)
+        reads = GroupCommit(link, durable=False)
+        self._people, self._visits = PeopleStore(link, retain_days, reads), VisitStore(reads)
         self._progress: dict[str, Progress] = {}
 
     async def one_pass(self) -> bool:

@@ -19,6 +19,7 @@ from propense.store.decisions.visits import (
 )
 from propense.store.experiments.reading import StoredExperiment
 from propense.store.people.records import PeopleStore, Record
+from propense.store.redis.group_commit import GroupCommit
 from propense.store.redis.link import Link
 from propense_policies.features.fields import fields_of
 
@@ -36,7 +37,8 @@ class People:
     """Finds out what is known of units, for one worker."""
 
     def __init__(self, link: Link, pseudonyms: Pseudonyms, retain_days: int | None = None) -> None:
-        self.records, self.visits = PeopleStore(link, retain_days), VisitStore(link)
+        reads = GroupCommit(link, durable=False)
+        self.records, self.visits = PeopleStore(link, retain_days, reads), VisitStore(reads)
         self.pseudonyms = pseudonyms
 
     async def recognise(self, request: ChooseRequest, stored: StoredExperiment) -> Visitor:

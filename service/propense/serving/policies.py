@@ -80,7 +80,7 @@ class ServedPolicies:
             challenger_method=challenger.method if challenger else None,
             sticky_s=config.sticky_s,
             holdout_share=config.holdout.share if config.holdout else holdout_share,
-            caps=to_json(config.caps, exclude_none=True) if config.caps else None,
+            caps=to_json(config.caps) if config.caps else None,
         )
         # Each policy keeps to the caps by itself, so that neither takes from the other.
         shares = config.share_caps.items()

@@ -54,6 +54,7 @@ def test_every_form_of_a_table_gives_the_same_events_each_with_an_id_of_its_own(
         (",time,", ",when,", "would count as happening now"),
         ("18,", ",", "line 4, column 'unit'"),
         ("2026-03-16", "2099-03-16", "a time in the past"),
+        ("view", "purchase", "as other events of this name have one"),
         ("Z,,", "Z,many,", "line 4, column 'value'"),
     ],
 )

@@ -81,7 +81,7 @@ export function settingCards(fields, config, beforeArms, afterArms) {
   const hasEntries = (...objects) => objects.some((one) => Object.keys(one).length);
   return [
     card("Choices", beforeArms, fields.arms.node, afterArms),
-    card("Policy", fields.policy.node, row(fields.floor, fields.mode, fields.history)),
+    card("Policy", fields.policy.node, row(fields.floor, fields.mode)),
     card(
       "Rewards",
       row(fields.reward_window_s, fields.default_reward, fields.reward_aggregation),
@@ -95,6 +95,7 @@ export function settingCards(fields, config, beforeArms, afterArms) {
       "Users: sticky arms and a holdout",
       config.sticky_s || config.holdout,
       row(fields.sticky_s, fields.max_sticky_units),
+      fields.history.node,
       fields.holdout.node,
     ),
     folded(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from propense.domain import limits
 from propense.domain.errors import LogError
@@ -82,7 +83,7 @@ def _events(chunk: Chunk, numbers: NumberReader, times: TimeReader) -> list[Even
                     np.datetime_as_string(microseconds.view("M8[us]"), timezone="UTC")
                 )
             elif field == "value":
-                found = _values(column, numbers, chunk.untyped)
+                found = _values(column, columns["name"], numbers, chunk.untyped)
             else:
                 found = (read_ids if field in _REQUIRED else optional_ids)(
                     column, untyped=chunk.untyped
@@ -92,9 +93,12 @@ def _events(chunk: Chunk, numbers: NumberReader, times: TimeReader) -> list[Even
     return pa.table(columns).to_pylist()
 
 
-def _values(column: Any, numbers: NumberReader, untyped: bool) -> Any:
+def _values(column: Any, names: Any, numbers: NumberReader, untyped: bool) -> Any:
     """An empty cell is 1, as for an event that is sent without a value."""
-    values, rows = np.ones(len(column)), np.flatnonzero(has_id(column, untyped=untyped))
+    is_filled = has_id(column, untyped=untyped)
+    values, rows = np.ones(len(column)), np.flatnonzero(is_filled)
+    is_valued = np.asarray(pc.is_in(names, names.take(rows).unique()))
+    require(is_filled | ~is_valued, "expected a number, as other events of this name have one")
     if len(rows):
         with relocating(rows.item):
             values[rows] = numbers.read("value", column.take(rows), "expected a number")

@@ -50,9 +50,10 @@ def in_order(of_ids: Iterable[bytes], born: int, most: float = float("inf")) -> 
 
 
 class VisitStore:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._submit = GroupCommit(link, lambda size: None, durable=False).submit
+    """Reads units' visits, together with all else that is waiting in `reads`."""
+
+    def __init__(self, reads: GroupCommit) -> None:
+        self._submit = reads.submit
 
     def read(self, name: str, unit: str, most_bytes: int = ALL_BYTES) -> "asyncio.Future[Any]":
         """Replies a unit's packed visits, which are empty if it has had none lately."""

@@ -56,10 +56,12 @@ class PastEvent(NamedTuple):
 class PeopleStore:
     """Reads and writes units' records. Units are given as they are stored, so as any pseudonyms."""
 
-    def __init__(self, link: Link, retain_days: int | None = None) -> None:
+    def __init__(
+        self, link: Link, retain_days: int | None = None, reads: GroupCommit | None = None
+    ) -> None:
         self._link = link
-        self._write = GroupCommit(link, lambda size: None).submit
-        self._read = GroupCommit(link, lambda size: None, durable=False).submit
+        self._write = GroupCommit(link).submit
+        self._read = (reads or GroupCommit(link, durable=False)).submit
         self._kept_us = 86_400_000_000 * min(
             retain_days or limits.HISTORY_DAYS, limits.HISTORY_DAYS
         )
@@ -84,7 +86,7 @@ class PeopleStore:
     def read(self, unit: str) -> "asyncio.Future[Any]":
         """Replies what `Record.of` takes."""
         _, tag, record = keys.person(unit)
-        return self._read((_READ, _read, tag), record)
+        return self._read((_READ, _read, tag if self._link.is_cluster else ""), record)
 
     async def records(self, units: Iterable[str]) -> list[Record]:
         return list(map(Record.of, await asyncio.gather(*map(self.read, units))))

@@ -30,7 +30,9 @@ class GroupCommit:
     One that is not `durable` is for reads, which need not wait for replicas.
     """
 
-    def __init__(self, link: Link, on_batch: Callable[[int], None], durable: bool = True) -> None:
+    def __init__(
+        self, link: Link, on_batch: Callable[[int], None] = lambda size: None, durable: bool = True
+    ) -> None:
         self._link = link
         self._lanes: dict[str, _Lane] = defaultdict(lambda: _Lane(link, on_batch, durable))
 
