@@ -53,6 +53,16 @@ class Flattened(dict[str, Any]):
         self.update(nested)
         self.fields = flatten(nested, limits)
 
+    @classmethod
+    def joining(cls, checked: Mapping[str, Any], more: Features) -> "Flattened":
+        """An object with those of some further fields that it does not have itself."""
+        own, joined = fields_of(checked), cls.__new__(cls)
+        joined.fields = {**more, **own}
+        is_apart = len(joined.fields) == len(more) + len(own)
+        joined.update(more if is_apart else {n: one for n, one in more.items() if n not in own})
+        joined.update(checked)
+        return joined
+
 
 def _is_flat(nested: Mapping[str, Any]) -> bool:
     """Whether it has only text, numbers and booleans."""

@@ -1,6 +1,7 @@
 """What a unit has done and has been shown, as fields of a context."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from propense.domain.attribution import IndexedVisit
@@ -27,18 +28,17 @@ def history_fields(
     experiment: str, of_ids: Iterable[Habits], visits: Sequence[IndexedVisit], now_us: int
 ) -> dict[str, Any]:
     """The fields for a person, given the habits of each of their ids. A stranger has none."""
-    by_name: Habits = {}
+    by_names: dict[tuple[str, ...], Habit] = {}
     for habits in of_ids:
         for label, habit in habits.items():
-            scope, _, name = label.partition("\0")
-            if is_within(scope, experiment):
-                by_name[name] = _joined(habit, by_name[name]) if name in by_name else habit
+            if names := _field_names(label, experiment):
+                by_names[names] = _joined(habit, by_names[names]) if names in by_names else habit
     fields: dict[str, Any] = {}
-    for name, (events, total, latest_us, items) in by_name.items():
-        fields[f"history.{name}.count"], fields[f"history.{name}.total"] = events, round(total, 6)
-        fields[f"history.{name}.age_s"] = _age_s(latest_us, now_us)
+    for names, (events, total, latest_us, items) in by_names.items():
+        fields[names[0]], fields[names[1]] = events, total
+        fields[names[2]] = _age_s(latest_us, now_us)
         if items:
-            fields[f"history.{name}.items"] = items
+            fields[names[3]] = items
     if shown := [one for one in visits if one.is_shown][-MOST_VISITS:]:
         arms = dict.fromkeys(arm for one in reversed(shown) for arm in one.arms)
         fields["history.visits"] = len(shown)
@@ -58,8 +58,16 @@ def worth(experiment: str, of_ids: Iterable[Habits], multipliers: Mapping[str, f
     )
 
 
+@lru_cache(maxsize=4096)
+def _field_names(label: str, experiment: str) -> tuple[str, ...]:
+    """Those of a habit, or none if its events are not for this experiment."""
+    scope, _, name = label.partition("\0")
+    parts = ("count", "total", "age_s", "items") if is_within(scope, experiment) else ()
+    return tuple(f"history.{name}.{part}" for part in parts)
+
+
 def _age_s(then_us: float, now_us: int) -> int:
-    return max(round((now_us - then_us) / 1e6), 0)
+    return int(now_us - then_us) // 1_000_000 if now_us > then_us else 0
 
 
 def _joined(*habits: Habit) -> Habit:

@@ -23,7 +23,7 @@ _LEAST_FULL_REST = 1.5  # since no update runs during a full fit
 _PATIENCE_S = 2  # after which even one new decision is worth a fit
 _LEAST_PAUSE_S, _LONGEST_REST_S = 1, 8
 _RETRY_S = 30  # after a fit has failed
-_CROWD, _CROWDED_REST_S = 4, 5  # fits in one lane; and the least rest of a full fit among them
+_CROWD, _REST_PER_WAITING_S = 4, 1  # fits in one lane; and a full fit's further rest for each
 
 
 class _Lane:
@@ -31,6 +31,9 @@ class _Lane:
 
     def __init__(self) -> None:
         self._thread, self._fits = ThreadPoolExecutor(1, "fit"), set[Future[Fit]]()
+
+    def __len__(self) -> int:
+        return len(self._fits)
 
     @property
     def is_crowded(self) -> bool:
@@ -74,7 +77,7 @@ class Fitting:
             started = time.thread_time()
             lane = next(one for most, one in _LANES.items() if state.examples.size < most)
             # In a crowd, updates come before full fits, and a first fit reads no context.
-            turn_at = self._full_rests_until + _CROWDED_REST_S * lane.is_crowded
+            turn_at = self._full_rests_until + _REST_PER_WAITING_S * len(lane) * lane.is_crowded
             if fit := state.next_fit(is_overdue, now >= turn_at or not state.fit.model):
                 if lane.is_crowded and not state.fit.model:
                     fit = fit.without_contexts()

@@ -21,7 +21,7 @@ from propense.store.experiments.reading import StoredExperiment
 from propense.store.people.records import PeopleStore, Record
 from propense.store.redis.group_commit import GroupCommit
 from propense.store.redis.link import Link
-from propense_policies.features.fields import fields_of
+from propense_policies.features.fields import Flattened
 
 _HISTORY_BYTES = 2048  # of the end of a unit's visits
 
@@ -64,7 +64,7 @@ class People:
             visits = in_order(packed.values(), stored.born, MOST_VISITS)
             visits = await self.visits.with_activations(name, visits)
             if fields := history_fields(name, habits, visits, time.time_ns() // 1000):
-                changes["context"] = _with_fields(request.context or {}, fields)
+                changes["context"] = Flattened.joining(request.context or {}, fields)
         known = request.model_copy(update=changes) if changes else request
         prior = as_kept(worth(name, habits, config.reward_events)) if config.uses_priors else None
         if not config.holdout:
@@ -93,9 +93,3 @@ class People:
 def _met_first(visits_of: Mapping[str, bytes]) -> str | None:
     known = [(first_seen_us(packed), id) for id, packed in visits_of.items() if packed]
     return min(known)[1] if known else None
-
-
-def _with_fields(context: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
-    """The context with those of the fields that it does not have itself."""
-    own = fields_of(context)
-    return {**{name: one for name, one in fields.items() if name not in own}, **context}

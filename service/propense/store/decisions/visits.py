@@ -36,7 +36,7 @@ def unpack_visits(packed: bytes, most: float = float("inf")) -> list[IndexedVisi
             break
         token, decided_us, version, is_shown, length = _HEAD.unpack_from(packed, start)
         arms_at = start + _HEAD.size + length
-        arms = [arm.decode() for arm in packed[arms_at + 1 : end - 2].split(_BEFORE_ARM)]
+        arms = list(map(bytes.decode, packed[arms_at + 1 : end - 2].split(_BEFORE_ARM)))
         place = packed[arms_at - length : arms_at]
         visits.append(IndexedVisit(token, int(decided_us), version, is_shown, arms, place))
         end = start

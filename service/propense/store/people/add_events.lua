@@ -5,7 +5,7 @@
 --       time of 0 stands for now. It ends in its line of the queue, from after the time.
 -- Replies for each: recorded, duplicate, old or no_room.
 local now, kept_for, has_space = clock_us(), tonumber(ARGV[2]), free_bytes() > 0
-local lines, replies = {}, {}
+local lines, replies, life = {}, {}, digits(kept_for / 1000)
 
 local function add(record, packed)
   local mark, nonce, time, value, label, item, at = struct.unpack('<c8c4ddHc0Hc0', packed)
@@ -18,13 +18,15 @@ local function add(record, packed)
   elseif not has_space then
     return 'no_room'
   end
-  habits, oldest = habits and cmsgpack.unpack(habits) or {}, oldest or digits(now)
+  habits = habits and cmsgpack.unpack(habits) or {}
   add_to_habits(habits, time, value, label, item)
   local event = struct.pack(EVENT, nonce, time, now, value, #label, label, #item, item)
-  redis.call('HSET', record, mark, event, 'habits', cmsgpack.pack(habits), 'oldest', oldest)
-  redis.call('PEXPIRE', record, digits(kept_for / 1000))
-  -- A tenth more than is needed goes at once, since a trim reads the whole record.
-  if now - oldest > kept_for or redis.call('HLEN', record) > 1.1 * KEPT_EVENTS then
+  redis.call('HSET', record, mark, event, 'habits', cmsgpack.pack(habits), unpack(oldest and {} or { 'oldest', digits(now) }))
+  redis.call('PEXPIRE', record, life)
+  -- A tenth more than is needed goes at once, since a trim reads the whole record. Its length is
+  -- looked at for one event in sixteen.
+  local is_long = nonce:byte(1) < 16 and redis.call('HLEN', record) > 1.08 * KEPT_EVENTS
+  if is_long or now - (oldest or now) > kept_for then
     trim(record, now - 0.9 * kept_for)
   end
   lines[#lines + 1] = '[' .. digits(time) .. packed:sub(at)
