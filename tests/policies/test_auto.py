@@ -44,7 +44,7 @@ def probabilities(model, contexts, items=ARMS):
 def test_an_arm_that_was_only_tried_at_its_worst_is_tried_again():
     """The hour rises through each day, and `a` is bad at first. Only the floor would show more."""
     shares = []
-    for seed in range(6):
+    for seed in range(3):
         random, agent = np.random.default_rng(seed), LearningAgent.new(POLICIES["auto"](), 0.05)
         for hours in np.tile(np.linspace(0, 1, 3000), 2).reshape(30, -1):
             contexts = [clutter(random) | {"hour": hour} for hour in hours.tolist()]

@@ -15,7 +15,7 @@ OBSERVED = re.compile(
     r".*/(?:arms/\d+/(?:observed/\w+|pending|assumed_mean)|delays/\w+)" + _FIGURES
 )
 # The program's arms are level, so the leader among them depends on how far the clock has gone.
-LEADER = re.compile(r".*/leader/arm was .*")
+LEADER = re.compile(r".*/leader/(?:arm|runner_up) was .*")
 WITH_A_DELAY = re.compile(r"/simulation/\d/policies/\d/[\w/]+ was [\d.e-]+ and is [\d.e-]+")
 
 

@@ -129,11 +129,15 @@ def test_a_reward_that_is_still_in_the_backlog_is_not_taken_for_a_miss(redis_ser
 
 def test_in_a_crowd_a_first_fit_reads_no_context_and_a_full_one_follows(redis_server, monkeypatch):
     async def scenario(link):
-        learner = Learner(link)
+        learner, models = Learner(link), LearnedModels("e")
         await play(link, "e")
         with monkeypatch.context() as crowded:
             crowded.setattr("propense.jobs.fitting._CROWD", 0)
-            assert b'"t0"' not in await fitted(link, learner, "e", 200)
+            crowded.setattr("propense.jobs.fitting._Lane.__len__", lambda lane: 100)
+            while not models.auto.fit.model:
+                await learner.one_pass()
+                await models.update(link)
+            assert b'"t0"' not in stored.pack(models.auto.fit)
         while b'"t0"' not in await fitted(link, learner, "e", 200):
             pass
 

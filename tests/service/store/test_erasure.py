@@ -100,7 +100,7 @@ def test_an_erasure_leaves_no_trace_and_changes_no_total(redis_server, start_ser
     service.put("deleted", arms=["a"])
     service.choose("deleted", **THEIRS)
     service.http.delete("/experiments/deleted")
-    eventually(lambda: b"private@" in redis.hget("propense:{auto}:linear", "auto"))
+    eventually(lambda: b"private@" in (redis.hget("propense:{auto}:linear", "auto") or b""))
     eventually(lambda: not redis.keys("*:lessons"))
     [left] = (logs / "experiment=auto").rglob("*.parquet")
     (logs / "_staging" / "auto" / "left.tmp").write_bytes(left.read_bytes())

@@ -48,7 +48,7 @@ def test_the_last_replica_is_waited_for_but_not_for_ever(replicated, monkeypatch
     async def scenario(write):
         for _ in range(5):
             await write()
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.3)  # so that a survey has found the replica
         cut_off(primary)
         with pytest.raises(StoreUnavailableError):
             await write(within_s=1.5)
