@@ -8,7 +8,6 @@ from starlette.convertors import PathConvertor, register_url_convertor
 from propense.api.openapi import errors
 from propense.api.parameters import KeyHolder, Service
 from propense.domain import limits
-from propense.domain.errors import ForbiddenError
 from propense.experiments.people import UnitReport, unit_report
 from propense.serving.people import People
 from propense.store.redis.link import Link
@@ -31,10 +30,7 @@ def unit_routes(link: Link, people: People) -> APIRouter:
     async def get_unit(caller: KeyHolder, unit: _Unit) -> UnitReport:
         """A person's ids, sticky arms, and latest events and decisions."""
         caller.require("admin")
-        if caller.patterns is not None:
-            raise ForbiddenError(
-                "a unit is in every experiment, so this needs a key without limits"
-            )
+        caller.require_unlimited("a unit is in every experiment")
         return await unit_report(link, people, unit)
 
     @router.delete("/units/{unit:text}", status_code=204)

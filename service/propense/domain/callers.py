@@ -38,6 +38,10 @@ class Caller:
                 f"this needs {_KEYS_FOR[role]} key; a {self.role} key is not enough"
             )
 
+    def require_unlimited(self, reason: str) -> None:
+        if self.patterns is not None:
+            raise ForbiddenError(f"{reason}, so this needs a key without limits")
+
     def reaches(self, name: str) -> bool:
         return self.patterns is None or any(fnmatchcase(name, one) for one in self.patterns)
 

@@ -1,6 +1,6 @@
 """What a unit did, as an app sends it and as it is stored; and the merging of two units."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from hashlib import blake2b
@@ -13,7 +13,6 @@ from propense.domain import limits
 from propense.domain.validation import EventName, Id, Strict
 
 MARK_BYTES = 8
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Event(Strict):
@@ -76,11 +75,6 @@ class EventCounts(BaseModel):
     already_rewarded: int = Field(default=0, description="Only a decision's first reward counts.")
     out_of_range: int = Field(default=0, description="Its value lay outside the range.")
     refused: int = Field(default=0, description="The decision had no such metric, or was full.")
-
-
-def microseconds(time: datetime) -> int:
-    since = (time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH
-    return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
 
 
 def mark_of(*names: str) -> bytes:

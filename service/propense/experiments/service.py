@@ -237,8 +237,7 @@ class ExperimentService:
 
     async def erase(self, unit: str) -> None:
         """Erases a unit from every experiment. The audit trail does not say which unit it was."""
-        if self._caller.patterns is not None:
-            raise ForbiddenError("a unit is erased everywhere, so this needs a key without limits")
+        self._caller.require_unlimited("a unit is erased everywhere")
         if fault := self.pseudonyms.fault_with(await read_fingerprints(self.link), "Redis"):
             raise ConflictError(f"nothing was erased, as this service needs a restart: {fault}")
         # First, since an erasure that is cut short has changed things too.

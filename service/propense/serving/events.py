@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from propense.domain import limits
 from propense.domain.callers import Caller
-from propense.domain.errors import ConflictError, ForbiddenError, RequestError
-from propense.domain.events import Event, MergeRequest, microseconds
+from propense.domain.errors import ConflictError, RequestError
+from propense.domain.events import Event, MergeRequest
 from propense.domain.messages import Status
+from propense.domain.times import to_microseconds
 from propense.serving.people import People
 from propense.store.redis.memory import no_room
 
@@ -24,7 +25,7 @@ class EventTaker:
         scope, latest_us = " ".join(caller.patterns or ()), time.time() * 1e6 + _CLOCK_SLACK_US
         writes = []
         for event in events:
-            time_us = microseconds(event.time) if event.time else 0
+            time_us = to_microseconds(event.time) if event.time else 0
             is_sound = event.time is None or 0 < time_us < latest_us
             unit = self._stored_as(event.unit)
             writes.append(self._records.add(unit, event, time_us, scope) if is_sound else None)
@@ -40,8 +41,7 @@ class EventTaker:
         self, request: MergeRequest, caller: Caller, *, if_alone: bool = False
     ) -> Status:
         """With `if_alone`, it is refused if `also` has already been merged with someone else."""
-        if caller.patterns is not None:
-            raise ForbiddenError("units are merged everywhere, so this needs a key without limits")
+        caller.require_unlimited("units are merged everywhere")
         unit, also = self._stored_as(request.unit), self._stored_as(request.also)
         own, theirs = await self._records.records([unit, also])
         if unit == also or (also in own.ids and unit in theirs.ids):

@@ -26,8 +26,17 @@ _Arms = tuple[Ints, Ints, Floats | None]  # a block's `arms`, `position` and `lo
 
 _MAX_CELLS = 2_000_000
 _BY_ROW = ("position", "logged", "propensity", "raw_reward", "reward", "row_weight", "timestamp")
-_OPTIONAL_BY_ROW = ("slot", "decision", "rank", "unit", "learned_reward", "drawn_by", "excess")
-_OF_UNITS = ("prior", "entry_prior")
+_OPTIONAL_BY_ROW = (
+    "slot",
+    "decision",
+    "rank",
+    "unit",
+    "learned_reward",
+    "drawn_by",
+    "excess",
+    "prior",
+    "entry_prior",
+)
 
 
 class Ranges(NamedTuple):
@@ -93,9 +102,7 @@ class Block:
 
     def take(self, rows: slice | Ints) -> Self:
         by_row = {
-            n: a[rows]
-            for n in (*_BY_ROW, *_OPTIONAL_BY_ROW, *_OF_UNITS)
-            if (a := getattr(self, n)) is not None
+            n: a[rows] for n in (*_BY_ROW, *_OPTIONAL_BY_ROW) if (a := getattr(self, n)) is not None
         }
         columns = {name: p[rows] for name, p in self.probability_columns.items()}
         by_row["caps"] = self.caps and Documents(self.caps.values, self.caps.index[rows])

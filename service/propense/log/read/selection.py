@@ -17,6 +17,7 @@ from pydantic_core import to_json
 
 from propense.domain.decision import Source
 from propense.domain.errors import LogError
+from propense.domain.times import to_microseconds
 from propense.domain.verdict import LiveMethod
 from propense.log.read.batch import Trial, runs
 from propense.log.read.chunk import Chunk
@@ -29,7 +30,7 @@ from propense.log.values.metrics import definitions_in, guardrails_in
 from propense.log.values.numbers import NumberReader
 from propense.log.values.refusals import Column, require
 from propense.log.values.spellings import Spellings
-from propense.log.values.times import TimeReader, format_time, to_microseconds
+from propense.log.values.times import TimeReader, format_time
 
 _EXPERIMENTS_REMEMBERED = 1_000
 _EXPECTED_VERSION = "expected a version number"

@@ -5,7 +5,7 @@ A time without a zone is taken as UTC.
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 
 import dateutil.parser
@@ -14,12 +14,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from propense.domain.errors import LogError
+from propense.domain.times import EPOCH, to_microseconds
 from propense.log.format import TIMESTAMP
 from propense.log.values.distinct import distinct, is_text, plain
 from propense.log.values.numbers import NumberReader
 from propense.log.values.refusals import BadValueError, Column, require, require_present
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EXPECTED = (
     "expected a time such as 2024-03-15T10:30:00Z, or seconds or milliseconds since 1970 "
     "that fall between 1990 and 2100"
@@ -44,17 +44,12 @@ _DATE_AND_CLOCK = re.compile(
 def parse_time(text: str) -> datetime:
     """An ISO 8601 date or date-time, as given to --since and --until."""
     try:
-        return _EPOCH + timedelta(microseconds=_from_iso(text.strip().upper()))
+        return EPOCH + timedelta(microseconds=_from_iso(text.strip().upper()))
     except (ValueError, OverflowError):
         raise LogError(
             f"{text!r} is not a time; write 2024-03-15, 2024-03-15T10:30 (both UTC) "
             "or 2024-03-15T10:30+01:00"
         ) from None
-
-
-def to_microseconds(time: datetime) -> int:
-    aware = time if time.tzinfo else time.replace(tzinfo=UTC)
-    return (aware - _EPOCH) // timedelta(microseconds=1)
 
 
 def format_time(microseconds: int, unit: str = "s") -> str:
@@ -65,7 +60,7 @@ def iso_time(microseconds: float) -> str | None:
     """A time in ISO 8601; None without times, and for a step counter that stands in for them."""
     if not 6.3e14 < microseconds < 1e17:
         return None
-    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat()
+    return (EPOCH + timedelta(microseconds=microseconds)).isoformat()
 
 
 class TimeReader:

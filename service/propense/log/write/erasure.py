@@ -76,12 +76,11 @@ def erase_units(
     # The merges go last, as only they lead to the other ids if this is run again.
     steps = [(name, file, False) for name, file in files]
     steps += [(format.EVENTS_FOLDER, file, True) for file in with_merges]
+    wanted = pa.array(ids)
     for done, (name, file, merges) in enumerate(steps, 1):
         try:
             if not (merges and erasure.faults):
-                _erase_with_retries(
-                    file, Staging(logs, name), _Rows(pa.array(ids), merges), erasure
-                )
+                _erase_with_retries(file, Staging(logs, name), _Rows(wanted, merges), erasure)
         except (OSError, pa.ArrowException, LogError) as error:
             erasure.files_searched -= 1
             if file.kind() != "missing":  # Otherwise its retention period has just ended.
