@@ -18,7 +18,7 @@ from random import Random
 from harness.drills.filling import fill
 from harness.drills.ledger import Ledger, logged_events
 from harness.drills.stores import CLOCK_STEP_S, STORES, Faults
-from harness.drills.visitors import visitors
+from harness.drills.visitors import MOVE_AFTER_S, visitors
 from harness.processes import BIN, Service, eventually
 from propense.store.archiving.closed import LEASE_US
 
@@ -75,11 +75,12 @@ class Processes:
             stack.callback(self.services[-1].stop)
         self._output = stack.enter_context((folder / "archivers.txt").open("w"))
         self._archive = [BIN / "propense", "archive", "--redis-url", url, "--logs", folder / "logs"]
+        self._archive += ["--archive-interval", "1", "--move-after", str(MOVE_AFTER_S)]
         self._archivers = [self._start_archiver() for _ in range(2)]
         stack.callback(lambda: [(one.kill(), one.wait()) for one in self._archivers])
 
     def _start_archiver(self) -> subprocess.Popen:
-        return subprocess.Popen([*self._archive, "--archive-interval", "1"], stderr=self._output)
+        return subprocess.Popen(self._archive, stderr=self._output)
 
     def check_archivers(self) -> None:
         if any(one.poll() is not None for one in self._archivers):
@@ -154,6 +155,8 @@ def run_drill(plan: Plan, folder: Path) -> Outcome:
         processes.check_archivers()
         reports = [service.get(name) for name in EXPERIMENTS]
     found = ledger.discrepancies(folder / "logs", reports)
+    if not any((folder / "logs" / "_open").rglob("*.parquet")):
+        found["drills in which no decision was moved"] = 1
     if plan.store in _NEVER_LONG_DOWN and ledger.too_late:
         found["rewards of open decisions that could not be sent in time"] = ledger.too_late
     return Outcome(ledger, done, reports, found)

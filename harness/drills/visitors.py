@@ -20,6 +20,8 @@ from harness.light_http import Connection
 _REWARDS = (0.25, 0.5, 1.0)
 _HANG_UP_SHARE = 0.001
 _BATCH = 1000
+# The archivers' --move-after, and the share of visits that go on only once they have been moved.
+MOVE_AFTER_S, _SLOW_SHARE = 0.5, 0.02
 
 
 class Visitor:
@@ -64,6 +66,7 @@ class Visitor:
             {"decision_id": one["decision_id"], "reward": self._random.choice(_REWARDS)}
             for one in told[::2]
         ]
+        await asyncio.sleep(self._random.choice((0, 3 * MOVE_AFTER_S)))
         while rewards:
             _, reply, _ = await self._until_answered(b"/reward/batch", {"requests": rewards})
             sent_now, rewards = rewards, []
@@ -131,6 +134,8 @@ class Visitor:
             for slot in reply.get("slots", [reply])
         }
         self._ledger.decisions |= told
+        if self._random.random() < _SLOW_SHARE:
+            await asyncio.sleep(min(self._random.uniform(1, 5) * MOVE_AFTER_S, self._window_s / 2))
         return list(told)
 
     async def _activate(self, decision_id: str) -> None:

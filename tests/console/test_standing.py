@@ -1,5 +1,6 @@
 """What an experiment's page says: is it working, what has it learned, and is anything wrong?"""
 
+import re
 import time
 from random import Random
 
@@ -151,3 +152,26 @@ def test_trying_it_teaches_nothing_unless_asked(page, service, name):
     press(page, "Send reward")
     expect(field(page, "Reward")).to_have_attribute("aria-invalid", "true")
     assert (service.get(name)["decisions"], service.get(name)["rewards"]) == (1, 0)
+
+
+def test_a_trial_with_a_long_window_shows_how_it_stands_and_that_this_is_no_verdict(
+    page, service, name
+):
+    challenger = {"policy": {"type": "fixed", "arm": "b"}, "share": 0.5}
+    champion = {
+        "arms": ["a", "b"],
+        "policy": {"type": "fixed", "arm": "a"},
+        "metrics": {"refund": {}},
+    }
+    service.put(name, **champion, challenger=challenger, reward_window_s=30 * 86_400)
+    send_batches(
+        service,
+        name,
+        [{}] * 1000,
+        lambda _, arm, random: [{}] * (random.random() < {"a": 0.2, "b": 0.6}[arm]),
+    )
+    visit(page, service, name)
+    expect(answer(page, BETTER)).to_have_text("Not known yet")
+    expect(region(page, "Trial")).to_contain_text("So far, which is no verdict")
+    gains = cell(region(page, "Trial"), "Gain so far, with its 95% interval")
+    expect(gains).to_have_text([re.compile(r"\+0\.\d+ to \+0\."), "too few to say"])

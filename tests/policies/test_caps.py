@@ -11,6 +11,7 @@ from propense_policies.visits import Feedback, Item, VisitBatch
 
 ARMS = [Item(arm, {}) for arm in ("bad", "full", "half")]
 SHARE, FLOOR = 0.1, 0.05
+RATES, THRIFT = np.array([0.05, 0.3, 0.4]), 0.5
 
 
 def play(policy, at_once, rounds=6000):
@@ -26,7 +27,7 @@ def play(policy, at_once, rounds=6000):
                 chances.append(row)
                 pace.note_draw(row[2])
         arms, each = draw_each(np.array(chances[-len(some) :]), random), np.arange(len(some))
-        rates = np.array([0.05, 0.3, 0.4])[arms] + 0.5 * (arms == 2) * (some == 0)
+        rates = RATES[arms] + THRIFT * (arms == 2) * (some == 0)
         rewards = 1.0 * (random.random(len(some)) < rates)
         agent.learn(Feedback(contexts, each, ARMS, arms, np.ones(len(some)), rewards, rewards), 0)
     return np.array(chances), kinds
@@ -45,3 +46,6 @@ def test_a_share_holds_and_goes_to_those_whom_it_helps(policy, at_once):
     assert late[:, 1].mean() > 0.8  # What is thinned away goes to the next best.
     if policy in ("linucb", "auto"):
         assert late[kinds == 0, 2].sum() > 0.6 * late[:, 2].sum()  # At random, it would be 0.2.
+        earned = (late @ RATES + THRIFT * late[:, 2] * (kinds == 0)).mean()
+        at_random = late.mean(axis=0) @ RATES + THRIFT * late[:, 2].mean() * (kinds == 0).mean()
+        assert earned > at_random + 0.02  # The floor leaves 0.033 to be gained.

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from propense.jobs.archiver import Archive, archive_pass
+from propense.jobs.archive import Archive
+from propense.jobs.archiver import archive_pass
 from propense.log.storage.locations import locate
 from propense.store.redis.link import Link
 

@@ -141,8 +141,25 @@ def print_verdict(trial: Json) -> None:
         print(printable(f"{name}: {one['words']['sentences'][0]}."))
     for sentence in filter(None, [*trial["words"]["sentences"], trial["waiting_for"]]):
         print(printable(sentence))
+    if standing := trial.get("so_far"):
+        _print_so_far(standing)
 
 
 def _lift(lift: Json) -> str:
     point = "n/a" if lift["value"] is None else f"{lift['value']:+.4g}"
     return f"{point} [{lift['low']:+.3g}, {lift['high']:+.3g}]"
+
+
+def _print_so_far(standing: Json) -> None:
+    print("So far, which is no verdict, since rewards are still to come:")
+    outcomes = {"reward": standing["reward"], **standing["metrics"]}
+    rows = [
+        (
+            name,
+            f"{one['champion']:.4g}",
+            f"{one['challenger']:.4g}",
+            _lift(one["gain"]) if one["gain"] else "too few to say",
+        )
+        for name, one in outcomes.items()
+    ]
+    print_table(["outcome", "champion", "challenger", "gain so far, 95% interval"], rows)

@@ -29,6 +29,16 @@ ArchiveInterval = Annotated[
         help="The longest that a closed decision waits to be logged.",
     ),
 ]
+MoveAfter = Annotated[
+    float,
+    Option(
+        envvar="PROPENSE_MOVE_AFTER",
+        min=0.1,
+        max=limits.WINDOW_S,
+        metavar="SECONDS",
+        help="The age at which an open decision moves from Redis to the log's folder.",
+    ),
+]
 RetainDays = Annotated[
     int | None,
     Option(
@@ -76,6 +86,7 @@ def serve(
         ),
     ] = None,
     archive_interval: ArchiveInterval = _ARCHIVE_INTERVAL_S,
+    move_after: MoveAfter = limits.MOVE_AFTER_S,
     wait_replicas: WaitReplicasOption = "auto",
     max_memory: Annotated[
         str | None,
@@ -156,6 +167,7 @@ def serve(
         data_dir=data_dir,
         redis_url=redis_url,
         archive_interval_s=archive_interval,
+        move_after_s=move_after,
         wait_replicas=replicas,
         max_memory=most_bytes,
         keys=KeySources(comma_separated(decide_keys), comma_separated(admin_keys), keys_file),
@@ -176,6 +188,7 @@ def archive(
         str, Option(envvar="PROPENSE_LOGS", help="The folder or s3:// URI of the log.")
     ],
     archive_interval: ArchiveInterval = _ARCHIVE_INTERVAL_S,
+    move_after: MoveAfter = limits.MOVE_AFTER_S,
     retain_days: RetainDays = None,
     pseudonym_secret: PseudonymSecret = None,
     old_pseudonym_secrets: OldSecrets = None,
@@ -188,7 +201,7 @@ def archive(
     configure_logging()
     with plain_errors():
         pseudonyms = pseudonyms_of(pseudonym_secret, old_pseudonym_secrets, forget_secret)
-        asyncio.run(archive(redis_url, logs, archive_interval, retain_days, pseudonyms))
+        asyncio.run(archive(redis_url, logs, archive_interval, retain_days, pseudonyms, move_after))
 
 
 def upgrade(redis_url: Annotated[str, Option(envvar="PROPENSE_REDIS_URL")]) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal, cast
 from propense.client.batches import send_all
 from propense.client.connection import Connection, MakeTransport
 from propense.client.transports import AsyncTransport
+from propense.domain.decision import RETRY_KEY_PREFIX
 from propense.domain.errors import RequestError, ServiceError
 
 logger = logging.getLogger("propense.client")
@@ -211,7 +212,7 @@ def _choosing(fields: Mapping[str, Any]) -> Json:
     if "context" in body:
         body["context"] = dict(body["context"])
     # The key makes a retry return the decision that a lost reply held.
-    return {"key": secrets.token_urlsafe(12)} | body
+    return {"key": RETRY_KEY_PREFIX + secrets.token_urlsafe(12)} | body
 
 
 def _choice(reply: Json) -> Choice:

@@ -45,6 +45,9 @@ MARK_BYTES, RANDOM_BYTES = 2, 10
 TOKEN_BYTES = 8 + MARK_BYTES + RANDOM_BYTES
 MARKED_VERSIONS = 1 << 13
 
+# Begins a key that a client made up so as to retry a request. It need not outlast a few minutes.
+RETRY_KEY_PREFIX = "retry~"
+
 REWARD = ""  # stands for the reward where a metric's name could
 
 _DECISION_ID = re.compile(rf"({NAME_PATTERN})\.(00[0-9a-f]{{{2 * TOKEN_BYTES - 2}}})")
@@ -70,6 +73,7 @@ class Offer(NamedTuple):
     sticky_s: float | None = None
     holdout_share: float | None = None
     caps: JsonText | None = None
+    window_s: Unlogged[float | None] = None  # for which its decisions are open
 
 
 class Decision(NamedTuple):
@@ -101,6 +105,7 @@ class Decision(NamedTuple):
     draw_id: str | None = None  # of a repeat's draw
     prior: float | None = None  # what the unit's events were worth as rewards, before its draw
     entry_prior: float | None = None  # the same, only in its first decision beside a holdout
+    stays_whole: Unlogged[bool] = False  # in Redis, as its key may ask for its probabilities again
 
     # The terms, and what binds a unit. Scripts read these, so they are stored apart.
     source: Source = "drawn"

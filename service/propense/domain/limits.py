@@ -35,6 +35,7 @@ AUDIT_EVENTS = 100_000
 NAME_LENGTH = 64
 REWARD_MAGNITUDE = 1e12
 WINDOW_S = 180 * 24 * 3600
+MOVE_AFTER_S = 480.0  # the age at which an open decision leaves Redis, by default
 EVENT_NAME_LENGTH = 128
 EVENT_NAMES = 32  # that one experiment's reward and metrics name
 UNIT_EVENTS = 10_000  # the latest, which a unit's record keeps

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Tag, model_validator
 
@@ -83,10 +83,18 @@ class ChooseRequest(Strict):
     deferred: bool | None = Field(default=None, description="It counts only once it is activated.")
     baseline: Id | None = Field(default=None, description="What the app would show by itself.")
 
+    wants_probabilities: ClassVar[bool] = False
+
     @property
     def listed_slots(self) -> list[Slot]:
         """The slots, each with its id. Treat them as read-only."""
         return _numbered(self.slots) if isinstance(self.slots, int) else self.slots or []
+
+
+class RankRequest(ChooseRequest):
+    """A request whose reply has the probability of every arm."""
+
+    wants_probabilities: ClassVar[bool] = True
 
 
 class SlotReply(BaseModel):

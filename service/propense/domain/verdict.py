@@ -83,6 +83,23 @@ class GuardrailVerdict(MetricVerdict):
         return wording.of_guardrail(self)
 
 
+class OutcomeSoFar(BaseModel):
+    """The two sides' means, as they would be if every open window closed now."""
+
+    champion: float
+    challenger: float
+    gain: Lift | None = Field(description="With a 95% interval, once each side has had enough.")
+
+
+class SoFar(BaseModel):
+    """How a trial stands with its open decisions. This is no verdict: more may come, or go."""
+
+    champion_draws: int
+    challenger_draws: int
+    reward: OutcomeSoFar
+    metrics: dict[str, OutcomeSoFar]
+
+
 class TrialVerdict(MetricVerdict):
     """The verdict on the reward, and on each guardrail. `lost` counts the values of them all."""
 
@@ -96,6 +113,9 @@ class TrialVerdict(MetricVerdict):
     )
     waiting_for: str | None = Field(
         default=None, description="Why an automatic trial has not been promoted or ended yet."
+    )
+    so_far: SoFar | None = Field(
+        default=None, description="Where a window is over ten minutes, once both sides have drawn."
     )
 
     @computed_field  # type: ignore[prop-decorator]

@@ -14,6 +14,7 @@ from propense.domain.losses import LostValues
 from propense.domain.observation import Observation
 from propense.domain.steps import Step, next_step
 from propense.domain.verdict import Lift, TrialVerdict
+from propense.experiments.so_far import standing_so_far
 from propense.store.redis.link import Link
 from propense.store.verdicts.losses import read_losses
 from propense.store.verdicts.trials import LiveTrial, names_with_verdicts, read_trial
@@ -29,8 +30,11 @@ class VerdictReport(BaseModel):
 
 
 async def live_verdict(link: Link, name: str) -> TrialVerdict | None:
-    trial = await read_trial(link, name)
-    return trial and (await judge_trial(link, name, trial))[0]
+    if (trial := await read_trial(link, name)) is None:
+        return None
+    verdict, _ = await judge_trial(link, name, trial)
+    verdict.so_far = await standing_so_far(link, name, trial)
+    return verdict
 
 
 async def judge_trial(link: Link, name: str, trial: LiveTrial) -> tuple[TrialVerdict, Step]:

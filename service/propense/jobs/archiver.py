@@ -10,25 +10,23 @@ import math
 import time
 from collections.abc import Awaitable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
 from propense.domain.errors import LogError, StoreUnavailableError
-from propense.domain.units import AS_THEY_ARE, Pseudonyms
+from propense.jobs.archive import Archive
 from propense.jobs.closed_rows import ClosedRows
 from propense.jobs.event_log import log_events
+from propense.jobs.moving import clear_closed, erase_moved, move_step
 from propense.jobs.totals import totals_after
 from propense.jobs.trials import trial_after
-from propense.log.format import SCHEMA, to_table
+from propense.log.format import OPEN_FOLDER, experiments_in, to_table
 from propense.log.losses import write_losses
-from propense.log.storage.locations import Location
-from propense.log.write.fingerprints import keep_fingerprints
+from propense.log.open_files import OpenFiles
 from propense.log.write.retention import delete_old_days
 from propense.log.write.staging import ReplacedError
 from propense.log.write.writer import LogWriter
-from propense.store.archiving.buckets import Closed
 from propense.store.archiving.closed import (
     NO_STATE,
     UNCHANGED,
@@ -38,8 +36,8 @@ from propense.store.archiving.closed import (
     close_deleted,
     unlist,
 )
-from propense.store.erasure.fingerprints import read_fingerprints
 from propense.store.experiments.reading import all_names
+from propense.store.moving.moves import Due, read_due
 from propense.store.redis.link import Link
 from propense.store.redis.memory import nearly_full
 from propense.store.trained.models import read_catalogues
@@ -47,16 +45,7 @@ from propense.store.verdicts.losses import unlogged_losses
 
 logger = logging.getLogger(__name__)
 
-_RETENTION_PAUSE_S = 3600
-
-
-@dataclass(frozen=True)
-class Archive:
-    """Where the log is, and what is to be kept there."""
-
-    logs: Location
-    pseudonyms: Pseudonyms = AS_THEY_ARE
-    retain_days: int | None = None
+_TIDY_PAUSE_S = 3600
 
 
 async def archive_step(link: Link, archive: Archive, name: str) -> bool:
@@ -68,9 +57,14 @@ async def archive_step(link: Link, archive: Archive, name: str) -> bool:
     try:
         writer = LogWriter(archive.logs, name, claim.series)
         writer.discard_staged()
-        closed = await claim.read()
+        moved = await archive.moved_decisions(link, name, claim.series)
+        closed = await claim.read(moved.recall)
+        if moved.left_out:
+            logger.error("%d decisions of %s were in files that are lost", moved.left_out, name)
         if closed.decisions:
-            table = _table_of(closed, archive.pseudonyms)
+            table = archive.with_pseudonyms(
+                to_table(closed.decisions, closed.outcomes, closed.offers)
+            )
             rows = ClosedRows(table, closed.decisions, closed.outcomes, claim.archived_us)
             counted = (
                 await _or_anew(trial_after(link, name, rows, closed.through_us), name),
@@ -78,17 +72,9 @@ async def archive_step(link: Link, archive: Archive, name: str) -> bool:
             )
             digests = map(str, table["catalogue"].drop_null().unique())
             catalogues = await read_catalogues(link, name, digests)
-            if not await claim.renew():
-                return False  # A successor may have deleted buckets while they were being read.
-            # Workers may have been given a new secret since this archiver started.
-            in_use = await read_fingerprints(link) | archive.pseudonyms.fingerprints
-            keep_fingerprints(archive.logs, in_use)
-            for file in writer.stage(table, closed.through_us, catalogues):
-                # Staged before this check, the file is swept by whoever claims after it.
-                with file.deleted_on_failure():
-                    if not await claim.renew():
-                        raise ReplacedError("the lease has been taken")
-                file.publish()
+            await archive.publish(
+                link, writer.stage(table, closed.through_us, catalogues), claim.renew
+            )
             await claim.free_keys(closed.decisions)
             states = counted
         reached_us = closed.through_us
@@ -97,21 +83,13 @@ async def archive_step(link: Link, archive: Archive, name: str) -> bool:
             logged = lost.revision
             if not closed.decisions:  # The holdout's verdict allows for them too.
                 states = UNCHANGED, await _or_anew(totals_after(link, name, None), name)
+        if claim.closed_early and not closed.more:  # Its series ends with this step.
+            OpenFiles(archive.logs, name, claim.series).delete(lambda *_: True)
         return closed.more
     except ReplacedError:
         return True
     finally:
         await claim.release(reached_us, *states, logged)
-
-
-def _table_of(closed: Closed, pseudonyms: Pseudonyms) -> pa.Table:
-    table = to_table(closed.decisions, closed.outcomes, closed.offers)
-    if pseudonyms.secret:
-        units = [one.unit and pseudonyms.of(one.unit) for one in closed.decisions]
-        table = table.set_column(
-            SCHEMA.get_field_index("unit"), "unit", pa.array(units, pa.string())
-        )
-    return table
 
 
 async def _or_anew(counting: Awaitable[RunningState], name: str) -> RunningState:
@@ -124,6 +102,18 @@ async def _or_anew(counting: Awaitable[RunningState], name: str) -> RunningState
         return NO_STATE
 
 
+async def _look_after(link: Link, archive: Archive, name: str, lag_s: float, due: Due) -> bool:
+    if due.erasures:
+        await erase_moved(link, archive, name)
+    if lag_s < 0:
+        await unlist(link, name)
+        return False
+    is_behind = lag_s > 0 and await archive_step(link, archive, name)
+    if due.recalls or (due.buckets and not is_behind):
+        return await move_step(link, archive, name) or is_behind
+    return is_behind
+
+
 async def archive_pass(link: Link, archive: Archive) -> bool:
     """One step for each experiment that needs it, so that a busy one cannot starve the others."""
     more = False
@@ -131,15 +121,13 @@ async def archive_pass(link: Link, archive: Archive) -> bool:
         names = await all_names(link)
         for name in await close_deleted(link, list(await nearly_full(link, names))):
             logger.warning("Redis is nearly full, so the deleted %s takes no more rewards", name)
+        due = await read_due(link, names, archive.move_after_s)
         for name, lag in (await archive_lags(link, names)).items():
             try:
-                if lag > 0:
-                    more |= await archive_step(link, archive, name)
-                elif lag < 0:
-                    await unlist(link, name)
+                more |= await _look_after(link, archive, name, lag, due.get(name, Due(0, 0, 0)))
             except (OSError, pa.ArrowException, LogError) as error:
                 logger.error("cannot write the log of %s; it stays in Redis: %s", name, error)
-        more |= await log_events(link, archive.logs, archive.pseudonyms)
+        more |= await log_events(link, archive)
     except StoreUnavailableError as error:
         logger.warning("cannot archive: %s", error)
     except (OSError, pa.ArrowException, LogError) as error:
@@ -147,24 +135,28 @@ async def archive_pass(link: Link, archive: Archive) -> bool:
     return more
 
 
-def _apply_retention(archive: Archive) -> None:
+async def tidy(link: Link, archive: Archive) -> None:
+    """Deletes the log's old days, and the files of open decisions that have closed."""
     try:
         days, today = archive.retain_days, datetime.now(UTC).date()
         if days and (count := delete_old_days(archive.logs, days, today)):
             logger.info("deleted %d files of the log that were over %d days old", count, days)
-    except OSError as error:
-        logger.error("cannot delete the old days of the log: %s", error)
+        for name in experiments_in(archive.logs / OPEN_FOLDER):
+            await move_step(link, archive, name)
+            await clear_closed(link, archive.logs, name)
+    except (OSError, pa.ArrowException, LogError, StoreUnavailableError) as error:
+        logger.error("cannot delete the old files of the log: %s", error)
 
 
 async def archive_until(
     stop: asyncio.Event, link: Link, archive: Archive, interval_s: float
 ) -> None:
     """Makes a pass in each interval, and a last one after `stop` is set."""
-    retention_due_at = -math.inf
+    tidy_at = -math.inf
     while not stop.is_set():
-        if time.monotonic() >= retention_due_at:
-            _apply_retention(archive)
-            retention_due_at = time.monotonic() + _RETENTION_PAUSE_S
+        if time.monotonic() >= tidy_at:
+            await tidy(link, archive)
+            tidy_at = time.monotonic() + _TIDY_PAUSE_S
         if not await archive_pass(link, archive):
             # The other half of the interval is for the pass itself.
             with suppress(TimeoutError):

@@ -2,26 +2,27 @@
 
 import asyncio
 import secrets
+from functools import partial
 
 from propense.domain.errors import LogError
 from propense.domain.units import Pseudonyms
+from propense.jobs.archive import Archive
 from propense.log.events import events_table
 from propense.log.storage.locations import Location
 from propense.log.write.erasure import erase_units, is_log
-from propense.log.write.fingerprints import keep_fingerprints
 from propense.log.write.staging import ReplacedError
 from propense.log.write.writer import EventWriter
 from propense.store.archiving.buckets import MAX_BYTES
 from propense.store.archiving.closed import LEASE_US
-from propense.store.erasure.fingerprints import read_fingerprints
 from propense.store.people import queue
 from propense.store.redis.link import Link
 
 _HOLDER = secrets.token_hex(8)
 
 
-async def log_events(link: Link, logs: Location, pseudonyms: Pseudonyms) -> bool:
+async def log_events(link: Link, archive: Archive) -> bool:
     """Logs up to a file's worth, and says whether more is waiting."""
+    logs, pseudonyms = archive.logs, archive.pseudonyms
     _, last = await queue.peek(link, "logged")
     if not (last and (series := await queue.lease(link, "logged", _HOLDER, LEASE_US))):
         return False
@@ -31,14 +32,10 @@ async def log_events(link: Link, logs: Location, pseudonyms: Pseudonyms) -> bool
     for line in lines if pseudonyms.secret else ():
         line.unit = line.unit and pseudonyms.of(line.unit)
         line.item = line.item and (line.item if line.kind == "event" else pseudonyms.of(line.item))
-    keep_fingerprints(logs, await read_fingerprints(link) | pseudonyms.fingerprints)
     try:
         if kept := [line for line in lines if line.kind != "erased_merge"]:
-            for file in writer.stage(events_table(kept), front.through):
-                with file.deleted_on_failure():
-                    if not await queue.lease(link, "logged", _HOLDER, LEASE_US, renews=True):
-                        raise ReplacedError("the lease has been taken")
-                file.publish()
+            renew = partial(queue.lease, link, "logged", _HOLDER, LEASE_US, renews=True)
+            await archive.publish(link, writer.stage(events_table(kept), front.through), renew)
     except ReplacedError:
         return True
     pairs = ((line.unit, line.item) for line in lines if line.kind == "erased_merge")

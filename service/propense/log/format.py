@@ -31,7 +31,8 @@ EXPERIMENT_KEY = b"propense.experiment"
 CLOSED_THROUGH_KEY = b"propense.closed_through"
 CATALOGUE_PREFIX = b"propense.catalogue."  # then a digest
 
-EVENTS_FOLDER = "_events"  # The underscore keeps it out of a dataset of the decisions.
+# The underscore keeps these out of a dataset of the decisions.
+EVENTS_FOLDER, OPEN_FOLDER = "_events", "_open"
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 
@@ -76,22 +77,39 @@ def experiments_in(logs: Location) -> dict[str, Location]:
     return {name.partition("=")[2]: logs / name for name in folders}
 
 
+def open_table(experiment: str) -> str:
+    """The name of an experiment's open decisions among the tables, which no experiment can have."""
+    return f"{OPEN_FOLDER}.{experiment}"
+
+
 def tables_in(logs: Location) -> dict[str, Location]:
-    """The same, and last the folder of any events."""
-    has_events = EVENTS_FOLDER in logs.names()
-    return experiments_in(logs) | ({EVENTS_FOLDER: logs / EVENTS_FOLDER} if has_events else {})
+    """The folders of open decisions, of closed ones and of any events, in that order."""
+    opened = {open_table(name): one for name, one in experiments_in(logs / OPEN_FOLDER).items()}
+    events = {EVENTS_FOLDER: logs / EVENTS_FOLDER} if EVENTS_FOLDER in logs.names() else {}
+    return opened | experiments_in(logs) | events
 
 
 def to_table(
-    decisions: Sequence[Decision], outcomes: Sequence[Outcome], offers: Mapping[bytes, Offer]
+    decisions: Sequence[Decision], outcomes: Sequence[Outcome] | None, offers: Mapping[bytes, Offer]
 ) -> pa.Table:
     """A row for each decision. The text of the offers, which repeats, is dictionary-encoded."""
     places = {digest: place for place, digest in enumerate(offers)}
     offer_of = pa.array([places[decision.offer] for decision in decisions], pa.int32())
-    columns = _columns(Decision, decisions) | _columns(Outcome, outcomes)
+    columns = _columns(Decision, decisions) | (
+        {} if outcomes is None else _columns(Outcome, outcomes)
+    )
     for name, column in _columns(Offer, list(offers.values())).items():
         columns[name] = _encoded(column).take(offer_of)
-    return pa.table({name: columns[name] for name in SCHEMA.names})
+    return pa.table({name: columns[name] for name in SCHEMA.names if name in columns})
+
+
+def offer_in(table: pa.Table, row: int) -> Offer:
+    """The offer of a row that `to_table` made."""
+    fields: dict[str, Any] = {}
+    for name in COLUMNS[Offer].keys() & table.column_names:
+        value = table[name][row].as_py()
+        fields[name] = value.encode() if value and COLUMNS[Offer][name] == JsonText else value
+    return Offer(**fields)
 
 
 def _columns(kind: Any, rows: Sequence[Any]) -> dict[str, Any]:

@@ -6,7 +6,8 @@ import os
 
 from propense.domain.errors import LogError, SetupError, explaining
 from propense.domain.units import Pseudonyms
-from propense.jobs.archiver import Archive, archive_until
+from propense.jobs.archive import Archive
+from propense.jobs.archiver import archive_until
 from propense.log.storage.locations import locate
 from propense.log.write import fingerprints as log_secrets
 from propense.processes.child import settings_from_supervisor, stop_event
@@ -26,6 +27,7 @@ async def archive(
     interval_s: float,
     retain_days: int | None,
     pseudonyms: Pseudonyms,
+    move_after_s: float,
     wait_replicas: WaitReplicas = "auto",
 ) -> None:
     stop = stop_event()
@@ -41,7 +43,8 @@ async def archive(
             await redis_secrets.check_secrets(link, pseudonyms)
             with explaining(f"--logs: cannot use {folder}"):
                 log_secrets.keep_fingerprints(folder, pseudonyms.fingerprints)
-            await archive_until(stop, link, Archive(folder, pseudonyms, retain_days), interval_s)
+            kept = Archive(folder, pseudonyms, retain_days, move_after_s)
+            await archive_until(stop, link, kept, interval_s)
 
 
 async def _wait_for_redis(stop: asyncio.Event, link: Link) -> bool:

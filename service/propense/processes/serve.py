@@ -50,6 +50,7 @@ class ServeOptions:
     data_dir: Path
     redis_url: str | None
     archive_interval_s: float
+    move_after_s: float
     wait_replicas: WaitReplicas
     max_memory: int | None
     keys: KeySources
@@ -90,6 +91,7 @@ def serve(options: ServeOptions) -> None:
                 **redis,
                 "logs": logs,
                 "interval_s": options.archive_interval_s,
+                "move_after_s": options.move_after_s,
                 "retain_days": options.retain_days,
                 "pseudonyms": asdict(options.pseudonyms),
             }

@@ -112,6 +112,7 @@ class Pages:
                     draw_id=draw_id,
                     prior=prior,
                     entry_prior=entry_prior,
+                    stays_whole=request.wants_probabilities,
                     source=source,
                     aggregation=terms.aggregation,
                     clips=terms.clips,

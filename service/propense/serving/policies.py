@@ -81,6 +81,7 @@ class ServedPolicies:
             sticky_s=config.sticky_s,
             holdout_share=config.holdout.share if config.holdout else holdout_share,
             caps=to_json(config.caps) if config.caps else None,
+            window_s=config.longest_window_s,
         )
         # Each policy keeps to the caps by itself, so that neither takes from the other.
         shares = config.share_caps.items()

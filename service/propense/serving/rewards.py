@@ -7,7 +7,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from propense.domain import limits
-from propense.domain.decision import TOKEN_BYTES, Decision, split_decision_id
+from propense.domain.decision import Decision, split_decision_id
 from propense.domain.errors import RequestError, UnknownDecisionError, WindowClosedError
 from propense.domain.messages import ActivateRequest, RewardRequest, Status
 from propense.serving.people import People
@@ -49,15 +49,15 @@ class Rewarder:
 
     async def _find(self, request: ActivateRequest) -> tuple[str, bytes]:
         if request.experiment and request.key:
-            held = await self._store.find(request.experiment, request.key)
-            if held is None:
+            token = await self._store.find(request.experiment, request.key)
+            if token is None:
                 if isinstance(request, RewardRequest):
                     await self._store.lose(request.experiment, request.key, request)
                 raise UnknownDecisionError(
                     f"key: it has no open decision in {request.experiment!r}; either none was "
                     "made, or its reward window has closed"
                 )
-            return request.experiment, held[:TOKEN_BYTES]
+            return request.experiment, token
         if request.experiment and isinstance(request, RewardRequest) and request.unit:
             return request.experiment, await self._latest(request.experiment, request.unit, request)
         found = split_decision_id(request.decision_id or "")

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import add
 
 from propense.domain.errors import SetupError, StoreUnavailableError
 from propense.store import keys
@@ -109,7 +110,9 @@ async def read_health(link: Link) -> StoreHealth:
     lags = await archive_lags(link, await all_names(link))
     lags = {name: max(lag, 0.0) for name, lag in lags.items()}
     contextual = await all_names(link, keys.CONTEXTUAL)
-    backlogs = await link.all([("LLEN", keys.backlog(name)) for name in contextual])
+    queues = (key(name) for name in contextual for key in (keys.backlog, keys.recalls))
+    lengths = await link.all([("LLEN", queue) for queue in queues])
+    backlogs = list(map(add, lengths[::2], lengths[1::2]))
     infos = await read_infos(link)
     used, most = (
         {server or "local": float(info.get(field, 0)) for server, info in infos.items()}

@@ -84,6 +84,36 @@ def bucket(name: str, second: int) -> str:
     return f"propense:{{{name}}}:open:{second}"
 
 
+def unmoved(name: str) -> str:
+    """Sorted set: each bucket's second with a window of its decisions, by when those were made."""
+    return f"propense:{{{name}}}:unmoved"
+
+
+def stubs(name: str) -> str:
+    """Packed map: what is kept of each open decision that has been moved to the log's folder."""
+    return f"propense:{{{name}}}:stubs"
+
+
+def cold(name: str) -> str:
+    """Packed map: the callers' keys and the units' visits that belong to moved decisions."""
+    return f"propense:{{{name}}}:cold"
+
+
+def recalls(name: str) -> str:
+    """List: entries for the backlog about moved decisions, whose contexts the archiver must add."""
+    return f"propense:{{{name}}}:recalls"
+
+
+def erasures(name: str) -> str:
+    """Hash: the units that the archiver has yet to erase from the files of moved decisions."""
+    return f"propense:{{{name}}}:erasures"
+
+
+def standing(name: str) -> str:
+    """Hash: what each side of a trial has earned so far, with its open decisions."""
+    return f"propense:{{{name}}}:standing"
+
+
 def keyed(name: str, key: str) -> str:
     """String: the open decision for a caller's key. It expires when that decision closes."""
     return f"propense:{{{name}}}:key:{key}"
@@ -214,7 +244,9 @@ def for_deciding(name: str) -> tuple[str, ...]:
     """The keys with which the scripts that store decisions and their outcomes begin."""
     (offers, offer_ends), sticky = shared(name), (*units(name), *stays(name))
     of_losses = lost(name), key_sample(name)
-    return *statistics(name), *sticky, offers, *of_losses, offer_ends, closing(name)
+    of_moves = stubs(name), cold(name), recalls(name), unmoved(name)
+    whole = *statistics(name), *sticky, offers, *of_losses, offer_ends, closing(name)
+    return *whole, *of_moves, standing(name)
 
 
 @lru_cache(maxsize=16_384)

@@ -14,7 +14,8 @@ from propense.domain.messages import ChooseRequest
 from propense.domain.units import AS_THEY_ARE
 from propense.experiments.service import ExperimentService
 from propense.jobs import crediting
-from propense.jobs.archiver import Archive, archive_pass
+from propense.jobs.archive import Archive
+from propense.jobs.archiver import archive_pass
 from propense.log.storage.locations import locate
 from propense.serving.events import EventTaker
 from propense.serving.people import People

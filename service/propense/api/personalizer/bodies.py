@@ -9,7 +9,7 @@ import msgspec
 from propense.domain import limits
 from propense.domain.errors import RequestError
 from propense.domain.experiment import RecurringArms, RequestArm, each_once
-from propense.domain.messages import ChooseRequest, RewardRequest
+from propense.domain.messages import ChooseRequest, RankRequest, RewardRequest
 from propense.domain.personalizer import is_feature_list, merged_features
 from propense.domain.validation import load_json, validated
 
@@ -62,7 +62,7 @@ def rank_request(
     ours |= {name: fields[theirs] for theirs, name in _RENAMED.items() if theirs in fields}
     if slots:
         ours["slots"] = _slots(fields.get("slots"))
-    request = validated(ChooseRequest, ours)
+    request = validated(ChooseRequest if slots else RankRequest, ours)
     actions = bytes(unparsed.get("actions", b"[]"))
     arms = (_cached_arms if len(actions) <= _MOST_CACHED_BYTES else _arms)(actions)
     free = arms.ids

@@ -2,7 +2,7 @@
 
 import { el, hint, named, renew, verdictBadge } from "../shared/dom.js";
 import { table } from "../shared/tables.js";
-import { championName, count, moment, signed, trial } from "../shared/words.js";
+import { amount, championName, count, moment, signed, trial } from "../shared/words.js";
 import { liftInterval } from "./intervals.js";
 
 export function trialCard(actions) {
@@ -24,7 +24,7 @@ export function trialCard(actions) {
       el("h2", {}, `Challenger: ${trial(config)}`),
       hint(`Against ${championName(config)}, since version ${verdict.since_version}.`, automatic),
     );
-    renew(body, outcomes(config, verdict), reasons(verdict), method(verdict));
+    renew(body, outcomes(config, verdict), reasons(verdict), method(verdict), soFar(verdict));
   }
 
   return { node, show };
@@ -58,3 +58,23 @@ const method = ({ method: name, per, closed_through: through }) =>
     `The method is ${name}, which allows any number of looks. `,
     through && `It covers the decisions that had closed by ${moment(through)}.`,
   );
+
+function soFar({ so_far: standing, per }) {
+  if (!standing) return null;
+  const metrics = Object.entries(standing.metrics).map(([name, one]) => [named(name), one]);
+  const rows = [["Reward", standing.reward], ...metrics].map(([label, one]) => [
+    label,
+    amount(one.champion),
+    amount(one.challenger),
+    one.gain ? liftInterval(one.gain) : "too few to say",
+  ]);
+  return [
+    el("h3", {}, "So far, which is no verdict"),
+    table(["Outcome", "Champion", "Challenger", "Gain so far, with its 95% interval"], rows),
+    hint(
+      `The mean for each ${per}, of the champion's ${count(standing.champion_draws)} and the `,
+      `challenger's ${count(standing.challenger_draws)}, if every open window closed now. `,
+      "Purchases and refunds that are still to come may change the order.",
+    ),
+  ];
+}

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 import scipy
 
+from propense.evaluation.intervals.mixture import sequence_reach
 from propense.evaluation.results import Method
 from propense.evaluation.sums.variance import (
     BR,
@@ -25,10 +26,6 @@ from propense.evaluation.sums.variance import (
     W,
 )
 from propense_policies.arrays import Bounds, Floats
-
-# The mixture is over lifts of about a hundredth of a score's standard deviation, as is usual on
-# the web, and a little over lifts ten times that. Others take longer to show, by a logarithm.
-_SIZES, _PRIOR = np.array([0.01, 0.1]), np.array([0.9, 0.1])
 
 _LEAST_EFFECTIVE = 60  # for clicks in an even split, that is 15 of them
 LEAST_EFFECTIVE_UNITS = 25
@@ -46,15 +43,7 @@ def critical_value(method: Method, alpha: float, decisions: float) -> float:
     """How many standard errors an interval reaches to each side."""
     if method == "fixed":
         return -float(scipy.special.ndtri(alpha / 2))
-    scales = decisions * _SIZES**2
-    slopes = scales / (1 + scales) / 2
-    offsets = np.log(_PRIOR * alpha) - np.log1p(scales) / 2
-    square = float((-offsets / slopes).min())
-    # The mixture's log is convex in the square, so Newton's steps stay on the safe side.
-    for _ in range(3):
-        shares = np.exp(offsets + slopes * square)
-        square -= float(math.log(shares.sum()) * shares.sum() / (shares @ slopes))
-    return math.sqrt(square)
+    return sequence_reach(alpha, decisions)
 
 
 def freedom_of(scores: Floats) -> float:

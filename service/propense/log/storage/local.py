@@ -15,9 +15,6 @@ HIDDEN = (".", "_")
 # A log has personal data, so it is for its owner and its group alone.
 _FILE_MODE, _FOLDER_MODE = 0o640, 0o750
 
-# The folders of the day, the experiment and the log. Each may have just gained an entry.
-_FOLDERS_TO_SYNC = 3
-
 Kind = Literal["file", "folder", "missing"]
 
 
@@ -110,8 +107,7 @@ class LocalLocation:
         final = Path(target.path)
         _make_folder(final.parent)
         self.path.replace(final)
-        for folder in final.parents[:_FOLDERS_TO_SYNC]:
-            _sync(folder)
+        _sync(final.parent)
 
     def delete(self) -> None:
         self.path.unlink(missing_ok=True)
@@ -128,6 +124,7 @@ def _make_folder(path: Path) -> None:
             _make_folder(path.parent)
         path.mkdir(_FOLDER_MODE, exist_ok=True)
         _take_folders_owner(path)
+        _sync(path.parent)
 
 
 def _take_folders_owner(path: Path) -> None:

@@ -36,10 +36,10 @@ def plain_bytes(texts: Any) -> int:
     return pc.sum(pc.binary_length(texts.dictionary).take(texts.indices)).as_py() or 0
 
 
-def encode(table: pa.Table, labels: Mapping[bytes, bytes]) -> pa.Buffer:
+def encode(table: pa.Table, labels: Mapping[bytes, bytes], group_rows: int) -> pa.Buffer:
     """The bytes of a Parquet file with these rows in time order, and `labels` as its metadata."""
     table = table.unify_dictionaries().sort_by("timestamp").combine_chunks()
-    first, sink = next(groups := _row_groups(table)), pa.BufferOutputStream()
+    first, sink = next(groups := _row_groups(table, group_rows)), pa.BufferOutputStream()
     with pq.ParquetWriter(
         sink, first.schema, compression="zstd", store_schema=False, write_page_checksum=True
     ) as writer:
@@ -49,10 +49,11 @@ def encode(table: pa.Table, labels: Mapping[bytes, bytes]) -> pa.Buffer:
     return sink.getvalue()
 
 
-def _row_groups(table: pa.Table) -> Iterator[pa.Table]:
+def _row_groups(table: pa.Table, most_rows: int) -> Iterator[pa.Table]:
     if "probabilities" not in table.column_names:  # The rows of events are small.
         return iter([table])
     step = max(1, len(table) * _ROW_GROUP_VALUES // len(pc.list_flatten(table["probabilities"])))
+    step = min(step, most_rows)
     # Arrow would write too large a dictionary into every row group, and then the text as well.
     features: Any = table["arm_features"].chunk(0)
     is_large = pa.types.is_dictionary(features.type) and features.dictionary.nbytes > _PAGE_BYTES

@@ -93,6 +93,11 @@ def erase_units(
     return erasure
 
 
+def erase_in_file(logs: Location, table: str, file: Location, ids: set[str]) -> None:
+    """Blanks these ids' rows in a file of one of the log's tables."""
+    _erase_with_retries(file, Staging(logs, table), _Rows(pa.array(ids), False), Erasure())
+
+
 def _with_merged(files: Sequence[Location], ids: set[str]) -> tuple[set[str], list[Location]]:
     """These ids and all that have been merged with them, and the files that have those merges."""
     merges = []
@@ -150,7 +155,8 @@ def _erase(file: Location, staged: Staging, wanted: _Rows, erasure: Erasure) -> 
         for name in _BLANKS.keys() & table.column_names:
             blanked = pc.if_else(is_theirs, pa.scalar(_BLANKS[name], pa.string()), table[name])
             table = table.set_column(table.schema.get_field_index(name), name, blanked)
-        staged.stage(encode(table, labels), file, footer).publish()
+        group_rows = footer.row_group(0).num_rows
+        staged.stage(encode(table, labels, group_rows), file, footer).publish()
         erasure.rows += count
         erasure.changed.add(str(file))
 

@@ -9,7 +9,9 @@ leaves, counts as full, and so does one with a damaged page.
 import base64
 import logging
 import re
+import time
 from collections.abc import Iterator, Mapping
+from datetime import date
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -46,16 +48,29 @@ class LogWriter:
 
     # The columns that give a row's day, and the order in which rows come.
     _dated_by, _ordered_by = "timestamp", "closed_at"
+    _group_rows = _FULL_VALUES
 
-    def __init__(self, logs: Location, experiment: str, series: str) -> None:
-        self._experiment = experiment
+    def __init__(self, logs: Location, experiment: str, series: str, table: str = "") -> None:
+        self.experiment = experiment
         self._folder = logs / f"experiment={experiment}"
-        self._staging = Staging(logs, experiment)
+        self._staging = Staging(logs, table or experiment)
         self._prefix = f"part-{series}-"
 
-    def discard_staged(self) -> None:
-        """Deletes the staged files, so that an archiver that was paused cannot publish its own."""
-        self._staging.discard()
+    def discard_staged(self, and_wait: bool = False) -> None:
+        """Deletes the staged files, so that an archiver that was paused cannot publish its own.
+
+        It can wait for a publication that was already under way.
+        """
+        if self._staging.discard() and and_wait:
+            time.sleep(self._folder.longest_move_s)
+
+    def reaches_us(self, day: date) -> int:
+        """The time through which a day's files have its rows."""
+        for newest in self._parts_in(self._folder / f"date={day}")[-1:]:
+            with newest.open_arrow() as opened:
+                labels: Any = pq.read_metadata(opened).metadata
+                return int(labels[format.CLOSED_THROUGH_KEY])
+        return 0
 
     def stage(
         self, decisions: pa.Table, through_us: int, catalogues: Mapping[str, bytes] | None = None
@@ -66,7 +81,7 @@ class LogWriter:
         """
         labels = {
             format.FORMAT_KEY: b"%d" % format.FORMAT_VERSION,
-            format.EXPERIMENT_KEY: self._experiment.encode(),
+            format.EXPERIMENT_KEY: self.experiment.encode(),
             format.CLOSED_THROUGH_KEY: b"%d" % through_us,
         }
         for digest, packed in (catalogues or {}).items():
@@ -81,19 +96,21 @@ class LogWriter:
             if len(rows):
                 tables = [rows] if earlier is None else [earlier.cast(rows.schema), rows]
                 kept = {} if earlier is None else earlier.schema.metadata
-                content = encode(pa.concat_tables(tables), kept | labels)
+                content = encode(pa.concat_tables(tables), kept | labels, self._group_rows)
                 yield self._staging.stage(content, final, footer)
 
-    def _newest_file(self, folder: Location, schema: pa.Schema) -> _Newest:
-        pattern = re.compile(rf"{re.escape(self._prefix)}([0-9]+)\.parquet")
-        numbers = [int(match[1]) for match in map(pattern.fullmatch, folder.names()) if match]
+    def _parts_in(self, folder: Location) -> list[Location]:
+        """A day's files, from the first to the newest."""
+        pattern = re.compile(rf"{re.escape(self._prefix)}[0-9]+\.parquet")
+        return [folder / n for n in sorted(filter(pattern.fullmatch, folder.names()), key=_number)]
 
+    def _newest_file(self, folder: Location, schema: pa.Schema) -> _Newest:
         def part(number: int) -> Location:
             return folder / f"{self._prefix}{number:06d}.parquet"
 
-        if not numbers:
+        if not (parts := self._parts_in(folder)):
             return _Newest(part(1))
-        newest = part(max(numbers))
+        newest = parts[-1]
         try:
             with newest.open_arrow() as opened:
                 metadata = pq.read_metadata(opened)
@@ -105,7 +122,7 @@ class LogWriter:
                         return _Newest(
                             newest, reaches, metadata, rows.replace_schema_metadata(labels)
                         )
-                return _Newest(part(max(numbers) + 1), reaches)
+                return _Newest(part(_number(newest.absolute.name) + 1), reaches)
         except (pa.ArrowInvalid, KeyError) as error:
             raise LogError(
                 f"{newest} is damaged or was rewritten by another tool ({error}); "
@@ -121,6 +138,10 @@ class EventWriter(LogWriter):
     def __init__(self, logs: Location, series: str) -> None:
         super().__init__(logs, format.EVENTS_FOLDER, series)
         self._folder = logs / format.EVENTS_FOLDER
+
+
+def _number(name: str) -> int:
+    return int(name.removesuffix(".parquet").rpartition("-")[2])
 
 
 def _undamaged_rows(

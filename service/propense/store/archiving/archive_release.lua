@@ -1,17 +1,18 @@
 #!lua flags=allow-oom
 -- Frees the buckets that are wholly in the log, and gives up the lease. A trial's verdict and the
 -- totals move on in the same step, so that they have counted exactly the decisions that are archived.
--- KEYS: meta, closing, shared, shared ends, trial, holdout, then the buckets.
+-- KEYS: meta, closing, shared, shared ends, trial, holdout, stubs, then the buckets.
 -- ARGV: holder, archived through, the verdict and its sums, the totals and theirs, the revision of
 --       the losses that was logged or "", then the buckets' seconds. A verdict or totals may be "" for none, or "=" for no change.
 if redis.call('HGET', KEYS[1], 'holder') ~= ARGV[1] then
   return 0
 end
-for i = 7, #KEYS do
+for i = 8, #KEYS do
   redis.call('HINCRBY', KEYS[1], 'held', 0 - (redis.call('HGET', KEYS[i], BUCKET_SIZE) or 0))
   redis.call('UNLINK', KEYS[i])
-  redis.call('ZREM', KEYS[2], ARGV[i + 1])
+  redis.call('ZREM', KEYS[2], ARGV[i])
 end
+free_stubs(KEYS[7], KEYS[2], ARGV[2])
 local function keep(field, record, key, sums)
   if record == '' or redis.call('HEXISTS', KEYS[1], 'config') == 0 then
     redis.call('HDEL', KEYS[1], field)
@@ -33,7 +34,7 @@ if redis.call('HEXISTS', KEYS[1], 'config') == 0 and redis.call('EXISTS', KEYS[2
   -- Decisions that were closed early are logged with closing times still to come. A new experiment
   -- of this name needs another series of files, or its rows would seem to be logged already.
   if redis.call('HDEL', KEYS[1], 'closed_early') == 1 then
-    redis.call('HDEL', KEYS[1], 'sealed', 'archived', 'series')
+    redis.call('HDEL', KEYS[1], 'sealed', 'archived', 'series', 'filing')
   end
 end
 return 1

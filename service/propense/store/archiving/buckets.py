@@ -10,6 +10,7 @@ from propense.store import keys
 from propense.store.decisions import records
 from propense.store.decisions.outcomes import Outcomes, token_of
 from propense.store.decisions.writes import digests_of, read_shared
+from propense.store.moving.stubs import Recall, Stub
 from propense.store.redis.link import Link
 
 MAX_BYTES = 16 * 1024 * 1024  # of a batch, as its rows will take them
@@ -30,6 +31,8 @@ class Closed:
     decisions: list[Decision] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
     offers: dict[bytes, Offer] = field(default_factory=dict)
+    # The digests of the long vectors, by a token and a slot's place.
+    vectors: dict[tuple[bytes, int], bytes] = field(default_factory=dict)
 
 
 class BucketReader:
@@ -47,6 +50,9 @@ class BucketReader:
         self._after_us, self._closed = after_us, closed
         self._vectors: dict[bytes, bytes] = {}
         self._size = 0
+        self.fields: _Bucket = {}  # of the bucket that was read last
+        self._stubs: dict[bytes, Stub] = {}
+        self._recall: Recall | None = None
         # Few decisions are fetched at first, and more at a time once they prove to be small.
         self._fields_at_once = self._records_at_once = 16
 
@@ -55,9 +61,19 @@ class BucketReader:
         if time_us < self._closed.through_us:
             self._closed.through_us, self._closed.more = time_us, True
 
-    async def read(self, second: int) -> None:
-        key = keys.bucket(self._name, second)
-        bucket = await self._scan(key)
+    async def read(
+        self,
+        second: int,
+        has_bucket: bool = True,
+        stubs: Sequence[Stub] = (),
+        recall: Recall | None = None,
+    ) -> None:
+        """Adds the decisions that close in a second. `recall` gives those of the `stubs`."""
+        bucket = await self._scan(keys.bucket(self._name, second)) if has_bucket else {}
+        self._stubs, self._recall = {one.token: one for one in stubs}, recall
+        for one in stubs:
+            bucket |= {one.token: b"", **one.fields}
+        self.fields = bucket
         # A token begins with its closing time, so these are the bounds of those that are wanted.
         first, end = (self._after_us + 1).to_bytes(8), (self._closed.through_us + 1).to_bytes(8)
         tokens = sorted(name for name in bucket if len(name) == TOKEN_BYTES and first <= name < end)
@@ -112,12 +128,15 @@ class BucketReader:
 
     async def _add(self, tokens: Sequence[bytes], bucket: _Bucket, outcomes: Outcomes) -> None:
         closed, vectors = self._closed, self._vectors
-        pages = [records.unpack_decisions(self._name, token, bucket[token]) for token in tokens]
-        await self._fetch_shared([decision for page in pages for decision in page])
-        for token, stored in zip(tokens, pages, strict=True):
+        whole = {t: records.unpack_decisions(self._name, t, bucket[t]) for t in tokens if bucket[t]}
+        await self._fetch_shared([decision for page in whole.values() for decision in page])
+        for token in tokens:
+            if not (stored := whole.get(token) or self._recalled(token)):
+                continue
             page = outcomes.as_shown(stored) if stored[0].deferred else stored
             for place, decision in enumerate(page):
                 if vectors and (vector := vectors.get(decision.probabilities)):
+                    closed.vectors[token, place] = decision.probabilities
                     decision = decision._replace(probabilities=vector)
                     self._size += 2 * len(vector)  # A row lists its arms too.
                 closed.decisions.append(decision)
@@ -127,6 +146,18 @@ class BucketReader:
                 closed.outcomes += outcomes.of_sticky(page, closed.offers[page[0].offer])
             self._size += len(bucket[token]) + (len(page) - 1) * len(page[0].context)
 
+    def _recalled(self, token: bytes) -> list[Decision]:
+        assert self._recall is not None
+        page, offers = self._recall(self._stubs[token])
+        for digest in offers.keys() - self._closed.offers.keys():
+            self._keep_offer(digest, offers[digest])
+        self._size += sum(len(one.context) + 2 * len(one.probabilities) + 100 for one in page)
+        return page
+
+    def _keep_offer(self, digest: bytes, offer: Offer) -> None:
+        self._closed.offers[digest] = offer
+        self._size += len(offer.arm_features) + 16 * len(offer.arms)
+
     async def _fetch_shared(self, decisions: Sequence[Decision]) -> None:
         offers = self._closed.offers
         wanted = [d for d in digests_of(decisions) if d not in offers and d not in self._vectors]
@@ -134,8 +165,7 @@ class BucketReader:
             raise LogError("another archiver has taken over, or Redis has evicted its offers")
         for digest, packed in found.items():
             if digest.startswith(records.OFFER_PREFIX):
-                offer = offers[digest] = records.unpack_offer(packed)
-                self._size += len(offer.arm_features) + 16 * len(offer.arms)
+                self._keep_offer(digest, records.unpack_offer(packed))
             else:
                 self._vectors[digest] = records.unpack_vector(packed)
 

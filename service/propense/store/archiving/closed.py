@@ -4,27 +4,32 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from propense.domain.decision import Decision
 from propense.store import keys
 from propense.store.archiving.buckets import BucketReader, Closed
 from propense.store.audit_trail import deliver
+from propense.store.moving.preludes import CLOSING_LUA
+from propense.store.moving.stubs import Recall, read_stubs
 from propense.store.redis.link import Link
 from propense.store.redis.script import Script, in_pieces
 
 LEASE_US = 10_000_000
 # A read stops after this long. Over a slow link, archivers could otherwise take the lease from one
 # another for ever, with none finishing.
-_MAX_READ_S = 3.0
-_MAX_BUCKETS = 1_900
+MAX_READ_S = 3.0
+MAX_BUCKETS = 1_900
 
 _LAG = Script("archiving/archive_lag")
+_ARCHIVED = Script("archiving/archived")
 _CLAIM = Script("archiving/archive_claim")
 _RENEW = Script("archiving/archive_renew")
-_RELEASE = Script("archiving/archive_release")
+_RELEASE = Script("archiving/archive_release", *CLOSING_LUA)
 _SWEEP = Script("archiving/archive_sweep")
-_CLOSE = Script("archiving/close_early")
+_CLOSE = Script("archiving/close_early", *CLOSING_LUA)
 
 
 class RunningState(NamedTuple):
@@ -47,9 +52,27 @@ async def archive_lags(link: Link, names: Sequence[str]) -> dict[str, float]:
     return {name: lag / 1e6 for name, lag in zip(names, lags, strict=True) if isinstance(lag, int)}
 
 
+class Archived(NamedTuple):
+    """How far the archiver has come with an experiment."""
+
+    series: str | None
+    archived_us: int
+    unmoved_since_us: int  # before which no decision is left to move
+    now_us: int
+    has_recalls: bool
+
+
+async def read_archived(link: Link, name: str) -> Archived:
+    used = [keys.meta(name), keys.unmoved(name), keys.recalls(name)]
+    series, archived, unmoved, now, recalls = await link.one(_ARCHIVED(used))
+    return Archived(series and series.decode(), int(archived), unmoved, now, bool(recalls))
+
+
 async def close_deleted(link: Link, names: Sequence[str]) -> list[str]:
     """Ends the open reward windows of those that have been deleted, and says which had any."""
-    replies = await link.each([_CLOSE([keys.meta(name), keys.closing(name)]) for name in names])
+    replies = await link.each(
+        [_CLOSE([keys.meta(n), keys.closing(n), keys.stubs(n)]) for n in names]
+    )
     return [name for name, reply in zip(names, replies, strict=True) if reply == 1]
 
 
@@ -60,6 +83,8 @@ async def unlist(link: Link, name: str) -> None:
     await link.all([("SREM", listing, name) for listing in listings])
     if (await archive_lags(link, [name])).get(name, 0) >= 0:  # It has just been made again.
         await link.all([("SADD", listing, name) for listing in listings], durable=True)
+    else:
+        await link.one(("UNLINK", keys.cold(name), keys.unmoved(name), keys.erasures(name)))
 
 
 @dataclass(frozen=True)
@@ -79,24 +104,29 @@ class Claim:
     async def take(cls, link: Link, name: str) -> "Claim | None":
         holder = secrets.token_hex(8)
         used = [keys.meta(name), keys.closing(name)]
-        reply = await link.one(_CLAIM(used, holder, LEASE_US, _MAX_BUCKETS))
+        reply = await link.one(_CLAIM(used, holder, LEASE_US, MAX_BUCKETS))
         if reply is None:
             return None
         series, archived, sealed, seconds, closed_early = reply
         times = int(archived), sealed, [*map(int, seconds)]
         return cls(link, name, holder, series.decode(), *times, bool(closed_early))
 
-    async def read(self) -> Closed:
+    async def read(self, recall: Recall) -> Closed:
         """The oldest closed decisions, until they make a large enough file."""
         closed = Closed(self.sealed_us)
         reader = BucketReader(self.link, self.name, self.archived_us, closed, self.renew)
-        until = time.monotonic() + _MAX_READ_S
-        for count, second in enumerate(self.seconds, 1):
-            await reader.read(second)
-            if count == _MAX_BUCKETS or time.monotonic() > until:
-                reader.end_at((second + 1) * 1_000_000 - 1)
-            if closed.more:
+        if len(self.seconds) == MAX_BUCKETS:
+            reader.end_at((self.seconds[-1] + 1) * 1_000_000 - 1)
+        stubs, through_us = await read_stubs(self.link, self.name, closed.through_us)
+        reader.end_at(through_us)
+        moved = {second: list(some) for second, some in groupby(stubs, attrgetter("second"))}
+        until, with_buckets = time.monotonic() + MAX_READ_S, set(self.seconds)
+        for second in sorted({*with_buckets, *moved}):
+            if second * 1_000_000 > closed.through_us:
                 break
+            await reader.read(second, second in with_buckets, moved.get(second, ()), recall)
+            if time.monotonic() > until:
+                reader.end_at((second + 1) * 1_000_000 - 1)
         return closed
 
     async def free_keys(self, decisions: Sequence[Decision]) -> None:
@@ -123,7 +153,7 @@ class Claim:
         done = [second for second in self.seconds if (second + 1) * 1_000_000 - 1 <= through_us]
         used = [keys.meta(self.name), keys.closing(self.name)]
         used += [*keys.shared(self.name), keys.trial(self.name), keys.holdout(self.name)]
-        used += [keys.bucket(self.name, second) for second in done]
+        used += [keys.stubs(self.name), *(keys.bucket(self.name, second) for second in done)]
         await self.link.one(_RELEASE(used, self.holder, through_us, *trial, *totals, losses, *done))
         while await self.link.one(_SWEEP([keys.meta(self.name), *keys.shared(self.name)])):
             pass

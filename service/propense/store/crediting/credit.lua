@@ -8,7 +8,7 @@
 --       time, when it was received, and its number of credits. A credit is the place of its bucket in
 --       KEYS, its token, its packed value, its arm, and its metric or "".
 -- Replies 0 if the revision has moved on.
-local COUNTS, WAITING, FIRST_NOTES = KEYS[15], KEYS[16], 17
+local COUNTS, WAITING, FIRST_NOTES = KEYS[DECIDING_KEYS + 1], KEYS[DECIDING_KEYS + 2], DECIDING_KEYS + 3
 local REASONS = { recorded = 'matched', late = 'late', duplicate = 'already_rewarded', range = 'out_of_range' }
 local revision, takes_events = unpack(redis.call('HMGET', KEYS[1], 'events_revision', 'credited_at'))
 if not takes_events or (revision or '0') ~= ARGV[2] then

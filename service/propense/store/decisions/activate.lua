@@ -42,7 +42,7 @@ local function credit_earlier_values(bucket, page)
   end
   for _, terms in ipairs(all_terms) do
     for place = 1, page.slots do
-      local raw = raw_of(redis.call('HGET', bucket, outcome_field(page.token, place, terms.metric)))
+      local raw = raw_of(get_field(bucket, outcome_field(page.token, place, terms.metric)))
       if raw then
         credit(bucket, page, place, terms, raw, raw)
       end
@@ -51,15 +51,15 @@ local function credit_earlier_values(bucket, page)
 end
 
 local function activate(bucket, token, nonce)
-  local record, earlier = unpack(redis.call('HMGET', bucket, token, 'a' .. token))
+  local page = read_decision(bucket, token)
+  local earlier = get_field(bucket, 'a' .. token)
   if earlier and earlier:sub(1, 8) == nonce then
     return 'recorded'
   end
-  local refused = refusal(token, record)
+  local refused = refusal(token, page)
   if refused then
     return refused
   end
-  local page = read_page(token, record)
   if earlier or not page.deferred then
     return 'duplicate'
   end
@@ -70,10 +70,11 @@ local function activate(bucket, token, nonce)
     repeats, draw_token = show_to_unit(page)
     repeats = repeats and page.source == 'drawn'
   end
-  redis.call('HSET', bucket, 'a' .. token, nonce .. struct.pack('<dB', now, repeats and 1 or 0) .. (draw_token or ''))
+  set_field(bucket, 'a' .. token, nonce .. struct.pack('<dB', now, repeats and 1 or 0) .. (draw_token or ''))
   if counts then
     page.is_learned = page.is_learned and not repeats
     count_pulls(page)
+    stand_draw(page)
     credit_earlier_values(bucket, page)
   end
   return 'recorded'

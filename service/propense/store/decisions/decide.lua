@@ -11,7 +11,8 @@
 
 -- Whether there is room must not depend on the arm that was drawn, so no record's size counts here.
 local is_welcome = has_room(held_bytes + (sticky_for > 0 and UNIT_COST * redis.call('HLEN', UNITS) or 0))
-local replies, next_key = {}, 16
+local moving_through = tonumber(settings[10]) or 0
+local replies, next_key = {}, DECIDING_KEYS + 2
 for i = 4, #ARGV, 3 do
   local token, record, flags, left_out = ARGV[i], ARGV[i + 1], struct.unpack('<BI4', ARGV[i + 2])
   local place = flags >= 4 and ARGV[i + 2]:sub(6, 17) or ''
@@ -23,12 +24,12 @@ for i = 4, #ARGV, 3 do
     visits, next_key = KEYS[next_key], next_key + 1
   end
 
-  local current = page[1].version == live_version and page.closes_at_us > now
+  local current = page[1].version == live_version and page.closes_at_us > now and page.decided_at > moving_through
   local reply = not current and 0 or arms_of_key(key, replaces) or (page.unit and arms_of_unit(page, replaces))
   reply = reply or overlooked_caps(page, left_out) or (is_welcome and 1 or 2)
   if reply ~= 1 then
     -- This may be a resend of a write that went through.
-    reply = redis.call('HEXISTS', bucket, token) == 1 and 1 or reply
+    reply = (redis.call('HEXISTS', bucket, token) == 1 or packed_get(STUBS, token)) and 1 or reply
   elseif redis.call('HSETNX', bucket, token, record) == 1 then
     store(page, key, visits, place)
   end
@@ -39,6 +40,8 @@ if added_bytes > 0 then
   store_shared()
   count_bytes()
   save_cap_counts()
+  save_standing()
+  save_blocks()
   save_counts(ARGV[1])
 elseif born and not is_welcome then
   redis.call('HSET', KEYS[1], 'no_room_at', digits(now))

@@ -1,23 +1,11 @@
 -- Counts a shown decision's rewards and metric values: in the totals, in its stay, and for the
--- policies. It follows record.lua, units.lua and lost.lua.
+-- policies. It follows record.lua, stubs.lua, units.lua, lost.lua and standing.lua.
 
 local LARGEST = 1.7976931348623157e308
-local SHARED, histograms
+local histograms
 at_start(function()
-  SHARED, histograms = KEYS[10], {}
+  histograms = {}
 end)
-
--- The metrics as they were defined when the decision was made, which are a line of its offer.
-local function metric_definitions(page)
-  local offer, at = redis.call('HGET', SHARED, page[1].offer), 0
-  if offer:sub(1, #COMPRESSED) == COMPRESSED then
-    return offer:match('^[^\n]+', #COMPRESSED + 1) or '{}'
-  end
-  for _ = 1, LINES_BEFORE_METRICS do
-    at = at and offer:find('\n', at + 1, true)
-  end
-  return at and offer:match('^[^\n]*', at + 1):match('.+') or '{}'
-end
 
 local function held_to(terms, raw)
   return math.max(math.min(raw, terms.high), terms.low)
@@ -60,6 +48,7 @@ end
 local function revise(draw, place, terms, raw, before)
   local value, earlier = held_to(terms, raw), before and held_to(terms, before)
   lose_excess(draw.token, terms.metric, raw - value, before and before - earlier or 0)
+  stand_outcome(draw, terms, value, earlier or terms.blank)
   if draw.is_learned and not terms.metric and value ~= earlier then
     learn_reward(draw, place, value, earlier)
   end
@@ -93,9 +82,9 @@ local function add_to_stay(bucket, page, stay, place, terms, value, is_timed)
   save_stay(stay)
 
   local field, change = 'c' .. page.token .. outcome, counted - earlier
-  local sums = { struct.unpack('<ddd', redis.call('HGET', bucket, field) or string.rep('\0', 24)) }
+  local sums = { struct.unpack('<ddd', get_field(bucket, field) or string.rep('\0', 24)) }
   local of_raw = aggregated('sum', aggregated('sum', raw, -(before or terms.blank)), sums[1])
-  redis.call('HSET', bucket, field, struct.pack('<ddd', of_raw, sums[2] + change, sums[3] + change * (2 * total + change)))
+  set_field(bucket, field, struct.pack('<ddd', of_raw, sums[2] + change, sums[3] + change * (2 * total + change)))
 end
 
 -- Counts a `value` that took a slot's outcome from `before` to `raw`. Its delay runs from
@@ -122,6 +111,8 @@ end
 local function save_outcomes(most_arms)
   save_counts(most_arms)
   save_losses()
+  save_standing()
+  save_blocks()
   for name, histogram in pairs(born and histograms or {}) do
     redis.call('HSET', KEYS[1], name, histogram)
   end

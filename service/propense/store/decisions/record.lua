@@ -3,6 +3,9 @@
 local TAG, COMPRESSED, HEAD = '$tag', '$compressed', '$head'
 local SOURCES, AGGREGATIONS = { $sources }, { $aggregations }
 local LINES_BEFORE_METRICS = $lines_before_metrics
+local DECIDING_KEYS = $deciding_keys -- how many keys.for_deciding has
+-- About what Redis takes to keep a decision and a key, beside the decision's record.
+local DECISION_COST, KEY_COST = 100, 200
 
 local function closes_at_us(token)
   return (struct.unpack('>I8', token))
@@ -12,7 +15,7 @@ end
 -- otherwise reuses one table for every call. `taught` is how much of the record a contextual model
 -- needs, if there is one. A sticky page has an `origin`, whose token is its `root`, and a `unit`
 -- unless that was erased.
-local UNIT_BYTES, TOKEN_BYTES, reused = 12, 20, {}
+local UNIT_BYTES, reused = 12, {}
 local NO_UNIT = string.rep('\0', UNIT_BYTES)
 local function read_page(token, record, page)
   page = page or reused
@@ -22,7 +25,8 @@ local function read_page(token, record, page)
     page.slots = page.slots + 1
     local part = page[page.slots] or {}
     page[page.slots], part.start = part, at
-    $head_fields, at = struct.unpack(HEAD, record, at)
+    $head_numbers, part.arm, at = struct.unpack(HEAD, record, at)
+    part.terms = at
     local source, aggregation, clips, deferred, teaches, length
     source, aggregation, clips, deferred, part.slot, part.body = struct.unpack('<BBBBHc0', record, at)
     part.offer, teaches, more, length, part.sticky, at = struct.unpack('<c13BBxxxxIBc0', record, part.body)
@@ -32,7 +36,7 @@ local function read_page(token, record, page)
   end
   page.decided_at = page.closes_at_us - page[1].window_us
   page.is_learned = page.source == 'drawn' or page.source == 'baseline'
-  page.unit, page.origin, page.root = nil, nil, nil
+  page.unit, page.origin, page.root, page.is_moved, page.metrics = nil, nil, nil, nil, nil
   local sticky = page[1].sticky
   if #sticky > UNIT_BYTES then
     page.unit, page.origin = sticky:sub(1, UNIT_BYTES), sticky:sub(UNIT_BYTES + 1)
@@ -54,10 +58,27 @@ end
 local function bare_record(page)
   local pieces = { TAG }
   for i = 1, page.slots do
-    local body = struct.pack('<c13BBIIB', page[i].offer, 0, i < page.slots and 1 or 0, 0, 0, 0)
-    pieces[i + 1] = page.record:sub(page[i].start, page[i].body - 1) .. body
+    local part = page[i]
+    local head = struct.pack(HEAD, $head_numbers, #part.arm, part.arm)
+    local body = struct.pack('<c13BBIIB', part.offer, 0, i < page.slots and 1 or 0, 0, 0, 0)
+    pieces[i + 1] = head .. page.record:sub(part.terms, part.body - 1) .. body
   end
   return table.concat(pieces)
+end
+
+-- The metrics as they were defined when the decision was made, which are a line of its offer.
+local function metric_definitions(page)
+  if page.is_moved then
+    return page.metrics
+  end
+  local offer, at = redis.call('HGET', KEYS[10], page[1].offer), 0
+  if offer:sub(1, #COMPRESSED) == COMPRESSED then
+    return offer:match('^[^\n]+', #COMPRESSED + 1) or '{}'
+  end
+  for _ = 1, LINES_BEFORE_METRICS do
+    at = at and offer:find('\n', at + 1, true)
+  end
+  return at and offer:match('^[^\n]*', at + 1):match('.+') or '{}'
 end
 
 -- The name in the bucket of a slot's reward, or of one of its metrics.
@@ -66,16 +87,16 @@ local function outcome_field(token, place, metric)
 end
 
 -- Why a write to this decision is refused, if it is.
-local function refusal(token, record)
+local function refusal(token, page)
   if closes_at_us(token) <= now then
     return redis.call('EXISTS', KEYS[1]) == 1 and 'late' or 'unknown'
   end
-  return not record and 'unknown'
+  return not page and 'unknown'
 end
 
-local events, earned, shown, pulls, credited, has_units, reward_windows
+local events, recalls, earned, shown, pulls, credited, has_units, reward_windows
 at_start(function()
-  events, earned, shown, pulls, credited, has_units, reward_windows = {}, 0, 0, 0, 0, false, {}
+  events, recalls, earned, shown, pulls, credited, has_units, reward_windows = {}, {}, 0, 0, 0, 0, false, {}
 end)
 
 -- For how long a page takes its reward. It is noted for each version in which a metric takes longer.
@@ -87,9 +108,10 @@ local function reward_window(page)
   return reward_windows[version] or page[1].window_us
 end
 
-local function teach(page, kind, reward, more) -- see store/learning/backlog.py
-  local prefix = struct.pack('<BdI', kind, reward, page.taught)
-  events[#events + 1] = prefix .. page.token .. page.record:sub(1, page.taught) .. more
+-- See store/learning/backlog.py. The archiver first has to recall a moved decision's context.
+local function teach(page, kind, reward, more)
+  local prefix, queue = struct.pack('<BdI', kind, reward, page.taught), page.is_moved and recalls or events
+  queue[#queue + 1] = prefix .. page.token .. page.record:sub(1, page.taught) .. more
 end
 
 -- Counts a page as shown. If it is learned from, each slot is a pull at the default reward.
@@ -126,6 +148,9 @@ end
 local function save_counts(most_arms)
   if #events > 0 and redis.call('RPUSH', KEYS[4], 'L' .. table.concat(events)) == 1 then
     redis.call('HSETNX', KEYS[1], 'stale_since', digits(now))
+  end
+  if #recalls > 0 then
+    redis.call('RPUSH', KEYS[17], 'L' .. table.concat(recalls))
   end
   if earned ~= 0 then
     redis.call('HINCRBYFLOAT', KEYS[1], 'earned', earned)

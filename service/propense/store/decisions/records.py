@@ -8,7 +8,8 @@ of which record.lua reads the first three. Their numbers are binary, since Lua p
 14 digits.
 
 What many decisions have in common is stored once, under a digest: their offer, and a long vector of
-probabilities.
+probabilities. Decisions with different windows share neither, so that finish_move.lua can tell
+when one is free.
 """
 
 import hashlib
@@ -33,6 +34,7 @@ from propense.domain.decision import (
     Source,
     field_types,
 )
+from propense.store import keys
 from propense.store.redis.script import lua
 
 # The number is that of the format in which this layout began.
@@ -100,7 +102,8 @@ _SHARED = ("context", "key", "unit", "drawn_by", "draw_id", "prior", "entry_prio
 RECORD_LUA = Template(lua("experiments/counts") + lua("decisions/record")).substitute(
     tag="".join(f"\\{byte}" for byte in TAG),
     head=f"{_HEAD.format}c0",
-    head_fields=", ".join(f"part.{name}" for name in (*Decision._fields[_NUMBERS], "arm")),
+    head_numbers=", ".join(f"part.{name}" for name in Decision._fields[_NUMBERS]),
+    deciding_keys=len(keys.for_deciding("")),
     compressed="".join(f"\\{byte}" for byte in _COMPRESSED),
     sources=", ".join(map(repr, _SOURCES)),
     aggregations=", ".join(map(repr, _AGGREGATIONS)),
@@ -153,15 +156,15 @@ def sharing_vectors(page: Sequence[Decision]) -> tuple[list[Decision], list[tupl
     decisions, vectors = [], []
     for one in page:
         if len(one.probabilities) > LONGEST_OWN_VECTOR:
-            vectors.append(_shared_vector(one.probabilities))
+            vectors.append(_shared_vector(one.probabilities, one.offer))
             one = one._replace(probabilities=vectors[-1][0])
         decisions.append(one)
     return decisions, vectors
 
 
 @lru_cache(maxsize=128)
-def _shared_vector(vector: bytes) -> tuple[bytes, bytes]:
-    return _digest(_VECTOR_PREFIX, vector), zlib.compress(vector, 1)
+def _shared_vector(vector: bytes, offer: bytes) -> tuple[bytes, bytes]:
+    return _digest(_VECTOR_PREFIX, offer + vector), zlib.compress(vector, 1)
 
 
 def shares_vector(decision: Decision) -> bool:
@@ -189,6 +192,11 @@ def pack_decisions(page: Sequence[Decision]) -> bytes:
             parts.append(_pack_part(one, size, more))
         vectors.append(vector)
     return b"".join(parts + vectors)
+
+
+def pack_parts(page: Sequence[Decision]) -> bytes:
+    """A record that is cut after its parts, as the learner takes it."""
+    return TAG + b"".join(_pack_part(one, 0, one is not page[-1]) for one in page)
 
 
 def _pack_part(one: Decision, size: int, more: bool) -> bytes:

@@ -23,7 +23,7 @@ local function time_shown(bucket, page)
   if not page.deferred then
     return page.decided_at
   end
-  local activation = redis.call('HGET', bucket, 'a' .. page.token)
+  local activation = get_field(bucket, 'a' .. page.token)
   if activation then
     local at, repeats = struct.unpack('<dB', activation, 9)
     page.is_learned = page.is_learned and repeats == 0
@@ -44,31 +44,36 @@ local function note_late(token, page, metric, value, is_first, would_count)
   end
 end
 
+local function count_reward(bucket, token)
+  local count = (get_field(bucket, 'n' .. token) or 0) + 1
+  set_field(bucket, 'n' .. token, digits(count))
+  return count
+end
+
 -- An event that was received in time counts until the archiver has sealed its decision.
-local function event_refusal(token, record, event)
+local function event_refusal(token, page, event)
   if closes_at_us(token) <= math.max(event.received, tonumber(settings[3]) or 0) then
     return 'late'
   end
-  return not record and 'unknown'
+  return not page and 'unknown'
 end
 
 -- Replies recorded, duplicate, late, unknown or full. If the value does not fit its decision, the
 -- reply is {'slot', 'metric' or 'range', the decision's summary, its metrics' definitions}.
 local function record_reward(bucket, token, sent, slot, arm, metric, id, event)
-  local record = redis.call('HGET', bucket, token)
-  local page = record and read_page(token, record)
+  local page = read_decision(bucket, token)
   local place = page and place_of(page, slot, arm, metric)
   local value, nonce = struct.unpack('<dc8', sent)
   -- A receipt stops a resent write from counting twice. It holds the write's nonce, and is kept for
   -- a reward that has a reward_id or that is added to others.
   local field, receipt = outcome_field(token, place or 1, metric), 'i' .. token .. (id or nonce)
-  local earlier, received = unpack(redis.call('HMGET', bucket, field, receipt))
+  local earlier, received = get_field(bucket, field), get_field(bucket, receipt)
   if received == nonce or (earlier and earlier:sub(9, 16) == nonce) then
     return 'recorded'
   end
   local defined = page and metric and metric_definitions(page) or ''
   local definition = defined ~= '' and cjson.decode(defined)[metric]
-  local refused = event and event_refusal(token, record, event) or not event and refusal(token, record)
+  local refused = event and event_refusal(token, page, event) or not event and refusal(token, page)
   -- A decision stays open for the longest of its windows, so this one may have closed before.
   local window = not refused and (definition and definition.window_s and 1e6 * definition.window_s or reward_window(page))
   if window and (event and event.time or now) >= page.decided_at + window then
@@ -92,7 +97,7 @@ local function record_reward(bucket, token, sent, slot, arm, metric, id, event)
     refused = { 'range', summary(page), defined }
   elseif is_duplicate then
     return 'duplicate'
-  elseif terms.how ~= 'first' and redis.call('HINCRBY', bucket, 'n' .. token, 1) > tonumber(ARGV[1]) then
+  elseif terms.how ~= 'first' and count_reward(bucket, token) > tonumber(ARGV[1]) then
     refused = 'full'
   end
   if refused then
@@ -106,9 +111,9 @@ local function record_reward(bucket, token, sent, slot, arm, metric, id, event)
   local raw = aggregated(terms.how, value, before)
   local reward = held_to(terms, raw)
   local outcome = struct.pack('<d', reward) .. nonce .. (raw ~= reward and struct.pack('<d', raw) or '')
-  redis.call('HSET', bucket, field, outcome)
+  set_field(bucket, field, outcome)
   if terms.how ~= 'first' or id then
-    redis.call('HSET', bucket, receipt, nonce)
+    set_field(bucket, receipt, nonce)
   end
   -- A deleted experiment's reward is still logged, but must not count for a new one of its name.
   local shown_at = born and page[1].version >= born and time_shown(bucket, page)

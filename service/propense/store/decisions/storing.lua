@@ -1,15 +1,15 @@
--- The steps of decide.lua, which has its KEYS and ARGV. It follows units.lua, key_sample.lua,
--- visits.lua and caps.lua.
+-- The steps of decide.lua, which has its KEYS and ARGV. It follows stubs.lua, units.lua,
+-- key_sample.lua, visits.lua, caps.lua and standing.lua.
 
--- About what Redis takes to keep a decision, a key and a sticky unit, beside the decision's record.
-local DECISION_COST, KEY_COST, UNIT_COST = 100, 200, 600
-local shared, shared_ends, closing, bucket, added_bytes
+local UNIT_COST = 600 -- about what Redis takes to keep a sticky unit
+local shared, shared_ends, closing, cold, unmoved, bucket, added_bytes, added_window, last_closing
 at_start(function()
-  shared, shared_ends, closing, bucket, added_bytes = KEYS[10], KEYS[13], KEYS[14], KEYS[15], 0
+  shared, shared_ends, closing, cold, unmoved = KEYS[10], KEYS[13], KEYS[14], KEYS[16], KEYS[18]
+  bucket, added_bytes, last_closing = KEYS[DECIDING_KEYS + 1], 0, 0
 end)
 
 local function arms_of_key(key, replaces)
-  local held = key and redis.call('GET', key)
+  local held = key and (redis.call('GET', key) or cold_summary(key))
   -- A decision from before the experiment was deleted and made again no longer binds its key.
   if held and closes_at_us(held) > now and struct.unpack(HEAD, held, 21) >= born then
     return not replaces:find(held:sub(1, 20) .. 'k', 2, true) and { 'key', held }
@@ -30,12 +30,12 @@ local function arms_of_unit(page, replaces)
   return page.root ~= page.token and not page.joins and 0
 end
 
--- Stores the offers and long vectors. Each is kept until this second has been archived.
+-- Stores the offers and long vectors. Each is kept until these decisions have left Redis.
 local function store_shared()
   local at, digest, value = 1, nil, nil
   while at <= #ARGV[3] do
     digest, value, at = struct.unpack('<c13I4c0', ARGV[3], at)
-    if redis.call('ZADD', shared_ends, 'GT', 'CH', ARGV[2] .. '999999', digest) == 1 then
+    if redis.call('ZADD', shared_ends, 'GT', 'CH', digits(last_closing), digest) == 1 then
       added_bytes = added_bytes + #value * redis.call('HSETNX', shared, digest, value)
     end
   end
@@ -48,6 +48,7 @@ local function count_bytes()
   if redis.call('HINCRBY', bucket, BUCKET_SIZE, added) == added_bytes then
     redis.call('ZADD', closing, ARGV[2], ARGV[2])
   end
+  redis.call('ZADD', unmoved, digits(ARGV[2] * 1e6 - added_window), ARGV[2] .. ' ' .. digits(added_window))
 end
 
 local function keep_for_unit(page)
@@ -64,16 +65,19 @@ end
 
 local function store(page, key, visits, holdout_place)
   added_bytes = added_bytes + #page.record + DECISION_COST + (key and KEY_COST or 0)
+  added_window, last_closing = page[1].window_us, math.max(last_closing, page.closes_at_us)
   if not page.deferred then
     count_pulls(page)
+    stand_draw(page)
   end
   if key then
     redis.call('SET', key, summary(page), 'PXAT', digits(math.ceil(page.closes_at_us / 1000)))
     sample_key(key, page.token)
+    cold_remove(cold, key)
   end
   count_against_caps(page)
   if visits then
-    note_visit(visits, page, holdout_place)
+    note_visit(visits, cold, page, holdout_place)
   end
   if page.unit then
     keep_for_unit(page)

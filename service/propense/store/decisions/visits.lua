@@ -16,7 +16,7 @@ local function drop_oldest_visits(visits)
   redis.call('SET', visits, packed:sub(1, 8) .. packed:sub(start + 1), 'KEEPTTL')
 end
 
-local function note_visit(visits, page, holdout_place)
+local function note_visit(visits, cold, page, holdout_place)
   local arms = ''
   for i = 1, page.slots do
     arms = arms .. '\255' .. page[i].arm
@@ -27,6 +27,11 @@ local function note_visit(visits, page, holdout_place)
   entry = entry .. struct.pack('<H', #entry + 2)
   remembers_for = remembers_for or tonumber(redis.call('HGET', KEYS[1], 'remembers_for')) or 0
   local ends_at = digits((page.closes_at_us + remembers_for) / 1000)
+  local earlier, earlier_end = cold_visits(cold, visits)
+  if earlier then
+    redis.call('SET', visits, earlier, 'PXAT', earlier_end)
+    cold_remove(cold, visits)
+  end
   if not redis.call('SET', visits, head:sub(1, 8) .. entry, 'NX', 'PXAT', ends_at) then
     if redis.call('APPEND', visits, entry) > MOST_VISIT_BYTES then
       drop_oldest_visits(visits)

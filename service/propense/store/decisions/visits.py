@@ -9,14 +9,15 @@ from propense.domain.attribution import IndexedVisit
 from propense.domain.decision import TOKEN_BYTES
 from propense.store import keys
 from propense.store.decisions.records import RECORD_LUA, unpack_summary
+from propense.store.moving.preludes import COLD_LUA, FIELDS_LUA, PACKED_LUA
 from propense.store.redis.group_commit import GroupCommit
 from propense.store.redis.link import Link
 from propense.store.redis.script import Run, Script, SharedScript, lua
 
 ALL_BYTES = 1 << 17
 
-_READ = SharedScript("decisions/read_visits")
-_HAS = SharedScript("decisions/has_fields")
+_READ = SharedScript("decisions/read_visits", *COLD_LUA)
+_HAS = SharedScript("decisions/has_fields", PACKED_LUA, FIELDS_LUA)
 _STICKY = Script("decisions/sticky_arms", RECORD_LUA, lua("decisions/units"))
 _FIRST = struct.Struct("<d")
 _HEAD = struct.Struct(f"<{TOKEN_BYTES}sdI?B")  # ends in the length of the holdout's place
@@ -84,10 +85,10 @@ async def read_sticky_arms(link: Link, name: str, digest: bytes) -> list[str]:
     return [one.arm for one in unpack_summary(name, summary)] if summary else []
 
 
-def _read(_name: str, most_bytes: int, batch: Sequence[str]) -> Run:
-    return batch, [most_bytes]
+def _read(name: str, most_bytes: int, batch: Sequence[str]) -> Run:
+    return [keys.cold(name), *batch], [most_bytes]
 
 
-def _has(_name: str, batch: Sequence[tuple[str, bytes]]) -> Run:
+def _has(name: str, batch: Sequence[tuple[str, bytes]]) -> Run:
     buckets, fields = zip(*batch, strict=True)
-    return buckets, fields
+    return [keys.stubs(name), *buckets], fields

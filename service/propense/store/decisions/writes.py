@@ -19,6 +19,7 @@ from propense.store import keys
 from propense.store.decisions import records
 from propense.store.decisions.outcomes import pack_reward
 from propense.store.decisions.records import RECORD_LUA, PackedOffer
+from propense.store.moving.preludes import COLD_LUA, STUBS_LUA
 from propense.store.redis.group_commit import GroupCommit
 from propense.store.redis.link import Link
 from propense.store.redis.memory import ROOM_LUA
@@ -32,13 +33,14 @@ NO_ROOM = 2
 _UNITS, _LOST = lua("decisions/units"), lua("decisions/lost")
 _VISITS, _CAPS = lua("decisions/visits"), lua("decisions/caps")
 _KEY_SAMPLE = Template(lua("decisions/key_sample")).substitute(keys_sampled=limits.KEYS_SAMPLED)
-_STORING = RECORD_LUA, ROOM_LUA, _UNITS, _KEY_SAMPLE, _VISITS, _CAPS, lua("decisions/storing")
-_OUTCOMES = RECORD_LUA, _UNITS, _LOST, lua("decisions/outcomes")
+_STANDING = lua("decisions/standing")
+_STORING = *STUBS_LUA, ROOM_LUA, _UNITS, _KEY_SAMPLE, _VISITS, _CAPS, _STANDING
+_OUTCOMES = *STUBS_LUA, _UNITS, _LOST, _STANDING, lua("decisions/outcomes")
 REWARDING_LUA = *_OUTCOMES, lua("decisions/rewarding")
-_DECIDE = SharedScript("decisions/decide", *_STORING)
+_DECIDE = SharedScript("decisions/decide", *_STORING, lua("decisions/storing"))
 _ACTIVATE = SharedScript("decisions/activate", *_OUTCOMES)
 _REWARD = SharedScript("decisions/reward", *REWARDING_LUA)
-_FIND = SharedScript("decisions/find_keyed")
+_FIND = SharedScript("decisions/find_keyed", *COLD_LUA)
 _LOSE_KEYED = SharedScript("decisions/lose_keyed", RECORD_LUA, _LOST, _KEY_SAMPLE)
 
 _FLAGS = struct.Struct("<BI")
@@ -137,7 +139,7 @@ class DecisionStore:
         return page, [PackedOffer(decision.offer, found[decision.offer]) for decision in page]
 
     def find(self, experiment: str, key: str) -> "asyncio.Future[Any]":
-        """Replies the summary of the key's open decision, which starts with its token, or None."""
+        """Replies the token of the key's open decision, or None."""
         return self._submit((_FIND, _find, experiment), key)
 
     def lose(self, experiment: str, key: str, sent: RewardRequest) -> "asyncio.Future[Any]":
@@ -197,7 +199,7 @@ def _activate(name: str, batch: Sequence[tuple[bytes, ...]]) -> Run:
 
 
 def _find(name: str, batch: Sequence[str]) -> Run:
-    return [keys.keyed(name, key) for key in batch], ()
+    return [keys.cold(name), *(keys.keyed(name, key) for key in batch)], ()
 
 
 def _lose(name: str, batch: Sequence[tuple[str, float, str]]) -> Run:

@@ -4,7 +4,7 @@
 --       time, then the texts.
 -- Replies how many buckets it finished, the cursor in the next, the fields and the bytes that it
 -- saw, and the token and the record of each find.
-local MOST_FIELDS, MOST_BYTES, TOKEN_BYTES = 2000, 1000000, 20
+local MOST_FIELDS, MOST_BYTES = 2000, 1000000
 local finished, cursor, fields, bytes, finds = 0, ARGV[1], 0, 0, {}
 repeat
   local piece

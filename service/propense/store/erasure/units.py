@@ -14,11 +14,14 @@ from propense.store import keys
 from propense.store.archiving.buckets import next_count
 from propense.store.checks import probes
 from propense.store.decisions import records
+from propense.store.decisions.visits import VisitStore, in_order
+from propense.store.erasure.moved import request_erasure
 from propense.store.experiments.reading import all_names, clear_units
 from propense.store.learning.backlog import erasure_entry
 from propense.store.learning.parts import sweep
 from propense.store.people.queue import entries_about, erase_from_queue, has_finished
 from propense.store.people.records import PeopleStore
+from propense.store.redis.group_commit import GroupCommit
 from propense.store.redis.link import Link
 from propense.store.redis.script import Script, lua
 
@@ -36,11 +39,15 @@ async def erase_unit(link: Link, spellings: Collection[str]) -> None:
     await _wait_for_crediting(link, await (people := PeopleStore(link)).ids_of(*spellings))
     asked, spellings = spellings, await people.ids_of(*spellings)
     await erase_from_queue(link, spellings)
-    names = await all_names(link)
+    names, visits = await all_names(link), VisitStore(GroupCommit(link, durable=False))
     for name in names:
         await _erase_open(link, name, spellings)
-        await _erase_sticky(link, name, map(sticky_digest, spellings))
-        own = [key(name, id) for id in spellings for key in (keys.visits, keys.notes)]
+        # A moved decision's record is not searched, but its token may name a stay that is over.
+        packed = await asyncio.gather(*(visits.read(name, id) for id in spellings))
+        tokens = [visit.token for visit in in_order(packed, 0)]
+        await erase_sticky(link, name, [*map(sticky_digest, spellings), *tokens])
+        await request_erasure(link, name, spellings)
+        own = [keys.notes(name, id) for id in spellings]
         await link.all([("UNLINK", *own), ("ZREM", keys.waiting(name), *spellings)], durable=True)
     await clear_units(link, names)  # A stay that is over may have no open decision to find it by.
     # Last, so that no reward can bring the learner a record that still has the unit.
@@ -84,6 +91,12 @@ async def ask_to_expire(link: Link) -> None:
     await link.one(_NOTE([keys.ERASED]))  # Redis's files have decisions that closed long ago too.
 
 
+async def erase_again(link: Link, name: str, units: Iterable[str]) -> None:
+    """Has the learner forget some units once more, and Redis rewrite its files."""
+    await _tell_learners(link, [name], erasure_entry(map(unit_number, units)))
+    await link.one(_NOTE([keys.ERASED]))
+
+
 async def _tell_learners(link: Link, names: Sequence[str], entry: bytes) -> list[str]:
     used = ([keys.meta(n), keys.backlog(n), keys.parts(n)] for n in names)
     needed = await link.all([_LEARNED(some, entry) for some in used], durable=True)
@@ -95,7 +108,7 @@ async def _erase_open(link: Link, name: str, spellings: Collection[str]) -> None
         page = records.unpack_decisions(name, token, record)
         if page[0].unit in spellings:
             if origin := Origin.of(page[0]):  # First, as only this record may lead to its stay.
-                await _erase_sticky(link, name, [origin.token])
+                await erase_sticky(link, name, [origin.token])
             blank = [
                 one._replace(unit=None, key=None, context=b"{}", sticky=without_unit(one.sticky))
                 for one in page
@@ -105,7 +118,7 @@ async def _erase_open(link: Link, name: str, spellings: Collection[str]) -> None
             await link.one(_DECISION(used, token, records.pack_decisions(blank)), durable=True)
 
 
-async def _erase_sticky(link: Link, name: str, units_or_stays: Iterable[bytes]) -> None:
+async def erase_sticky(link: Link, name: str, units_or_stays: Iterable[bytes]) -> None:
     await link.one(_STICKY(keys.for_deciding(name), *units_or_stays), durable=True)
 
 

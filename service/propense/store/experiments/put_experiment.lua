@@ -2,7 +2,8 @@
 -- Creates or changes an experiment, and keeps the version. Versions keep rising across a deletion,
 -- so that a version in the log means one configuration; `born` is the first of the present life.
 -- A full Redis allows it, since a change may be the way out.
--- KEYS: meta, stats, touched, backlog, seeds, versions, the sample of keys, the outbox, the shift.
+-- KEYS: meta, stats, touched, backlog, seeds, versions, the sample of keys, the outbox, the shift,
+--       a trial's standing.
 -- ARGV: config, half-life in microseconds or "", the version that it must replace (0 for none) or
 --       "" for any, source, the packed limits on versions, each outcome's blank value, the packed
 --       times that are unpacked below, a sticky unit's time in microseconds, the most such units, a nonce,
@@ -42,7 +43,7 @@ end
 redis.call('HSET', meta, 'sticky_for', ARGV[8], 'most_units', ARGV[9], 'nonce', ARGV[10])
 redis.call('HSET', meta, 'compares', ARGV[11] ~= '' and 1 or 0)
 if ARGV[11] ~= '1' then
-  redis.call('UNLINK', KEYS[7])
+  redis.call('UNLINK', KEYS[7], KEYS[10])
 end
 if ARGV[12] ~= '' then
   local withdrawn = redis.call('HGET', meta, 'withdrawn') or ''

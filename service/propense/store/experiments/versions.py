@@ -111,7 +111,8 @@ async def put_experiment(
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
     used = [*keys.statistics(name), keys.versions(name), keys.key_sample(name), keys.outbox(name)]
-    outcome, live = await link.one(_PUT([*used, keys.shift(name)], *arguments), durable=True)
+    used += [keys.shift(name), keys.standing(name)]
+    outcome, live = await link.one(_PUT(used, *arguments), durable=True)
     if outcome == b"stale":
         raise stale(name, int(live), replaces)
     if outcome == b"draining":
@@ -218,6 +219,8 @@ async def delete_experiment(link: Link, name: str, actor: str, expected: int | N
         keys.holdout(name),
         keys.refusals(name),
         keys.lost(name),
+        keys.standing(name),
+        keys.recalls(name),
         keys.key_sample(name),
         keys.waiting(name),
         keys.event_counts(name),

@@ -10,9 +10,10 @@ if ARGV[1] == '\0joined' then
   end
 end
 
+local TOKEN_BYTES = 20
 -- The field in which a bucket has its size. It looks like a field of a decision that closed long
 -- ago, so scans pass over it.
-local BUCKET_SIZE = 's' .. string.rep('\0', 20)
+local BUCKET_SIZE = 's' .. string.rep('\0', TOKEN_BYTES)
 
 -- A whole number as text. Lua would print a large one with an exponent.
 local function digits(number)

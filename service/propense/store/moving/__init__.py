@@ -1,0 +1,1 @@
+"""Old open decisions: moving them out of Redis, and the little that stays of each."""
