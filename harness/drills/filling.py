@@ -13,14 +13,17 @@ _BRIM = 0.95
 
 def fill(service: Service, redis_url: str, ledger: Ledger) -> None:
     name, wrong = f"greedy-{secrets.token_hex(4)}", ledger.wrong_replies
-    service.put(name, arms=["a"], reward_window_s=86_400)
-    requests, told = [{"experiment": name, "context": {"text": "x" * 4000}}] * 200, []
+    # These stay whole in Redis, as they wait to be shown to sticky units.
+    service.put(name, arms=["a"], reward_window_s=86_400, sticky_s=60)
+    request, told = {"experiment": name, "context": {"text": "x" * 4000}, "deferred": True}, []
     while True:
+        requests = [request | {"unit": secrets.token_hex(8)} for _ in range(200)]
         results = service.http.post("/choose/batch", json={"requests": requests}).json()["results"]
         told += [one for one in results if "error" not in one]
         if "error" in results[-1]:
             break
     ledger.decisions |= {(one["decision_id"], None): ("a", 1.0) for one in told}
+    ledger.activated |= {one["decision_id"]: False for one in told}
     ledger.operations["decisions in batches"] += len(told)
 
     reached = ledger.operations["decisions"]

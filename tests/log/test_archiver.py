@@ -151,6 +151,7 @@ def test_a_full_disk_leaves_no_staged_file_and_loses_nothing(
         assert list(tmp_path.glob("_staging/e/*"))
         raise failure
 
+    (tmp_path / "_staging/e").mkdir(parents=True)
     with monkeypatch.context() as full:
         full.setattr(os, "fsync", fail)
         archive(redis_server.url, tmp_path)

@@ -79,7 +79,7 @@ def experiments_in(logs: Location) -> dict[str, Location]:
 
 def open_table(experiment: str) -> str:
     """The name of an experiment's open decisions among the tables, which no experiment can have."""
-    return f"{OPEN_FOLDER}.{experiment}"
+    return f"{OPEN_FOLDER}-{experiment}"
 
 
 def tables_in(logs: Location) -> dict[str, Location]:

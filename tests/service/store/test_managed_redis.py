@@ -96,7 +96,7 @@ def test_two_archivers_on_a_slow_link_catch_up(redis_server, start_service, tmp_
     redis_server.client.hset("propense:{e}:meta", "sealed", int(time.time() + 1000) * 10**6)
     # The whole backlog takes over two leases to read.
     monkeypatch.setattr(closed, "LEASE_US", 1_000_000)
-    monkeypatch.setattr(closed, "_MAX_READ_S", 0.3)
+    monkeypatch.setattr(closed, "MAX_READ_S", 0.3)
     proxy, give_up = RedisProxy(redis_server.port), time.monotonic() + 60
     proxy.delay_s = 0.04
 

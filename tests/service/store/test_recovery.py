@@ -92,7 +92,7 @@ def test_an_archiver_that_starts_before_redis_waits_for_it(redis_server, serving
 def test_a_read_that_takes_long_ends_early_and_the_next_goes_on(
     redis_server, serving, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(closed, "_MAX_READ_S", 0)
+    monkeypatch.setattr(closed, "MAX_READ_S", 0)
     for _ in range(2):
         serving.choose("e")
         time.sleep(1.05)

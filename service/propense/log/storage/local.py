@@ -88,7 +88,7 @@ class LocalLocation:
     def prepare_folder(self) -> None:
         """Fails at once if this cannot be the folder of a log. Closes what is there to others."""
         _make_folder(self.path)
-        for top in (*self.path.glob("experiment=*"), *self.path.glob("_staging")):
+        for top in (*self.path.glob("experiment=*"), *self.path.glob("_*")):
             if top.stat().st_mode & stat.S_IRWXO:
                 for path in (*top.rglob("*"), top):  # `top` is last, so a cut-off pass is redone.
                     with suppress(PermissionError, FileNotFoundError):

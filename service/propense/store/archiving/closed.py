@@ -84,7 +84,7 @@ async def unlist(link: Link, name: str) -> None:
     if (await archive_lags(link, [name])).get(name, 0) >= 0:  # It has just been made again.
         await link.all([("SADD", listing, name) for listing in listings], durable=True)
     else:
-        await link.one(("UNLINK", keys.cold(name), keys.unmoved(name), keys.erasures(name)))
+        await link.one(("UNLINK", keys.cold(name), keys.erasures(name)))
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,8 @@ class Claim:
         done = [second for second in self.seconds if (second + 1) * 1_000_000 - 1 <= through_us]
         used = [keys.meta(self.name), keys.closing(self.name)]
         used += [*keys.shared(self.name), keys.trial(self.name), keys.holdout(self.name)]
-        used += [keys.stubs(self.name), *(keys.bucket(self.name, second) for second in done)]
+        used += [keys.stubs(self.name), keys.unmoved(self.name)]
+        used += [keys.bucket(self.name, second) for second in done]
         await self.link.one(_RELEASE(used, self.holder, through_us, *trial, *totals, losses, *done))
         while await self.link.one(_SWEEP([keys.meta(self.name), *keys.shared(self.name)])):
             pass

@@ -6,7 +6,7 @@ local STUB_COST = 100 -- with its unit's visit, as an experiment's `held` counts
 -- When the stub that is first or last to close does so, by the function `pick`.
 local function outer_stub_us(stubs, place, pick)
   local block, found = redis.call('ZRANGE', stubs, place, place)[1], nil
-  for token in pairs(block and cmsgpack.unpack(block) or {}) do
+  for token in pairs(entries_of({ packed = block or '' })) do
     found = pick(found or position_of(token), position_of(token))
   end
   return found
@@ -22,7 +22,7 @@ end
 local function free_stubs(stubs, closing, through_us)
   local count = 0
   for _, block in ipairs(blocks_from(stubs, 0, through_us, -1)) do
-    for token in pairs(block.entries) do
+    for token in pairs(entries_of(block)) do
       if position_of(token) <= tonumber(through_us) then
         block.entries[token], block.is_changed, count = nil, true, count + 1
       end

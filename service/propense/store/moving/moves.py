@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from propense.domain.decision import (
@@ -114,13 +115,13 @@ class Move:
                 reader.end_at((second + 1) * 1_000_000 - 1)
         self._end_at(found.through_us - window_us)
         self.offers |= found.offers
-        rows = zip(found.decisions, found.outcomes, strict=True)
-        for token, group in groupby(rows, lambda row: row[0].token):
-            slots, outcomes = map(list, zip(*group, strict=True))
+        row = 0
+        for token, group in groupby(found.decisions, attrgetter("token")):
+            is_shown, row = found.outcomes[row].shown, row + len(slots := list(group))
             if (first := slots[0]).window_us == window_us:
                 vectors = filter(None, (found.vectors.get((token, at)) for at in range(len(slots))))
                 # Showing a sticky unit's page binds it, and starts a stay from the whole record.
-                stays_whole = first.stays_whole or bool(first.sticky and not outcomes[0].shown)
+                stays_whole = first.stays_whole or bool(first.sticky and not is_shown)
                 shared = [*(one.offer for one in slots), *vectors]
                 self._pages.append(_Page(slots, shared, fields_of[token], stays_whole))
 

@@ -1,6 +1,6 @@
 -- A map that spends little on each entry, where a Redis hash would spend 100 bytes. It is a sorted
--- set of blocks. A block is a MessagePack table of the entries whose keys lie from its score up to
--- the next block's. Keys have at least 8 bytes. A script that changes a map ends with `save_blocks`.
+-- set of blocks. A block has, as MessagePack values, the keys from its score up to the next block's,
+-- each with its value. Keys have at least 8 bytes. A script that changes a map ends with `save_blocks`.
 
 local BLOCK_BYTES = 2048
 local blocks
@@ -14,26 +14,43 @@ end
 
 local function opened_block(map, score, packed)
   local name = map .. ' ' .. score
-  blocks[name] = blocks[name] or { map = map, score = score, entries = packed and cmsgpack.unpack(packed) or {} }
+  blocks[name] = blocks[name] or { map = map, score = score, packed = packed or '' }
   return blocks[name]
 end
 
+-- A block is unpacked only if it must be, which is most of the cost of using it.
+local function entries_of(block)
+  if not block.entries then
+    local flat = block.packed ~= '' and { cmsgpack.unpack(block.packed) } or {}
+    block.entries = {}
+    for i = 1, #flat, 2 do
+      block.entries[flat[i]] = flat[i + 1]
+    end
+  end
+  return block.entries
+end
+
+-- The block in which a key belongs, and whether it may have that key.
 local function block_for(map, key)
   local found = redis.call('ZRANGE', map, position_of(key), 0, 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')
-  return found[2] or '0', found[1]
+  local block = opened_block(map, found[2] or '0', found[1])
+  return block, block.entries or block.packed:find(key, 1, true)
 end
 
 local function packed_get(map, key)
-  local score, packed = block_for(map, key)
-  if blocks[map .. ' ' .. score] or (packed and packed:find(key, 1, true)) then
-    return opened_block(map, score, packed).entries[key]
-  end
+  local block, may_have_it = block_for(map, key)
+  return may_have_it and entries_of(block)[key]
 end
 
 -- A value of nil removes the entry.
 local function packed_set(map, key, value)
-  local block = opened_block(map, block_for(map, key))
-  block.entries[key], block.is_changed = value, true
+  local block, may_have_it = block_for(map, key)
+  if may_have_it or not value then
+    entries_of(block)[key] = value
+  else
+    block.packed = block.packed .. cmsgpack.pack(key, value)
+  end
+  block.is_changed = true
 end
 
 -- Up to `count` blocks in order, from the first whose score is `from` or more.
@@ -45,35 +62,37 @@ local function blocks_from(map, from, to, count)
   return opened
 end
 
--- Keys at one position stay together, since a score cannot tell them apart.
-local function save_in_parts(block, parts)
-  local keys, positions = {}, {}
-  for key in pairs(block.entries) do
-    keys[#keys + 1], positions[key] = key, position_of(key)
+-- Saves a block's entries, in several blocks if they are too large. Keys at one position stay
+-- together, since a score cannot tell them apart.
+local function save_entries(block)
+  local pairs_packed, positions, size = {}, {}, 0
+  for key, value in pairs(entries_of(block)) do
+    local packed = cmsgpack.pack(key, value)
+    pairs_packed[#pairs_packed + 1], positions[packed], size = packed, position_of(key), size + #packed
   end
-  table.sort(keys, function(a, b)
-    return positions[a] < positions[b]
-  end)
-  local score, part, count = block.score, {}, 0
-  for i, key in ipairs(keys) do
-    if count >= #keys / parts and positions[key] > positions[keys[i - 1]] then
-      redis.call('ZADD', block.map, score, cmsgpack.pack(part))
-      score, part, count = positions[key], {}, 0
+  local score, first, each = block.score, 1, #pairs_packed / math.ceil(size / BLOCK_BYTES)
+  if size > BLOCK_BYTES then
+    table.sort(pairs_packed, function(a, b)
+      return positions[a] < positions[b]
+    end)
+  end
+  for i, packed in ipairs(pairs_packed) do
+    local following = positions[pairs_packed[i + 1] or '']
+    if not following or (i - first + 1 >= each and following > positions[packed]) then
+      redis.call('ZADD', block.map, score, table.concat(pairs_packed, '', first, i))
+      score, first = following, i + 1
     end
-    part[key], count = block.entries[key], count + 1
   end
-  redis.call('ZADD', block.map, score, cmsgpack.pack(part))
 end
 
 local function save_blocks()
   for _, block in pairs(blocks) do
     if block.is_changed then
       redis.call('ZREMRANGEBYSCORE', block.map, block.score, block.score)
-      local packed = next(block.entries) and cmsgpack.pack(block.entries)
-      if packed and #packed > BLOCK_BYTES then
-        save_in_parts(block, math.ceil(#packed / BLOCK_BYTES))
-      elseif packed then
-        redis.call('ZADD', block.map, block.score, packed)
+      if block.entries or #block.packed > BLOCK_BYTES then
+        save_entries(block)
+      else
+        redis.call('ZADD', block.map, block.score, block.packed)
       end
     end
   end

@@ -9,7 +9,7 @@ local opened = blocks_from(STUBS, ARGV[1] or last or 0, ARGV[2] or '+inf', (ARGV
 local following = #opened > tonumber(ARGV[3] or 1) and table.remove(opened).score
 local stubs, windows = {}, {}
 for _, block in ipairs(opened) do
-  for token, packed in pairs(block.entries) do
+  for token, packed in pairs(entries_of(block)) do
     local values = { cmsgpack.unpack(packed) }
     windows[values[1]] = windows[values[1]] or record_of_stub(token, values)[1].window_us
     local found = { token, windows[values[1]] }

@@ -4,7 +4,7 @@
 local AT_ONCE = 100
 local opened = blocks_from(KEYS[1], ARGV[1], '+inf', AT_ONCE)
 for _, block in ipairs(opened) do
-  for key, entry in pairs(block.entries) do
+  for key, entry in pairs(entries_of(block)) do
     if cold_ends_at_us(entry) <= clock_us() then
       block.entries[key], block.is_changed = nil, true
     end
