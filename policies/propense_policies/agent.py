@@ -7,6 +7,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from propense_policies.arrays import NO_ARM, Floats, Ints
+from propense_policies.reward_models.base import Predictions
 from propense_policies.rules.base import LearningPolicy
 from propense_policies.sampler import draw_each, with_floor
 from propense_policies.state.base import ContextualState, Estimates, PolicyState
@@ -70,6 +71,10 @@ class LearningAgent:
             repeated = estimates.take((rows % estimates.shape[0]).repeat(count), width)
             drawn = self.policy.priorities(repeated, random)
             result[rows, :, :width] = drawn.reshape(len(rows), count, width)
+            if isinstance(estimates, Predictions) and (plain := int(count * estimates.plain_share)):
+                result[rows, :plain, :width] = estimates.mean[
+                    rows % estimates.shape[0], None, :width
+                ]
         return result
 
     def draw(self, visits: VisitBatch, random: np.random.Generator) -> Ints:

@@ -13,7 +13,7 @@ from propense.studies.two_stage.bandit_log import empty_log, floored_softmax, ma
 from propense.studies.two_stage.compare import Comparison, MeanInterval, SeedResult
 from propense.studies.two_stage.metrics import Popularity, measure, ranking_metrics
 from propense.studies.two_stage.multilabel import FEATURES_PER_ROW, read_multilabel, read_rows
-from propense.studies.two_stage.pair_logger import random_pairs
+from propense.studies.two_stage.plain_fits import random_pairs
 from propense.studies.two_stage.protocol import PROTOCOLS
 from propense.studies.two_stage.ratings import Ratings, read_ratings, simulated_task
 from propense.studies.two_stage.task import Task

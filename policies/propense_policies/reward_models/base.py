@@ -1,7 +1,7 @@
 """What every model of the reward can do. Its rewards are scaled to [0, 1]."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from propense_policies.arrays import Floats, Ints
@@ -17,13 +17,16 @@ class Predictions:
     mean: Floats
     deviation: Floats  # of the estimate of that mean
     total_pulls: float  # that the model has learned from
+    # Of the draws, the share that is to go by the means alone. Among many candidates that are all
+    # uncertain, the best ranking would otherwise be too rare for a log to judge it.
+    plain_share: float = 0.0
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.mean.shape
 
     def take(self, rows: Ints, width: int) -> "Predictions":
-        return Predictions(self.mean[rows, :width], self.deviation[rows, :width], self.total_pulls)
+        return replace(self, mean=self.mean[rows, :width], deviation=self.deviation[rows, :width])
 
 
 class RewardModel(ABC):

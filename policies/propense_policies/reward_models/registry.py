@@ -7,6 +7,7 @@ from propense_policies.reward_models.blocks.model import Blocks
 from propense_policies.reward_models.blocks.shrinkage import Shrinkage
 from propense_policies.reward_models.blocks.trees import Trees
 from propense_policies.reward_models.kernel import Kernel
+from propense_policies.reward_models.ranker import Ranker
 from propense_policies.reward_models.ridge.model import Ridge
 
 REWARD_MODELS: dict[str, type[RewardModel]] = {
@@ -15,6 +16,7 @@ REWARD_MODELS: dict[str, type[RewardModel]] = {
     "shrinkage": Shrinkage,
     "trees": Trees,
     "kernel": Kernel,
+    "ranker": Ranker,
     "ridge": Ridge,
     "arm means": ArmMeans,
 }

@@ -36,7 +36,8 @@ class Auto(ContextualPolicy):
         wins = scipy.special.ndtr(
             (hoped - hoped.max(axis=-1, keepdims=True)) / np.sqrt(variance + of_leader)
         )
-        return normalised(wins / (1 - wins))
+        drawn, plain = normalised(wins / (1 - wins)), predictions.plain_share
+        return (1 - plain) * drawn + plain * share_among_best(predictions.mean) if plain else drawn
 
     def priorities(self, predictions: Predictions, random: np.random.Generator) -> Floats:
         deviation = self.exploration * predictions.deviation

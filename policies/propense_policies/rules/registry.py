@@ -12,6 +12,7 @@ from propense_policies.rules.gaussian_thompson import GaussianThompson
 from propense_policies.rules.lints import LinTs
 from propense_policies.rules.linucb import LinUcb
 from propense_policies.rules.model_policy import ModelPolicy
+from propense_policies.rules.popular import Popular
 from propense_policies.rules.scores import Scores
 from propense_policies.rules.softmax import Softmax
 from propense_policies.rules.squarecb import SquareCb
@@ -32,6 +33,7 @@ _Registered = (
     | Auto
     | Scores
     | Fixed
+    | Popular
 )
 
 # A trained model is served like the others, but it is a file and learns nothing.

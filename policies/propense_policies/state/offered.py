@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense_policies.arrays import Floats, Ints
+from propense_policies.features.rows import Rows
 from propense_policies.state.base import PolicyState
-from propense_policies.visits import Feedback, Item, VisitBatch
+from propense_policies.visits import Feedback, Item, VisitBatch, features_of, ids_of
 
 SCORE = "score"  # the feature that holds the caller's score of an arm
 
@@ -23,6 +24,8 @@ class OfferedArms:
 
     def scores(self, field: str) -> Floats:
         """Each one's number in a feature, or NaN."""
+        if isinstance(rows := features_of(self.items), Rows):
+            return rows.numbers(field)[self.places]
         given = [item.features.get(field) for item in self.items]
         numbers = np.array([one if type(one) in (int, float) else np.nan for one in given], float)
         return numbers[self.places]
@@ -47,5 +50,5 @@ class Offered(PolicyState):
         """Does nothing."""
 
     def estimates(self, visits: VisitBatch) -> OfferedArms:
-        ids = np.array([item.id for item in visits.items], dtype=object)
+        ids = np.array(ids_of(visits.items), dtype=object)
         return OfferedArms(ids[visits.candidates], visits.items, visits.candidates)

@@ -8,11 +8,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from propense_policies.arrays import Bounds, Floats, pick
+from propense_policies.catalogue.signals import has_signals
 from propense_policies.features.factors import AGES
 from propense_policies.features.rows import Rows
 from propense_policies.features.words import KNOWN_WORDS
 from propense_policies.reward_models.base import Predictions, RewardModel
 from propense_policies.reward_models.data import FittingData
+from propense_policies.reward_models.ranker import Ranker
 from propense_policies.reward_models.registry import REWARD_MODELS
 from propense_policies.reward_models.report import ModelReport
 from propense_policies.state.base import ContextualState
@@ -28,6 +30,7 @@ _OUTLIER, _LEAST_TO_TAME = 2, 10  # times the third largest reward; and the rewa
 _LEAST_DISCOUNT = _LEAST_TRUST = 1e-4
 _LEAST_DRIFT = 0.01
 _BRIEF_S, _NEARLY_ALL = 1.0, 0.99
+FIRST_RANKER = Ranker()
 _NOTHING_FOUND = ModelReport(
     fields_that_matter=[],
     fields_that_affect_all_arms=[],
@@ -121,13 +124,21 @@ class Refitted(ContextualState):
             self.fit = fit()
         return self.fit.model
 
+    @property
+    def ranker(self) -> Ranker:
+        """The model for a catalogue's candidates, which needs no reward to begin with."""
+        return model if isinstance(model := self.model, Ranker) else FIRST_RANKER
+
+    def _model_for(self, visits: VisitBatch) -> RewardModel | None:
+        return self.ranker if has_signals(visits.items) else self.model
+
     def estimates(self, visits: VisitBatch) -> Predictions:
-        if (model := self.model) and not self.corrections:
+        if (model := self._model_for(visits)) and not self.corrections:
             return replace(model.predict(visits), total_pulls=self.pulls)
         return self.estimated_rewards(visits)
 
     def estimated_rewards(self, visits: VisitBatch) -> Predictions:
-        if model := self.model:
+        if model := self._model_for(visits):
             return replace(corrected(model, visits, self.corrections), total_pulls=self.pulls)
         alike = np.zeros((len(visits), visits.candidates.shape[1]))
         return Predictions(alike, alike, self.pulls)
@@ -194,7 +205,8 @@ class Refitted(ContextualState):
                 abs(now.weight - then.weight) / max(now.weight, then.weight, 1.0),
             )
 
-        earlier = self.fit.model if type(self.fit.model) is self.model_type else None
+        kind: Any = Ranker if has_signals(examples.items[-1:]) else self.model_type
+        earlier = self.fit.model if type(self.fit.model) is kind else None
         least = min(_CHANGE_PER_UPDATE, _MOST_ROWS_PER_UPDATE / max(len(examples), 1))
         is_due = change(self._updated) > least or (for_any_news and self.has_news)
         if not ((is_due and earlier) or (may_be_full and (is_due or self.owes_full_fit))):
@@ -209,7 +221,7 @@ class Refitted(ContextualState):
         if earlier and not (needs_full and may_be_full):
             return DueFit(earlier.updated, data, False, now.pulls)
         self._fitted, self._fitted_range = now, data.reward_range
-        return DueFit(partial(self.model_type.fit, earlier=earlier), data, True, now.pulls)
+        return DueFit(partial(kind.fit, earlier=earlier), data, True, now.pulls)
 
     def _discounts(self) -> Floats:
         """What each example counts for now, or NaN for one that is too young to tell."""

@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use, pick
+from propense_policies.catalogue.signals import has_signals
 from propense_policies.retrieval import Lookup, Retriever
 from propense_policies.rules.base import in_proportion
 from propense_policies.trained.model import TrainedModel
+from propense_policies.trained.on_shelves import OnShelves
 from propense_policies.trained.shortlists import SETS, TrainedRetriever
 from propense_policies.visits import Feedback, Item, VisitBatch
 
@@ -29,16 +31,22 @@ class TrainedAgent:
         self.retriever_for = partial(
             TrainedRetriever, model, random=random, stages=stages, sets=sets
         )
-        self._floor = floor
+        self._floor, self._on_shelves = floor, OnShelves(model, stages)
+        self.source, self.prepare = self._on_shelves.source, self._on_shelves.prepare
         self._last: tuple[Sequence[Item], Retriever] | None = None
 
     def learn(self, feedback: Feedback, now_s: float) -> None:
         """Does nothing: the model changes only by being trained again."""
 
     def probabilities(self, visits: VisitBatch) -> Floats:
+        if has_signals(visits.items):
+            return self._on_shelves.probabilities(visits, self._floor)
         return self._probabilities(visits, self._floor)
 
     def priorities(self, visits: VisitBatch, count: int, random: np.random.Generator) -> Floats:
+        if has_signals(visits.items):
+            logits = self._on_shelves.logits(visits)[:, None]
+            return logits + random.gumbel(size=(len(visits), count, logits.shape[2]))
         weights = self._probabilities(visits, 0.0)[:, None].repeat(count, axis=1)
         is_padding = visits.candidates[:, None] == NO_ARM
         return np.where(is_padding, -np.inf, in_proportion(weights, random))

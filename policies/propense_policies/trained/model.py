@@ -1,7 +1,7 @@
 """A trained model, and its file. Nothing in the file is ever run.
 
 It is a line that names its format, a line of JSON, little-endian float32 arrays, and their SHA-256.
-Format 1 had no tags, and scaled a number by its mean and deviation alone.
+Format 1 had no tags, and scaled a number by its mean and deviation alone. Format 2 had no signals.
 """
 
 import hashlib
@@ -14,12 +14,14 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from propense_policies.arrays import Floats, Ints
+from propense_policies.catalogue.signals import LEVELS, SIGNALS
 from propense_policies.features.scale import Scale
 from propense_policies.features.vocabulary import Vocabulary
 from propense_policies.trained.networks import EncodedItems, NetworkWeights, Sizes
 from propense_policies.visits import Item
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_SET_SIZE = 200
 
 _MAGIC = b"propense-model "
@@ -35,6 +37,10 @@ _Term = tuple[str, str | bool | None, float, float, float, float, float, float]
 _Terms = Annotated[
     list[_Term] | list[tuple[str, str | bool | None, float, float]], Field(min_length=1)
 ]
+_Curve = Annotated[
+    list[Annotated[float, Field(ge=-_MAX_WEIGHT, le=_MAX_WEIGHT)]],
+    Field(min_length=LEVELS, max_length=LEVELS),
+]
 
 
 @dataclass(frozen=True)
@@ -49,10 +55,16 @@ class TrainedModel:
     set_size: int = 30  # the draws that make a candidate set
     # How it was made, for people to read.
     notes: Mapping[str, str | float] = field(default_factory=dict)
+    # If it was trained on a catalogue's log: what each level of each signal adds to the ranker.
+    signals: Floats | None = None
 
     @cached_property
     def _places(self) -> dict[str, int]:
         return {item.id: place for place, item in enumerate(self.catalogue)}
+
+    def places_of(self, ids: Sequence[str]) -> Ints:
+        """Each one's place in its catalogue, or else −1."""
+        return np.array([self._places.get(id, -1) for id in ids])
 
     def encode(self, items: Sequence[Item]) -> EncodedItems:
         """Items as the networks take them. One without features has those of the catalogue."""
@@ -81,6 +93,7 @@ class _Header(BaseModel):
     stages: Literal[1, 2]
     set_size: int = Field(ge=1, le=MAX_SET_SIZE)
     notes: dict[str, str | int | float]
+    signals: Annotated[list[_Curve], Field(min_length=1, max_length=len(SIGNALS))] | None = None
 
     def shapes(self) -> list[dict[str, tuple[int, ...]]]:
         counts = len(self.contexts), len(self.features), len(self.catalogue)
@@ -106,6 +119,7 @@ def dump_model(model: TrainedModel) -> bytes:
             "stages": len(networks),
             "set_size": model.set_size,
             "notes": dict(model.notes),
+            "signals": None if model.signals is None else model.signals.tolist(),
         }
     )
     parts = [b"%b%d\n%b\n" % (_MAGIC, FORMAT_VERSION, header.model_dump_json().encode())]
@@ -142,7 +156,14 @@ def load_model(file: bytes) -> TrainedModel:
     catalogue = [Item(*item) for item in header.catalogue]
     ranker = networks[1] if header.stages == 2 else None
     return TrainedModel(
-        catalogue, contexts, features, networks[0], ranker, header.set_size, header.notes
+        catalogue,
+        contexts,
+        features,
+        networks[0],
+        ranker,
+        header.set_size,
+        header.notes,
+        np.array(header.signals) if header.signals else None,
     )
 
 

@@ -1,6 +1,7 @@
 """The probabilities that a trained model serves, in a size that the catalogue does not affect."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,19 @@ LISTED = 256
 SETS = 8
 
 
+class ItemVectors(NamedTuple):
+    """Some items' vectors and biases, for the generator and for any ranker."""
+
+    generator: tuple[Array, Array]
+    ranker: tuple[Array, Array] | None
+
+    @classmethod
+    def of(cls, model: TrainedModel, items: Sequence[Item]) -> "ItemVectors":
+        encoded = model.encode(items)
+        of_ranker = networks.item_vectors(model.ranker, encoded) if model.ranker else None
+        return cls(networks.item_vectors(model.generator, encoded), of_ranker)
+
+
 class TrainedRetriever:
     """A trained model over some items, whose vectors it works out once."""
 
@@ -28,9 +42,7 @@ class TrainedRetriever:
         sets: int = SETS,
     ) -> None:
         self._model, self._random, self._stages, self._sets = model, random, stages, sets
-        encoded = model.encode(items)
-        self._for_generator = networks.item_vectors(model.generator, encoded)
-        self._for_ranker = networks.item_vectors(model.ranker, encoded) if model.ranker else None
+        self._for_generator, self._for_ranker = ItemVectors.of(model, items)
 
     def shortlists(self, lookups: Sequence[Lookup], floor: float) -> list[Shortlist]:
         """For each visit, the distribution over the items whose places it does not exclude.

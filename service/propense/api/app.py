@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from propense.api import metrics, openapi
 from propense.api.access import Access, with_access
 from propense.api.audit import audit_routes
+from propense.api.catalogues import catalogue_routes
 from propense.api.console import console_routes
 from propense.api.deciding import Handlers
 from propense.api.events import EventHandlers
@@ -64,11 +65,12 @@ def create_app(link: Link, access: Access, people: People, delegate: Delegate | 
     """
     app = FastAPI(title="Propense", version=version("propense"), openapi_url=None)
     snapshots = Snapshots(link, loads_large_models=delegate is None)
-    work = HeavyWork(link, snapshots, delegate)
+    work = HeavyWork(link, snapshots, people, delegate)
     app.state.link, app.state.pseudonyms = link, people.pseudonyms
     app.include_router(experiment_routes(work))
     app.include_router(preview_routes(work))
     app.include_router(model_routes(work))
+    app.include_router(catalogue_routes())
     app.include_router(audit_routes(link))
     app.include_router(unit_routes(link, people))
     app.include_router(health_routes(link))

@@ -8,6 +8,7 @@ from propense.experiments.preview import Preview, preview
 from propense.experiments.service import ExperimentService, ModelSummary
 from propense.experiments.status import ExperimentReport, Reports
 from propense.serving.decider import Delegate
+from propense.serving.people import People
 from propense.serving.snapshots import LargeModelsError, Snapshots
 from propense.store.redis.link import Link
 from propense.store.trained.models import PIECE_BYTES, Upload
@@ -25,8 +26,11 @@ class Call(NamedTuple):
 class HeavyWork:
     """Does each job here if it is light, and otherwise hands it to `delegate`."""
 
-    def __init__(self, link: Link, snapshots: Snapshots, delegate: Delegate | None) -> None:
+    def __init__(
+        self, link: Link, snapshots: Snapshots, people: People, delegate: Delegate | None
+    ) -> None:
         self._link, self._snapshots, self._delegate = link, snapshots, delegate
+        self._people = people
         self.reports = Reports(link, snapshots)
 
     async def report(self, name: str) -> ExperimentReport:
@@ -37,7 +41,7 @@ class HeavyWork:
 
     async def preview(self, request: ChooseRequest) -> Preview:
         try:
-            return await preview(self._link, self._snapshots, request)
+            return await preview(self._link, self._snapshots, self._people, request)
         except LargeModelsError as error:
             return await self._elsewhere(Preview, Call("preview", (request,)), error.models)
 

@@ -88,7 +88,9 @@ class Ofrep:
 
         async def evaluate(flag: str) -> dict[str, Any] | None:
             config = await self._decider.config_of(flag)
-            if not (config.arms or config.catalogue_model):  # Its arms come with each request.
+            if not (
+                config.arms or config.catalogue or config.catalogue_model
+            ):  # Its arms come with each request.
                 return None
             fields = {"experiment": flag, "deferred": True}
             return await self._evaluate(request.model_copy(update=fields))

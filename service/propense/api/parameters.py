@@ -4,7 +4,9 @@ import re
 from typing import Annotated
 
 from fastapi import Depends, Header, Path, Request
+from starlette.convertors import PathConvertor, register_url_convertor
 
+from propense.domain import limits
 from propense.domain.callers import Caller
 from propense.domain.errors import RequestError
 from propense.domain.names import NAME_PATTERN, check_name
@@ -13,6 +15,17 @@ from propense.store.experiments.versions import ABSENT
 
 # A proxy that compresses a reply marks its ETag as weak.
 _TAG = r'(?:W/)?"?([1-9][0-9]{0,9})"?'
+
+
+class _AnyText(PathConvertor):
+    """The rest of a path. Starlette's own `path` stops at a line break, which an id may have."""
+
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("text", _AnyText())
+# A unit's or an item's, in a path that has `{...:text}`.
+AnyId = Annotated[str, Path(min_length=1, max_length=limits.ID_LENGTH)]
 
 
 async def _caller(request: Request) -> Caller:
@@ -54,6 +67,6 @@ async def _expected_version(
 
 
 Service = Annotated[ExperimentService, Depends(_service)]
-# Of an experiment or a model that the caller reaches.
+# Of an experiment, a model or a catalogue that the caller reaches.
 CheckedName = Annotated[str, Depends(_checked_name)]
 ExpectedVersion = Annotated[int | None, Depends(_expected_version)]

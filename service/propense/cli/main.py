@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from propense.cli import events, experiments, models
+from propense.cli import catalogues, events, experiments, models
 from propense.cli.demo import demo
 from propense.cli.erase import erase
 from propense.cli.evaluate import evaluate_logs
@@ -28,6 +28,7 @@ app.command()(train)
 app.command(no_args_is_help=True)(simulate)
 app.command()(study)
 app.add_typer(experiments.app, name="experiments")
+app.add_typer(catalogues.app, name="catalogue")
 app.add_typer(events.app, name="events")
 app.add_typer(models.app, name="models")
 app.add_typer(two_stage_app, name="two-stage")

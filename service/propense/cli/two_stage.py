@@ -16,8 +16,8 @@ from propense.cli.train import (
     check_temperature,
     require_learn_extra,
 )
-from propense.studies.two_stage.protocol import PROTOCOLS, Protocol
-from propense.training.settings import PRESETS, Preset, TrainingSettings
+from propense.studies.two_stage.protocol import PROTOCOLS, Difference, Protocol, without
+from propense.training.settings import PRESETS, Loss, Preset, TrainingSettings
 
 if TYPE_CHECKING:
     from propense.studies.two_stage.task import Task
@@ -34,7 +34,7 @@ def _count(description: str, defaults: Iterable[int], most: int | None = None) -
 
 
 Folder = Annotated[Path, Argument(metavar="FOLDER")]
-Seeds = Annotated[int, Option(min=2, metavar="N", help="Repeats, each with a log of its own.")]
+Seeds = Annotated[int, Option(min=2, metavar="N", help="Repeats of the training.")]
 Visits = Annotated[int | None, _count("Logged decisions for each row.", ROW_VISITS.values(), 1000)]
 UserVisits = Annotated[
     int | None, _count("Logged decisions for each user.", USER_VISITS.values(), 1000)
@@ -50,6 +50,12 @@ OtherTemperature = Annotated[
     ),
 ]
 
+Losses = Annotated[list[Loss] | None, Option("--loss", help="Compare only these with ips.")]
+Without = Annotated[
+    list[Difference] | None,
+    Option(help="Undo one of the paper preset's differences from the default."),
+]
+
 app = new_app("Compare the losses of `train` on data whose rewards are all known.")
 
 
@@ -63,6 +69,8 @@ def multilabel(
     sets: Sets = None,
     temperature: Temperature = None,
     other_temperature: OtherTemperature = None,
+    losses: Losses = None,
+    without: Without = None,
     as_json: AsJson = False,
     html: Html = None,
 ) -> None:
@@ -72,9 +80,9 @@ def multilabel(
         check_output("--html", html)
         from propense.studies.two_stage.multilabel import read_multilabel
 
-        settings, protocol = _setup(preset, epochs, sets, temperature)
+        settings, protocol = _setup(preset, epochs, sets, temperature, without)
         task, visits = read_multilabel(folder), visits or ROW_VISITS[preset]
-        _compare(task, settings, protocol, other_temperature, seeds, visits, as_json, html)
+        _compare(task, settings, protocol, other_temperature, losses, seeds, visits, as_json, html)
 
 
 @app.command()
@@ -88,6 +96,8 @@ def ratings(
     sets: Sets = None,
     temperature: Temperature = None,
     other_temperature: OtherTemperature = None,
+    losses: Losses = None,
+    without: Without = None,
     as_json: AsJson = False,
     html: Html = None,
 ) -> None:
@@ -97,21 +107,27 @@ def ratings(
         check_output("--html", html)
         from propense.studies.two_stage.ratings import read_ratings, simulated_task
 
-        settings, protocol = _setup(preset, epochs, sets, temperature)
+        settings, protocol = _setup(preset, epochs, sets, temperature, without)
         # The simulator ignores the preset, so that all presets are judged on the same labels.
         for_simulator, _ = _setup(Preset.DEFAULT, epochs)
         with progress("Fitting the simulator") as show:
             task = simulated_task(read_ratings(folder, movies), for_simulator, show)
         visits = visits or USER_VISITS[preset]
-        _compare(task, settings, protocol, other_temperature, seeds, visits, as_json, html)
+        _compare(task, settings, protocol, other_temperature, losses, seeds, visits, as_json, html)
 
 
 def _setup(
-    preset: Preset, epochs: int | None, sets: int | None = None, temperature: float | None = None
+    preset: Preset,
+    epochs: int | None,
+    sets: int | None = None,
+    temperature: float | None = None,
+    undone: list[Difference] | None = None,
 ) -> tuple[TrainingSettings, Protocol]:
     """The preset, with each option that was given in place of its value."""
     settings = SETTINGS[preset].overridden(epochs=epochs, sets=sets, temperature=temperature)
     protocol = PROTOCOLS[preset]
+    for difference in undone or ():
+        settings, protocol = without(difference, settings, protocol)
     return (
         replace(settings, patience=settings.epochs),
         replace(protocol, logger_epochs=epochs or protocol.logger_epochs),
@@ -123,6 +139,7 @@ def _compare(
     settings: TrainingSettings,
     protocol: Protocol,
     other_temperature: float | None,
+    losses: list[Loss] | None,
     seeds: int,
     visits: int,
     as_json: bool,
@@ -140,6 +157,7 @@ def _compare(
             progress=show,
             protocol=protocol,
             other_temperature=other_temperature,
+            losses=losses or tuple(Loss),
         )
     means, differences = comparison.means(), comparison.differences()
     if as_json:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from propense.client.batches import in_batches
 from propense.client.connection import to_json
@@ -98,6 +98,39 @@ class AsyncClient(Deciding):
     async def delete_model(self, name: str) -> None:
         await self._admin("DELETE", _model(name))
 
+    async def catalogues(self) -> list[Json]:
+        return list((await self._admin("GET", "catalogues"))["catalogues"])
+
+    async def catalogue(self, name: str) -> Json:
+        return await self._admin("GET", _catalogue(name))
+
+    async def put_items(self, name: str, items: Iterable[Mapping[str, Any]]) -> Json:
+        """Adds or replaces any number of items, and returns the catalogue's summary."""
+        return await self._change_items(name, "items", b"items", items)
+
+    async def delete_items(self, name: str, ids: Iterable[str]) -> Json:
+        return await self._change_items(name, "delete", b"ids", ids)
+
+    async def _change_items(self, name: str, route: str, field: bytes, each: Iterable[Any]) -> Json:
+        path, summary = f"{_catalogue(name)}/{route}", None
+        for batch in in_batches(enumerate(map(to_json, each))):
+            body = b'{"%b":[%b]}' % (field, b",".join(batch.values()))
+            summary = await self._connection.call(
+                "POST", path, _ADMIN_DEADLINE_S, body=body, retry=True
+            )
+        return summary or await self.catalogue(name)
+
+    async def item(self, name: str, id: str) -> Json:
+        return await self._admin("GET", f"{_catalogue(name)}/items/{quote(id, safe='')}")
+
+    async def items(self, name: str, *, cursor: str = "0", limit: int = 100) -> Json:
+        """A page of `items`, and the `cursor` of the next."""
+        query = urlencode({"cursor": cursor, "limit": limit})
+        return await self._admin("GET", f"{_catalogue(name)}/items?{query}")
+
+    async def delete_catalogue(self, name: str) -> None:
+        await self._admin("DELETE", _catalogue(name))
+
     async def aclose(self) -> None:
         await self._connection.transport.close()
 
@@ -125,3 +158,7 @@ def _experiment(name: str) -> str:
 
 def _model(name: str) -> str:
     return f"models/{check_name(name)}"
+
+
+def _catalogue(name: str) -> str:
+    return f"catalogues/{check_name(name)}"

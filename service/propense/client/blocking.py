@@ -64,6 +64,13 @@ class Client:
     model = _blocking(AsyncClient.model)
     put_model = _blocking(AsyncClient.put_model)
     delete_model = _blocking(AsyncClient.delete_model)
+    catalogues = _blocking(AsyncClient.catalogues)
+    catalogue = _blocking(AsyncClient.catalogue)
+    put_items = _blocking(AsyncClient.put_items)
+    delete_items = _blocking(AsyncClient.delete_items)
+    item = _blocking(AsyncClient.item)
+    items = _blocking(AsyncClient.items)
+    delete_catalogue = _blocking(AsyncClient.delete_catalogue)
     close = _blocking(AsyncClient.aclose)
 
     def __enter__(self) -> Self:

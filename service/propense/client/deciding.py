@@ -84,6 +84,8 @@ class Deciding:
         slots: int | Sequence[Mapping[str, Any]] | None = None,
         deferred: bool = False,
         baseline: str | None = None,
+        filter: Mapping[str, Any] | None = None,
+        like: Sequence[str] | None = None,
     ) -> Choice:
         """Asks for an arm. With a `fallback`, any failure gives that arm by the deadline.
 
@@ -91,6 +93,7 @@ class Deciding:
         """
         fields: Json = {"experiment": experiment, "context": context, "arms": arms, "key": key}
         fields |= {"exclude": exclude, "unit": unit, "slots": slots, "baseline": baseline}
+        fields |= {"filter": filter, "like": like}
         try:
             body = _choosing(fields | {"deferred": deferred or None})
             return _choice(await self._post("choose", body, deadline_s))

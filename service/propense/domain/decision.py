@@ -74,6 +74,10 @@ class Offer(NamedTuple):
     holdout_share: float | None = None
     caps: JsonText | None = None
     window_s: Unlogged[float | None] = None  # for which its decisions are open
+    # Where `arms` are the candidates from a live catalogue: which, as of when, and their signals.
+    catalogue_name: str | None = None
+    catalogue_revision: Timestamp | None = None
+    signals: str | None = None
 
 
 class Decision(NamedTuple):

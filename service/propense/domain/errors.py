@@ -114,6 +114,24 @@ class UnknownModelError(RequestError):
         super().__init__(f"there is no model named {name!r}; upload it with PUT /models/{name}")
 
 
+class UnknownCatalogueError(RequestError):
+    status = 404
+    code = "unknown_catalogue"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"catalogue: there is none named {name!r}; POST /catalogues/{name}/items makes it"
+        )
+
+
+class UnknownItemError(RequestError):
+    status = 404
+    code = "unknown_item"
+
+    def __init__(self, catalogue: str, id: str) -> None:
+        super().__init__(f"id: the catalogue {catalogue!r} has no item {id[:64]!r}")
+
+
 class UnknownVersionError(RequestError):
     status = 404
     code = "unknown_version"

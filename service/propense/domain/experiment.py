@@ -18,6 +18,7 @@ from propense_policies.rules.auto import Auto
 from propense_policies.rules.base import ContextualPolicy, LearningPolicy, Policy
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
+from propense_policies.rules.popular import Popular
 from propense_policies.rules.registry import AnyPolicy
 from propense_policies.rules.scores import Scores
 from propense_policies.rules.thompson import Thompson
@@ -103,6 +104,7 @@ _Window = Annotated[float, Field(ge=1, le=limits.WINDOW_S)]
 _Multipliers = Annotated[
     dict[EventName, _Bound], Field(max_length=limits.EVENT_NAMES, fail_fast=True)
 ]
+_PLAIN = Fixed | Uniform | Scores | Popular  # the policies that learn nothing
 _REMEMBERED_S, _LEAST_LATE_S = 30 * 86_400, 3_600
 SUM_NEEDS_A_RANGE = (
     "reward_range: a `sum` is clipped to this range, so state the lowest and the highest total "
@@ -183,7 +185,9 @@ class Holdout(Strict):
     """A share of the units, which always get a plain policy."""
 
     share: float = Field(default=0.05, ge=0, le=1)
-    policy: AnyPolicy = Field(default=Uniform(), description="`fixed`, `uniform` or `scores`.")
+    policy: AnyPolicy = Field(
+        default=Uniform(), description="`fixed`, `uniform`, `scores` or `popular`."
+    )
     salt: Id | None = Field(
         default=None, description="Picks the units. By default it is the experiment's name."
     )
@@ -191,10 +195,10 @@ class Holdout(Strict):
     @field_validator("policy")
     @classmethod
     def _plain(cls, policy: Policy) -> Policy:
-        if not isinstance(policy, Fixed | Uniform | Scores):
+        if not isinstance(policy, _PLAIN):
             raise ValueError(
-                "a holdout shows what is earned without learning, so give `fixed`, `uniform` or "
-                "`scores`; to compare two policies, use a challenger"
+                "a holdout shows what is earned without learning, so give `fixed`, `uniform`, "
+                "`scores` or `popular`; to compare two policies, use a challenger"
             )
         return policy
 
@@ -308,6 +312,28 @@ class ExperimentConfig(Strict):
         description="Add each unit's past to its context. By default, under `auto` or `model`.",
     )
     caps: dict[Id, Cap] = Field(default={}, max_length=limits.CAPS, description="By arm.")
+    catalogue: Name | None = Field(
+        default=None, description="Its items are the arms. The policy is then `auto` by default."
+    )
+    exclude_after: list[EventName] = Field(
+        default=[],
+        max_length=limits.EVENT_NAMES,
+        fail_fast=True,
+        description="A unit is never shown an item for which it has an event of these names.",
+    )
+
+    @model_validator(mode="after")
+    def _suits_any_catalogue(self) -> Self:
+        if self.catalogue and self.arms:
+            raise ValueError("arms: a catalogue's items are the arms, so leave these out")
+        if self.catalogue and "policy" not in self.model_fields_set:
+            self.policy = Auto()
+        if not self.catalogue and self.exclude_after:
+            raise ValueError("exclude_after: it needs a `catalogue`")
+        served = (*self.policies, self.holdout and self.holdout.policy)
+        if not self.catalogue and any(isinstance(policy, Popular) for policy in served):
+            raise ValueError("catalogue: the policy `popular` needs one")
+        return self
 
     @model_validator(mode="after")
     def _caps_can_hold(self) -> Self:
@@ -315,7 +341,7 @@ class ExperimentConfig(Strict):
             raise ValueError(f"caps: {min(unknown)[:64]!r} is not one of the arms")
         if not (shares := self.share_caps):
             return self
-        if self.has_only_models and not 0 < len(self.arms) <= LISTED:
+        if self.has_only_models and not self.catalogue and not 0 < len(self.arms) <= LISTED:
             raise ValueError(f"caps: under a model, a share needs a list of up to {LISTED} arms")
         if self.arms and min(shares.values()) < (least := self.floor / len(self.arms)):
             raise ValueError(f"caps: the floor gives each arm {least:.3g}; lower it to cap at less")
@@ -403,7 +429,7 @@ class ExperimentConfig(Strict):
     def trial_terms(self) -> tuple[object, ...]:
         """What a trial compares, and by which reward. A change to any of it starts another."""
         policies = *self.policies, self.floor, self.half_life_s
-        return *policies, bool(self.sticky_s), *self._reward_terms
+        return *policies, self.catalogue, bool(self.sticky_s), *self._reward_terms
 
     @property
     def blank_values(self) -> dict[str, float]:
@@ -421,7 +447,7 @@ class ExperimentConfig(Strict):
     @property
     def challenger_learns(self) -> bool:
         policy = self.challenger and self.challenger.policy
-        is_plain = isinstance(policy, Fixed | Uniform | Scores)
+        is_plain = isinstance(policy, _PLAIN)
         return isinstance(policy, LearningPolicy) and not is_plain
 
     @property
@@ -435,7 +461,8 @@ class ExperimentConfig(Strict):
     @property
     def catalogue_model(self) -> str | None:
         """The model whose items are the arms, when none are configured."""
-        return self.policy.name if isinstance(self.policy, ModelPolicy) and not self.arms else None
+        has_arms = self.arms or self.catalogue
+        return self.policy.name if isinstance(self.policy, ModelPolicy) and not has_arms else None
 
     @property
     def state_types(self) -> set[type[PolicyState]]:
@@ -486,7 +513,7 @@ class ExperimentConfig(Strict):
         """For how long after its last decision has closed a unit's decisions are remembered."""
         if self.holdout and self.uses_priors:  # A unit's prior must be taken only once.
             return max(self.sticky_s or 0, limits.HISTORY_DAYS * 86_400)
-        is_needed = self.holdout or self.reads_history
+        is_needed = self.holdout or self.reads_history or self.catalogue
         return max(self.late_for_s, self.sticky_s or 0, _REMEMBERED_S if is_needed else 0)
 
     @cached_property
@@ -501,7 +528,9 @@ class ExperimentConfig(Strict):
     def treats_visitors_alike(self) -> bool:
         """Whether nothing that a request says of its visitor can sway the choice."""
         return self.mode == "live" and not (
-            self.is_contextual or any(isinstance(p, ModelPolicy | Scores) for p in self.policies)
+            self.is_contextual
+            or self.catalogue
+            or any(isinstance(p, ModelPolicy | Scores) for p in self.policies)
         )
 
     def with_fields(self, fields: Mapping[str, Any]) -> "ExperimentConfig":

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Tag, model_validator
 
 from propense.domain import limits
+from propense.domain.catalogue import Filter
 from propense.domain.decision import Source
 from propense.domain.experiment import ArmIds, Arms
 from propense.domain.validation import BRANCH, Id, JsonObject, Name, Strict
@@ -82,6 +83,12 @@ class ChooseRequest(Strict):
     )
     deferred: bool | None = Field(default=None, description="It counts only once it is activated.")
     baseline: Id | None = Field(default=None, description="What the app would show by itself.")
+    filter: Filter | None = Field(
+        default=None, description="On a catalogue: what each of some features must be."
+    )
+    like: Annotated[list[Id], Field(max_length=limits.LIKE, fail_fast=True)] | None = Field(
+        default=None, description="On a catalogue: the items that the page is about."
+    )
 
     wants_probabilities: ClassVar[bool] = False
 

@@ -24,7 +24,9 @@ async def audit_page(
     events = []
     async for at_us, change in read_audit(link, before):
         is_wanted = experiment in (None, change.experiment)
-        if is_wanted and caller.reaches(change.experiment or change.model or ""):
+        if is_wanted and caller.reaches(
+            change.experiment or change.model or change.catalogue or ""
+        ):
             time = datetime.fromtimestamp(at_us / 1e6, UTC)
             events.append(AuditEvent(**dict(change), id=at_us, time=time))
             if len(events) == limit:

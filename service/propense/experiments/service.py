@@ -24,6 +24,7 @@ from propense.domain.wording import why_unproven
 from propense.experiments.transitions import carried_on, transition, undone_by_rollback
 from propense.experiments.verdicts import judge_trial, live_verdict
 from propense.store.audit_trail import AuditEntry, add_to_audit
+from propense.store.catalogues.items import read_summary
 from propense.store.erasure.fingerprints import read_fingerprints
 from propense.store.erasure.units import erase_unit
 from propense.store.experiments import versions
@@ -100,6 +101,8 @@ class ExperimentService:
             except UnknownModelError:
                 if not models_may_follow:
                     raise
+        if config.catalogue and not models_may_follow:
+            await read_summary(self.link, config.catalogue)
         for _ in range(_ATTEMPTS):
             live = None
             with suppress(UnknownExperimentError):
@@ -123,12 +126,18 @@ class ExperimentService:
         raise _keeps_changing(name)
 
     async def _check_reach(self, name: str, config: ExperimentConfig) -> None:
-        """Refuses a model beyond the caller's reach, unless the experiment already has it."""
-        others = {model for model in config.model_names if not self._caller.reaches(model)}
+        """Refuses a model or a catalogue beyond the caller's reach, unless it is in use already."""
+
+        def used_by(one: ExperimentConfig) -> set[tuple[str, str]]:
+            return {("model", model) for model in one.model_names} | (
+                {("catalogue", one.catalogue)} if one.catalogue else set()
+            )
+
+        others = {one for one in used_by(config) if not self._caller.reaches(one[1])}
         with suppress(UnknownExperimentError):
-            others = others and others - set((await self.config_of(name)).model_names)
-        for model in others:
-            self._caller.check(model)
+            others = others and others - used_by(await self.config_of(name))
+        for _, other in others:
+            self._caller.check(other)
 
     async def _check_range(self, name: str, reward_range: tuple[float, float]) -> None:
         """Refuses a new range that what an arm has already earned could not have come from."""

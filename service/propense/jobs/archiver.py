@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from propense.domain.errors import LogError, StoreUnavailableError
 from propense.jobs.archive import Archive
+from propense.jobs.catalogue_log import log_catalogues
 from propense.jobs.closed_rows import ClosedRows
 from propense.jobs.event_log import log_events
 from propense.jobs.moving import clear_closed, erase_moved, move_step
@@ -121,6 +122,7 @@ async def archive_pass(link: Link, archive: Archive) -> bool:
         names = await all_names(link)
         for name in await close_deleted(link, list(await nearly_full(link, names))):
             logger.warning("Redis is nearly full, so the deleted %s takes no more rewards", name)
+        more |= await log_catalogues(link, archive)  # first, as decisions refer to these
         due = await read_due(link, names, archive.move_after_s)
         for name, lag in (await archive_lags(link, names)).items():
             try:
@@ -131,7 +133,7 @@ async def archive_pass(link: Link, archive: Archive) -> bool:
     except StoreUnavailableError as error:
         logger.warning("cannot archive: %s", error)
     except (OSError, pa.ArrowException, LogError) as error:
-        logger.error("cannot write the log of events; they stay in Redis: %s", error)
+        logger.error("cannot write the log of events or items; they stay in Redis: %s", error)
     return more
 
 

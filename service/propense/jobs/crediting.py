@@ -99,7 +99,11 @@ class Crediting:
         )
         fresh = _notes_by_unit(lines)
         items = {note.item for note in chain(*notes_of.values(), *fresh.values()) if note.item}
-        arms = {*config.arm_ids, *await credits.known_arms(link, name, items)}
+        arms = (
+            items
+            if config.catalogue
+            else {*config.arm_ids, *await credits.known_arms(link, name, items)}
+        )
 
         async def visits_by(person: Collection[str]) -> list[IndexedVisit]:
             visits = in_order(map(visits_of.__getitem__, person), progress.born)

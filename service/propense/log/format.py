@@ -32,7 +32,7 @@ CLOSED_THROUGH_KEY = b"propense.closed_through"
 CATALOGUE_PREFIX = b"propense.catalogue."  # then a digest
 
 # The underscore keeps these out of a dataset of the decisions.
-EVENTS_FOLDER, OPEN_FOLDER = "_events", "_open"
+EVENTS_FOLDER, OPEN_FOLDER, CATALOGUES_FOLDER = "_events", "_open", "_catalogues"
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 
@@ -107,7 +107,8 @@ def offer_in(table: pa.Table, row: int) -> Offer:
     """The offer of a row that `to_table` made."""
     fields: dict[str, Any] = {}
     for name in COLUMNS[Offer].keys() & table.column_names:
-        value = table[name][row].as_py()
+        cell: Any = table[name][row]
+        value = cell.value if COLUMNS[Offer][name] == Timestamp else cell.as_py()
         fields[name] = value.encode() if value and COLUMNS[Offer][name] == JsonText else value
     return Offer(**fields)
 

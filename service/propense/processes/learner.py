@@ -11,6 +11,7 @@ from typing import Any
 from propense.jobs.chores import Chores
 from propense.jobs.crediting import Crediting, credit_until
 from propense.jobs.learner import Learner, learn_until
+from propense.jobs.retrievers import RetrieverLearning, learn_retrievers_until
 from propense.processes.child import settings_from_supervisor, spawn, stop_event
 from propense.store.redis.link import Link
 
@@ -44,7 +45,8 @@ async def learn(settings: Mapping[str, Any]) -> None:
             learner = Learner(link, retain_days, _Assistants(settings).add_one)
             chores = Chores(link, bool(retain_days), settings["is_private"])
             crediting = credit_until(stop, Crediting(link, retain_days))
-            await asyncio.gather(learn_until(stop, learner, chores), crediting)
+            retrieving = learn_retrievers_until(stop, RetrieverLearning(link, retain_days))
+            await asyncio.gather(learn_until(stop, learner, chores), crediting, retrieving)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import product, repeat
 from weakref import WeakKeyDictionary
 
+from msgspec.json import encode
+
 from propense.domain.errors import RequestError
 from propense.domain.experiment import RecurringArms, RequestArm, arm_ids
 from propense.domain.messages import ChooseRequest
@@ -14,7 +16,7 @@ from propense.domain.validation import JsonObject
 from propense.store.decisions.records import PackedOffer
 from propense_policies.features.fields import fields_of
 from propense_policies.state.offered import SCORE
-from propense_policies.visits import Item
+from propense_policies.visits import Features, Item
 
 MAX_CACHED_ARMS = 100_000
 
@@ -29,7 +31,15 @@ class ArmSet:
     has_own_features: bool = field(default=False, kw_only=True)  # that a request gave
 
     def includes(self, arm: str) -> bool:
-        return arm in self.arms
+        return arm in self.places
+
+    def features_json(self, place: int) -> bytes:
+        """An arm's features, as a contextual model is to learn them."""
+        return encode(self.features.get(self.arms[place], {}))
+
+    def part(self, arms: tuple[str, ...]) -> "ArmSet | None":
+        """Some of its arms, if it can make that set itself."""
+        return None
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -80,12 +90,14 @@ class ArmSets:
     def _of_own(self, request: ChooseRequest) -> ArmSet:
         arms = self._usual if request.arms is None else arm_ids(request.arms)
         eligible = self._without(arms, request.exclude or ())
-        return self._among(eligible, self._own_features(request.arms or []))
+        return self._among(eligible, own_features(request.arms or [], self._usual))
 
     def part_of(self, whole: ArmSet, arms: tuple[str, ...]) -> ArmSet:
         """Some of the arms that are eligible in a set, with the features that they have there."""
         if arms == whole.arms and type(whole) is ArmSet:
             return whole
+        if own := whole.part(arms):
+            return own
         return self._among(arms, whole.features if whole.has_own_features else {})
 
     def _without(self, arms: Collection[str], exclude: Collection[str]) -> tuple[str, ...]:
@@ -95,9 +107,9 @@ class ArmSets:
             raise nothing_left(not self._blocked or set(exclude).issuperset(arms))
         return eligible
 
-    def _among(self, eligible: tuple[str, ...], own_features: Mapping[str, JsonObject]) -> ArmSet:
-        if own_features:
-            return self._build(eligible, own_features)
+    def _among(self, eligible: tuple[str, ...], brought: Mapping[str, JsonObject]) -> ArmSet:
+        if brought:
+            return self._build(eligible, brought)
         if eligible not in self._cached:
             arm_set = self._build(eligible, {})
             self._cached_arms += len(eligible)
@@ -106,32 +118,36 @@ class ArmSets:
             self._cached[eligible] = arm_set
         return self._cached[eligible]
 
-    def _own_features(self, arms: Sequence[str | RequestArm]) -> dict[str, JsonObject]:
-        """The features that a request gives its arms, with any score among them."""
-        features = {}
-        for arm in arms:
-            if isinstance(arm, str):
-                continue
-            if arm.score is not None:
-                features[arm.id] = (arm.features or self._usual.get(arm.id, {})) | {
-                    SCORE: arm.score
-                }
-            elif arm.features:
-                features[arm.id] = arm.features
-        return features
+    def require_scores(self, arms: Sequence[str], fields_at: Callable[[int], Features]) -> None:
+        for name, place in product(self._scored, range(len(arms))) if self._scored else ():
+            if type(fields_at(place).get(name)) not in (int, float):
+                raise _no_score(arms[place], name)
 
-    def _build(self, arms: tuple[str, ...], own_features: Mapping[str, JsonObject]) -> ArmSet:
+    def _build(self, arms: tuple[str, ...], brought: Mapping[str, JsonObject]) -> ArmSet:
         if not arms:
             raise RequestError("arms: give at least one, in the request or in the experiment")
         self.offered.update(arms)
         features = {
-            arm: known for arm in arms if (known := own_features.get(arm) or self._usual.get(arm))
+            arm: known for arm in arms if (known := brought.get(arm) or self._usual.get(arm))
         }
-        for name, arm in product(self._scored, arms) if self._scored else ():
-            if type(fields_of(features.get(arm, {})).get(name)) not in (int, float):
-                raise _no_score(arm, name)
+        self.require_scores(arms, lambda place: fields_of(features.get(arms[place], {})))
         offer = self._make_offer(arms, features)
-        return ArmSet(arms, features, offer, has_own_features=bool(own_features))
+        return ArmSet(arms, features, offer, has_own_features=bool(brought))
+
+
+def own_features(
+    arms: Sequence[str | RequestArm], usual: Mapping[str, JsonObject]
+) -> dict[str, JsonObject]:
+    """The features that a request gives its arms, with any score among them."""
+    features = {}
+    for arm in arms:
+        if isinstance(arm, str):
+            continue
+        if arm.score is not None:
+            features[arm.id] = (arm.features or usual.get(arm.id, {})) | {SCORE: arm.score}
+        elif arm.features:
+            features[arm.id] = arm.features
+    return features
 
 
 def _no_score(arm: str, name: str) -> RequestError:

@@ -15,12 +15,16 @@ from propense.serving.distributions import Distribution, Marginal
 from propense.serving.layout import Layout, pin_of
 from propense.serving.policies import ServedPolicies
 from propense.serving.scorers import CachedScorer
+from propense.serving.shelf import Shelf
+from propense.serving.shelves import Doings, Shelves
 from propense_policies.arrays import Floats
 from propense_policies.features.fields import fields_of
 from propense_policies.state.base import PolicyState
+from propense_policies.state.refitted import FIRST_RANKER, Refitted
 from propense_policies.visits import Features
 
 _random = np.random.default_rng()
+_NOTHING = Doings()
 
 
 class Chooser:
@@ -35,20 +39,25 @@ class Chooser:
         arm_sets: ArmSets,
         states: Sequence[PolicyState],
         source: Source,
+        shelves: Shelves | None = None,
     ) -> None:
+        self._shelves = shelves
+        self._ranker = next(
+            (one.ranker for one in states if isinstance(one, Refitted)), FIRST_RANKER
+        )
         self.source = source
         self._policies, self.note_draw = policies, policies.note_draw
         self._arm_sets = arm_sets
         self._scorers = policies.scorers(states)
         self._counting = [one for one in self._scorers if isinstance(one, CachedScorer)]
         self.ignores_context = len(self._counting) == len(self._scorers)
-        self._caches = self.ignores_context and source != "baseline"
+        self._caches = self.ignores_context and source != "baseline" and not shelves
         self._cached: dict[object, Distribution] = {}
         self._cached_arms = 0
 
     def ready(self, request: ChooseRequest) -> Distribution | None:
         """The request's distribution, unless that has to be waited for."""
-        if not self._caches:
+        if not self._caches or request.filter or request.like:
             return None
         own_arms = request.arms is not None or request.exclude
         arm_set = self._arm_sets.of(request) if own_arms else self._arm_sets.usual
@@ -72,14 +81,36 @@ class Chooser:
             self._cached[key] = distribution
         return distribution
 
-    async def distribution(self, request: ChooseRequest) -> Distribution:
+    async def distribution(self, request: ChooseRequest, doings: Doings = _NOTHING) -> Distribution:
+        if self._shelves:
+            await self._shelves.ready()
+            request, shelf = self._shelf(self._shelves, request, doings)
+            if self.source == "baseline":
+                return self._baselines(request, shelf)
+            return await self._among(request, shelf)
+        if request.filter or request.like:
+            field = "filter" if request.filter else "like"
+            raise RequestError(f"{field}: it needs an experiment that has a `catalogue`")
         catalogue = self._policies.catalogue if request.arms is None else None
         if self.source == "baseline":
             eligible = catalogue.eligible(request) if catalogue else self._arm_sets.of(request)
             return self._baselines(request, eligible)
         if catalogue:
             return await catalogue.distribution(request)
-        arm_set = self._arm_sets.of(request)
+        return await self._among(request, self._arm_sets.of(request))
+
+    def _shelf(
+        self, shelves: Shelves, request: ChooseRequest, doings: Doings
+    ) -> tuple[ChooseRequest, Shelf]:
+        policies = self._policies
+        others = policies.sources(shelves.retrieval.catalogue, request)
+        request, shelf = shelves.shelf(
+            request, doings, self._ranker, policies.named_arms, others, policies.offer
+        )
+        self._arm_sets.require_scores(shelf.arms, lambda place: shelf.items[place].features)
+        return request, shelf
+
+    async def _among(self, request: ChooseRequest, arm_set: ArmSet) -> Distribution:
         if request.slots is not None:
             layout = self._layout(request, arm_set)
             wanted = arm_set, layout.contexts(), _random

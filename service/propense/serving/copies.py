@@ -10,7 +10,8 @@ from propense.store.decisions.records import PackedOffer, arms_of, unpack_offer
 Drawn = tuple[list[Decision], Sequence[PackedOffer]]
 
 # What a copy takes from the draw that it shares.
-_OF_THE_DRAW = """arm propensity offer probabilities champion_propensity challenger_propensity"""
+_OF_THE_DRAW = """arm propensity offer probabilities features champion_propensity
+    challenger_propensity"""
 
 
 def as_copy(
@@ -33,7 +34,7 @@ def _all_fit(earlier: Drawn, request: ChooseRequest, fresh: Distribution) -> boo
         narrowed = any(slot.pin or slot.exclude for slot in request.listed_slots)
         return request.arms is None and not (request.exclude or narrowed)
     pairs = zip(earlier[1], fresh.marginals, strict=True)
-    return all(marginal.arm_set.places.keys() >= set(arms_of(offer)) for offer, marginal in pairs)
+    return all(all(map(one.arm_set.includes, arms_of(offer))) for offer, one in pairs)
 
 
 def _same_policies(*draws: Drawn) -> bool:

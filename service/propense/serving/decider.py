@@ -68,9 +68,11 @@ class Decider:
                 # 3. Work out each arm's probability, leaving out any that has reached its cap.
                 chooser, spent = snapshot.chooser_for(place), snapshot.spent
                 try:
-                    eligible = chooser.ready(request) or await chooser.distribution(request)
+                    eligible = chooser.ready(request) or await chooser.distribution(
+                        request, visitor.doings
+                    )
                     fresh = (
-                        await _within_caps(request, snapshot, chooser, spent) if spent else eligible
+                        await _within_caps(visitor, snapshot, chooser, spent) if spent else eligible
                     )
                 except RequestError as refusal:
                     snapshot = await self._newer_than(snapshot, refusal)
@@ -139,11 +141,11 @@ class Decider:
 
 
 async def _within_caps(
-    request: ChooseRequest, snapshot: Snapshot, chooser: Chooser, spent: int
+    visitor: Visitor, snapshot: Snapshot, chooser: Chooser, spent: int
 ) -> Distribution:
     arms = spent_arms(snapshot.stored.config, spent)
-    request = without(arms, request)
+    request = without(arms, visitor.request)
     try:
-        return chooser.ready(request) or await chooser.distribution(request)
+        return chooser.ready(request) or await chooser.distribution(request, visitor.doings)
     except RequestError as refusal:
         raise ConflictError(f"caps: with {arms[0][:64]!r} at its count, {refusal}") from None

@@ -76,7 +76,7 @@ class Pages:
         drawn_by: Contestant | None,
         draw_id: str | None,
     ) -> list[Decision]:
-        request, _, prior, entry_prior = visitor
+        request, _, prior, entry_prior, _ = visitor
         terms, key, unit = snapshot.terms, request.key, request.unit
         if unit and self._pseudonym_of:
             unit = self._pseudonym_of(unit)
@@ -103,7 +103,7 @@ class Pages:
                     probabilities=marginal.packed,
                     context=context,
                     key=key,
-                    features=to_json(arm_set.features.get(arm, {})) if teaches else None,
+                    features=arm_set.features_json(place) if teaches else None,
                     champion_propensity=contested and contested[0].item(place),
                     challenger_propensity=contested and contested[1].item(place),
                     unit=unit,

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from propense.domain.decision import Offer
 from propense.domain.experiment import ExperimentConfig, Holdout, policy_checksum
+from propense.domain.messages import ChooseRequest
 from propense.domain.stays import checksum
 from propense.domain.validation import JsonObject
 from propense.serving.arm_sets import ArmSet, ArmSets
@@ -19,9 +20,13 @@ from propense.serving.scorers import BatchScorer, CachedScorer
 from propense.store.decisions.records import PackedOffer, pack_offer
 from propense_policies.agent import LearningAgent
 from propense_policies.caps import Capped, Pace
+from propense_policies.catalogue.candidates import Source
+from propense_policies.catalogue.items import Catalogue
+from propense_policies.features.fields import fields_of
 from propense_policies.rules.base import LearningPolicy, Policy
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
+from propense_policies.rules.popular import Popular
 from propense_policies.rules.scores import Scores
 from propense_policies.state.base import PolicyState
 from propense_policies.state.offered import Offered
@@ -60,7 +65,12 @@ class ServedPolicies:
             if isinstance(p, ModelPolicy)
         }
         self._trained = trained
+        for agent in trained.values() if config.catalogue else ():
+            agent.prepare()
         self._of_trained = {policy: BatchScorer(one, slow=True) for policy, one in trained.items()}
+        self.named_arms = [
+            arm for p in config.policies if isinstance(p, Fixed) for arm in p.named_arms
+        ]
         self.catalogue = None
         if config.has_only_models and len(self.usual) > LISTED:
             retrievers = [trained[policy].retriever_for for policy in config.policies]
@@ -108,6 +118,11 @@ class ServedPolicies:
     ) -> PackedOffer:
         return pack_offer(self._new_offer(arms, msgspec.json.encode(features), **more))
 
+    def sources(self, catalogue: Catalogue, request: ChooseRequest) -> list[tuple[str, Source]]:
+        """Each trained model's generator, as a retriever of this request's candidates."""
+        context = fields_of(request.context or {})
+        return [("model", agent.source(catalogue, context)) for agent in self._trained.values()]
+
     def new_arm_sets(self) -> ArmSets:
         scored = {policy.field for policy in self._config.policies if isinstance(policy, Scores)}
         return ArmSets(self.usual, self.offer, scored, self.blocked)
@@ -124,7 +139,9 @@ class ServedPolicies:
                 elif agent.state.uses_context:
                     scorers.append(BatchScorer(agent))
                 else:
-                    scorers.append(CachedScorer(agent, reads_features=isinstance(policy, Scores)))
+                    scorers.append(
+                        CachedScorer(agent, reads_features=isinstance(policy, Scores | Popular))
+                    )
             elif paces:
                 scorers.append(BatchScorer(Capped(self._trained[policy], self.floor, paces), True))
             else:
@@ -143,7 +160,7 @@ class ServedPolicies:
         """The probability of each usual arm or, if there are none, of each that was `played`."""
         listed = self.usual or {arm: {} for arm in played}
         features = {arm: own for arm, own in listed.items() if arm not in self.blocked}
-        if not features:
+        if not features or self._config.catalogue:
             return {}
         arm_set = ArmSet(tuple(features), features, self.offer(list(features), {}))
         parts = [await scorer.score(arm_set, {}) for scorer in self.scorers(states)]

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from propense.serving.arm_sets import ArmSet
+from propense.serving.shelf import Shelf
 from propense_policies.agent import Agent
 from propense_policies.arrays import NO_ARM, Floats
 from propense_policies.slots import ranking_count
@@ -111,6 +112,8 @@ class BatchScorer(_Ranking):
 
     def _together(self, visits: Sequence[_Visit]) -> list[Floats]:
         arm_sets, contexts = zip(*visits, strict=True)
+        if len(visits) > 1 and isinstance(arm_sets[0], Shelf):  # Each keeps its signals as arrays.
+            return [self._together([visit])[0] for visit in visits]
         rows = self._agent.probabilities(_batch_of(arm_sets, contexts))
         return [row[: len(arm_set.arms)] for arm_set, row in zip(arm_sets, rows, strict=True)]
 
@@ -121,6 +124,8 @@ class BatchScorer(_Ranking):
 
 
 def _batch_of(arm_sets: Sequence[ArmSet], contexts: Sequence[Features]) -> VisitBatch:
+    if len(arm_sets) == 1:
+        return VisitBatch.among(arm_sets[0].items, contexts)
     items: list[Item] = []
     starts: dict[bytes, int] = {}
     for arm_set in arm_sets:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from propense.domain.decision import SIDES, Aggregation, Side, make_mark
 from propense.domain.errors import UnknownExperimentError
@@ -16,7 +17,9 @@ from propense.domain.messages import ChooseRequest
 from propense.serving.arm_sets import MAX_CACHED_ARMS, ArmSets
 from propense.serving.chooser import Chooser
 from propense.serving.policies import ServedPolicies
+from propense.serving.shelves import Shelves
 from propense.serving.sticky import StickyDraws
+from propense.store.catalogues.changes import CatalogueCopy
 from propense.store.experiments.reading import StoredExperiment, mark_offered, read_experiment
 from propense.store.experiments.shifts import store_shift
 from propense.store.learning.learned import LearnedModels
@@ -75,6 +78,7 @@ class Snapshot:
         policies: ServedPolicies,
         arm_sets: Sequence[ArmSets],
         states: list[PolicyState],
+        shelves: Shelves | None = None,
     ) -> None:
         self.stored, config = stored, stored.config
         self.teaches = config.is_contextual
@@ -89,7 +93,11 @@ class Snapshot:
             clips=config.clip_rewards,
         )
         self.knows_people = bool(
-            config.sticky_s or config.holdout or config.reads_history or config.uses_priors
+            config.sticky_s
+            or config.holdout
+            or config.reads_history
+            or config.uses_priors
+            or config.catalogue
         )
         self.has_share_caps = bool(config.share_caps) and config.mode == "live"
         self.spent = 0  # the caps on counts that Redis has said are reached; see caps.lua
@@ -100,13 +108,15 @@ class Snapshot:
         # A large catalogue's pages are filled in a thread.
         self._usual_count = 0 if policies.catalogue else len(policies.usual)
         is_live = config.mode == "live"
-        self._chooser = Chooser(policies, arm_sets[0], states, "drawn" if is_live else "baseline")
+        self._chooser = Chooser(
+            policies, arm_sets[0], states, "drawn" if is_live else "baseline", shelves
+        )
         self.only_counts = self._chooser.ignores_context
         self._holdout = None
         if is_live and config.holdout and policies.holdout:
             self._holdout = (
                 config.holdout,
-                Chooser(policies.holdout, arm_sets[1], states, "holdout"),
+                Chooser(policies.holdout, arm_sets[1], states, "holdout", shelves),
             )
         # Measured from the reply, this clock trails Redis's and never leads it.
         self._closing_offset_us = stored.read_at_us + window_us - stored.received_at_us
@@ -138,6 +148,7 @@ class Snapshots:
         self._large: dict[str, tuple[float, ExperimentConfig]] = {}
         self._latest: dict[str, Snapshot] = {}
         self._configured: dict[str, _Configured] = {}
+        self._copies: WeakValueDictionary[str, CatalogueCopy] = WeakValueDictionary()
         self._next_turn = 0.0
         self._refreshing: dict[str, asyncio.Task[Snapshot]] = {}
         self._used: set[str] = set()  # since the last sweep
@@ -169,6 +180,12 @@ class Snapshots:
         configured = await self._configured_for(stored)
         return configured.policies, await configured.states(stored, 0.0)
 
+    async def chooser(self, stored: StoredExperiment) -> Chooser:
+        """One for the policies themselves, as of that read."""
+        configured = await self._configured_for(stored)
+        policies, states = configured.policies, await configured.states(stored, 0.0)
+        return Chooser(policies, policies.new_arm_sets(), states, "drawn", configured.shelves)
+
     async def _configured_for(self, stored: StoredExperiment) -> "_Configured":
         self._used.add(stored.name)
         configured = self._configured.get(stored.name)
@@ -179,8 +196,16 @@ class Snapshots:
                 policies = await asyncio.to_thread(ServedPolicies, stored.config, files)
             else:
                 policies = ServedPolicies(stored.config, files)
-            configured = self._configured[stored.name] = _Configured(self._link, stored, policies)
+            configured = _Configured(self._link, stored, policies, self._shelves_for(stored))
+            self._configured[stored.name] = configured
         return configured
+
+    def _shelves_for(self, stored: StoredExperiment) -> Shelves | None:
+        """Experiments on one catalogue share the worker's copy of it."""
+        if (name := stored.config.catalogue) is None:
+            return None
+        copy = self._copies[name] = self._copies.get(name) or CatalogueCopy(self._link, name)
+        return Shelves(self._link, stored.name, stored.config, copy)
 
     async def _refuse_large_models(self, stored: StoredExperiment) -> None:
         if self._loads_large_models:
@@ -216,7 +241,8 @@ class Snapshots:
 
     async def _read(self, name: str) -> Snapshot:
         earlier, asked_at = self._latest.get(name), time.monotonic()
-        stored = await read_experiment(self._link, name, earlier.stored if earlier else None)
+        last = earlier.stored if earlier else None
+        stored = await read_experiment(self._link, name, last, to_decide=True)
         if stored.config.follows_shifts and stored.counts.watch_for_shifts():
             known = stored.changed_at_us, stored.shifted_at_us
             await store_shift(self._link, name, stored.counts, known)
@@ -231,8 +257,14 @@ class _Configured:
     They are kept until the configuration or a trained model's file changes.
     """
 
-    def __init__(self, link: Link, stored: StoredExperiment, policies: ServedPolicies) -> None:
-        self._link = link
+    def __init__(
+        self,
+        link: Link,
+        stored: StoredExperiment,
+        policies: ServedPolicies,
+        shelves: Shelves | None,
+    ) -> None:
+        self._link, self.shelves = link, shelves
         self._changed_at_us = stored.changed_at_us
         self.policies = policies
         self._renew_arm_sets()
@@ -267,7 +299,7 @@ class _Configured:
         if self.policies.catalogue:
             await keep_catalogue(self._link, stored, self.policies.catalogue.packed)
         states = await self.states(stored, _MAX_MODEL_AGE_S)
-        return Snapshot(stored, self.policies, self._arm_sets, states)
+        return Snapshot(stored, self.policies, self._arm_sets, states, self.shelves)
 
     async def states(self, stored: StoredExperiment, max_age_s: float) -> list[PolicyState]:
         """The counts of this read, and models that were current at most so long before it."""

@@ -43,7 +43,7 @@ class StickyDraws:
             return not self._is_withdrawn(held.origin)
         # A holdout's policy is a promise, so a change to it reaches those who had the earlier one.
         marginal = fresh.marginals[0]
-        if marginal.slot is not None:
+        if marginal.slot is not None or held.page[0].arm not in marginal.arm_set.places:
             return True
         return bool(marginal.probabilities[marginal.arm_set.places[held.page[0].arm]] > 0)
 

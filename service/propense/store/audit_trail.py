@@ -27,6 +27,7 @@ class AuditEntry(BaseModel):
     action: str = Field(description="A version's source, or what else was done.")
     experiment: str | None = None
     model: str | None = None
+    catalogue: str | None = None
     version: int | None = None
     changed: list[str] = Field(default=[], description="The fields of the configuration.")
 

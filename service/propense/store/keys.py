@@ -1,6 +1,7 @@
 """Names of Redis keys. All of one experiment's share a hash tag, and so a cluster slot."""
 
 from functools import lru_cache
+from typing import NamedTuple
 
 from propense.domain.units import sticky_digest
 
@@ -10,6 +11,8 @@ EXPERIMENTS = "propense:experiments"
 # Those among them that have had a contextual policy, which the learner watches.
 CONTEXTUAL = "propense:contextual"
 TAKING_EVENTS = "propense:taking-events"  # and those that have named events
+ON_CATALOGUES = "propense:on-catalogues"  # and those that have had a catalogue
+CATALOGUES = "propense:catalogues"
 LEARNERS = "propense:learners"  # a hash of how busy each one is
 MODELS = "propense:models"
 AUDIT = "propense:audit"  # a sorted set, by time
@@ -148,8 +151,16 @@ def event_counts(name: str) -> str:
 def person(unit: str) -> tuple[int, str, str]:
     """A unit's shard, the hash tag of that, and the hash that is its record; see habits.lua."""
     digest = sticky_digest(unit)
-    tag = f"people {(shard := digest[0] % SHARDS)}"
-    return shard, tag, f"propense:{{{tag}}}:{digest.hex()}"
+    return (shard := digest[0] % SHARDS), f"people {shard}", record(shard, digest.hex())
+
+
+def record(shard: int, digest: str) -> str:
+    return f"propense:{{people {shard}}}:{digest}"
+
+
+def active(shard: int) -> str:
+    """Sorted set: the digests of a shard's units, by when each last had an event with an item."""
+    return f"propense:{{people {shard}}}:active"
 
 
 def shard_of(unit: str) -> int:
@@ -219,6 +230,24 @@ def shared(name: str) -> tuple[str, str]:
     Sorted set: those digests, by the latest closing time that may refer to them.
     """
     return f"propense:{{{name}}}:catalogues", f"propense:{{{name}}}:catalogue-ends"
+
+
+class CatalogueKeys(NamedTuple):
+    meta: str  # hash: its revisions and its counts
+    items: str  # hash: each item, by id
+    changes: str  # sorted set: the changes that a copy is made from, by revision
+    free: str  # list: the places of deleted items
+
+
+def catalogue(name: str) -> CatalogueKeys:
+    return CatalogueKeys._make(
+        f"propense:{{catalogue {name}}}:{part}" for part in CatalogueKeys._fields
+    )
+
+
+def retrievers(name: str) -> str:
+    """Hash: what the retrievers of an experiment on a catalogue have learned."""
+    return f"propense:{{{name}}}:retrievers"
 
 
 def model(model_name: str) -> str:

@@ -32,12 +32,14 @@ class Minibatch(NamedTuple):
     propensity: Any
     reward: Any
     eligible: Any  # (rows, catalogue), or None
+    context_of: Any  # each row's place among the distinct contexts
 
     @classmethod
     def of(cls, examples: Examples) -> "Minibatch":
         contexts = examples.contexts.take(examples.context_of)
         propensity = np.maximum(examples.propensity, 1e-12)  # so that a weight fits a float32
-        return cls(contexts, examples.item, propensity, examples.reward, examples.eligible())
+        outcomes = examples.item, propensity, examples.reward
+        return cls(contexts, *outcomes, examples.eligible(), examples.context_of)
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,14 @@ class Fitted:
     score: float
 
 
-def initial_weights(shapes: Mapping[str, tuple[int, ...]], seed: int) -> NetworkWeights:
-    """Weights that score near uniformly. An unknown item's id keeps its zeros for good."""
+def initial_weights(
+    shapes: Mapping[str, tuple[int, ...]], seed: int, spread: float = 0.1
+) -> NetworkWeights:
+    """By default, they score near uniformly. An unknown item's id keeps its zeros for good."""
     random = np.random.default_rng(seed)
     weights = {
-        name: random.normal(0, 0.1, shape).astype(np.float32) for name, shape in shapes.items()
+        name: random.normal(0, spread if name.endswith("_table") else 0.1, shape).astype(np.float32)
+        for name, shape in shapes.items()
     }
     weights["id_table"][0] = weights["id_bias"][:] = 0
     return weights
@@ -80,11 +85,14 @@ def descend(
     loss = loss if isinstance(loss, Partial) else bound(loss)
     rates = settings.learning_rate, settings.weight_decay
     random, size = np.random.default_rng(settings.seed), settings.batch_size
-    steps = int(np.clip(math.ceil(len(examples) / size), settings.least_steps, _MOST_STEPS))
+    batches = math.ceil(len(examples) / size) if settings.shuffles else len(examples) // size
+    steps = int(np.clip(batches, settings.least_steps, _MOST_STEPS))
     state = _first_state(rates, weights)
     best = Fitted(weights, 0, score(weights) if score else math.nan)
     for epoch in range(1, settings.epochs + 1):
-        order = np.resize(random.permutation(len(examples)), (steps, size))
+        shuffles = settings.shuffles or batches > _MOST_STEPS
+        rows_of = random.permutation(len(examples)) if shuffles else np.arange(len(examples))
+        order = np.resize(rows_of, (steps, size))
         for number, rows in enumerate(order, (epoch - 1) * steps):
             batch = Minibatch.of(examples.take(rows))
             weights, state = _step(rates, loss, weights, state, batch, settings.seed, number)

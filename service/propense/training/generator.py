@@ -14,11 +14,13 @@ from propense.training.descent import Fitted, Minibatch, Progress, Score
 from propense.training.examples import Examples
 from propense.training.losses import LOSSES, LoggedRows, draw_sets, first_occurrences
 from propense.training.settings import Loss, TrainingSettings
+from propense_policies.features.vocabulary import Bags
 from propense_policies.trained import networks
 from propense_policies.trained.networks import EncodedItems, NetworkWeights
 
 _VALIDATION_SETS = 2
 _INELIGIBLE = -1e9
+_MOST_TABLED = 25_000_000
 
 # Compiled code takes the settings as constants, and is reused for equal ones.
 jax.tree_util.register_static(TrainingSettings)
@@ -30,6 +32,7 @@ class _Ranker(NamedTuple):
     weights: NetworkWeights
     vectors: Array
     biases: Array
+    table: Array | None = None  # its logits, by context and item
 
     @classmethod
     def of(cls, weights: NetworkWeights | None, items: EncodedItems) -> "_Ranker | None":
@@ -37,10 +40,22 @@ class _Ranker(NamedTuple):
             return None
         return cls(*jax.device_put((weights, *networks.item_vectors(weights, items))))
 
+    def tabled(self, contexts: Bags) -> "_Ranker":
+        """If there are few pairs, each is scored once, and not again in every epoch."""
+        if len(contexts.slots) * len(self.vectors) > _MOST_TABLED:
+            return self
+        vectors = networks.context_vectors(self.weights, contexts)
+        parts = (vectors[at : at + 32] for at in range(0, len(vectors), 32))
+        score = jax.jit(networks.ranker_logits)
+        table = jnp.vstack([score(self.weights, some, self.vectors, self.biases) for some in parts])
+        return self._replace(table=table)
+
     def logits(self, batch: Minibatch, sets: Array) -> Array:
-        weights, vectors, biases = self
-        contexts = networks.context_vectors(weights, batch.contexts)
+        weights, vectors, biases, table = self
         flat = sets.reshape(len(sets), -1)
+        if table is not None:
+            return table[batch.context_of[:, None], flat].reshape(sets.shape)
+        contexts = networks.context_vectors(weights, batch.contexts)
         if len(vectors) <= flat.shape[1]:
             everything = networks.ranker_logits(weights, contexts, vectors, biases)
             return jnp.take_along_axis(everything, flat, axis=1).reshape(sets.shape)
@@ -69,9 +84,10 @@ def fit_generator_by(
 ) -> Fitted:
     """Trains the generator, and keeps the epoch with the highest `score`."""
     frozen = _Ranker.of(ranker if settings.loss == Loss.TWO_STAGE_IPS else None, training.items)
+    frozen = frozen and frozen.tabled(training.contexts)
     sizes = training.sizes(settings.width, settings.hidden)
     return descent.descend(
-        descent.initial_weights(sizes.generator_shapes(), settings.seed),
+        descent.initial_weights(sizes.generator_shapes(), settings.seed, settings.spread),
         # The loss does not read the seed, so all seeds can share its compiled code.
         descent.bound(_loss, jax.device_put(training.items), frozen, replace(settings, seed=0)),
         # Every loss is 0 for a row that earned nothing.

@@ -49,7 +49,9 @@ def fit_ranker(
     return replace(fitted, weights={**fitted.weights, **scaled})
 
 
-def _logits(items: EncodedItems, weights: NetworkWeights, batch: Minibatch, places: Array) -> Array:
+def ranker_logits(
+    items: EncodedItems, weights: NetworkWeights, batch: Minibatch, places: Array
+) -> Array:
     some = EncodedItems(items.ids[places], items.features.take(places))
     contexts = networks.context_vectors(weights, batch.contexts)
     ranked: Array = networks.ranker_logits(weights, contexts, *networks.item_vectors(weights, some))
@@ -60,12 +62,14 @@ def _loss(
     items: EncodedItems, offset: float, weights: NetworkWeights, batch: Minibatch, key: Array
 ) -> Array:
     unseen = jax.random.randint(key, (len(batch.item), _UNSEEN_ITEMS), 0, len(items.ids))
-    scored = offset + _logits(items, weights, batch, jnp.hstack([batch.item[:, None], unseen]))
+    scored = offset + ranker_logits(
+        items, weights, batch, jnp.hstack([batch.item[:, None], unseen])
+    )
     shown: Array = optax.sigmoid_binary_cross_entropy(scored[:, 0], batch.reward)
     return shown.mean() + _UNSEEN_WEIGHT * jax.nn.softplus(scored[:, 1:]).mean()
 
 
 @jax.jit
 def _misfit(items: EncodedItems, offset: float, weights: NetworkWeights, batch: Minibatch) -> Array:
-    scored = offset + _logits(items, weights, batch, batch.item[:, None])[:, 0]
+    scored = offset + ranker_logits(items, weights, batch, batch.item[:, None])[:, 0]
     return jnp.mean(optax.sigmoid_binary_cross_entropy(scored, batch.reward))

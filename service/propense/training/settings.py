@@ -43,6 +43,10 @@ class TrainingSettings:
     temperature: float = math.e
     weight_decay: float = 0.0  # this times each weight is added to its gradient
     least_steps: int = 40  # in an epoch, which goes over a small log several times
+    shuffles: bool = (
+        True  # Otherwise batches come in the log's order, and a last short one is left.
+    )
+    spread: float = 0.1  # of the first weights of the context's and the items' tables
 
     def overridden(self, **given: Any) -> Self:
         """These settings, with each of `given` that is not None."""
@@ -52,6 +56,13 @@ class TrainingSettings:
 PRESETS = {
     Preset.DEFAULT: TrainingSettings(),
     Preset.PAPER: TrainingSettings(
-        patience=20, batch_size=128, sets=100, normalise=True, weight_decay=1e-4, least_steps=1
+        patience=20,
+        batch_size=128,
+        sets=100,
+        normalise=True,
+        weight_decay=1e-4,
+        least_steps=1,
+        shuffles=False,
+        spread=1.0,
     ),
 }

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from propense.domain.errors import LogError
+from propense.evaluation.pipeline.shelves import shelf_items
 from propense.log.read.batch import NO_UNIT, Batch, Documents, Hashes, runs
 from propense.log.read.pages import decision_starts, split_between_decisions
 from propense.log.values.arm_entries import ArmEntries
@@ -213,7 +214,8 @@ def to_blocks(batch: Batch, codes: ArmCodes, played_count: int, ranges: Ranges) 
         if batch.probabilities is not None:
             logged = _padded(np.asarray(batch.probabilities.flatten()), lengths, 0)
 
-    items = _offered(arms, codes, batch.arm_features)
+    has_signals = batch.signals is not None
+    items = shelf_items(batch) if has_signals else _offered(arms, codes, batch.arm_features)
     yield _block(batch, codes, ranges, (arms, position, logged), items)
 
 

@@ -14,7 +14,9 @@ from propense.evaluation.targets.slots import probabilities_in_slots
 from propense_policies.agent import Agent, LearningAgent
 from propense_policies.arrays import NO_ARM, Floats, normalised
 from propense_policies.caps import Capped, Pace
+from propense_policies.catalogue.signals import has_signals
 from propense_policies.rules.fixed import Fixed
+from propense_policies.rules.popular import Popular
 from propense_policies.rules.scores import Scores
 from propense_policies.state.offered import Offered
 from propense_policies.state.summed import Summed
@@ -113,6 +115,8 @@ class AgentTarget(Target):
             scores = Offered().estimates(block.visits).scores(field := self._policy.field)
             if (np.isnan(scores) & (block.visits.candidates != NO_ARM)).any():
                 raise SpecError(self._spec, f"it needs a `{field}` among the features of every arm")
+        elif isinstance(self._policy, Popular) and not has_signals(block.visits.items):
+            raise SpecError(self._spec, "it needs the log of an experiment on a catalogue")
         elif isinstance(self._policy, Fixed):
             known = {item.id for item in block.codes.items}
             if unknown := self._policy.named_arms.keys() - known:

@@ -23,9 +23,10 @@ from propense.log.importers.parquet import read_parquet
 from propense.log.importers.table import to_column
 from propense.log.read.chunk import Chunk
 from propense.log.read.files import LogFile, ending
-from propense.log.read.header import find_column, require_column
+from propense.log.read.header import feature_columns, find_column, require_column
 from propense.log.read.lines import open_lines
 
+OTHER_PREFIX = "other:"
 _ROWS_AT_ONCE = 20_000
 
 
@@ -36,6 +37,8 @@ class Wanted:
     required: Sequence[str]
     optional: Sequence[str]
     names: Mapping[str, str]
+    takes_others: bool = False  # each as a field of its own, after OTHER_PREFIX
+    option: str = "--column {}=NAME"  # by which a user names a field's column
 
     def __post_init__(self) -> None:
         for field, name in self.names.items():
@@ -51,10 +54,15 @@ class Wanted:
             if not (name := self.names.get(field, field)):
                 continue
             if field in self.required or field in self.names:
-                reason = f"; if it has another name, pass --column {field}=NAME"
+                reason = f"; if it has another name, pass {self.option.format(field)}"
                 found[field] = require_column(source, header, name, reason)
             elif column := find_column(source, header, name):
                 found[field] = column
+        for name in feature_columns(header) if self.takes_others else ():
+            if name and name not in (
+                found.get(field) for field in (*self.required, *self.optional)
+            ):
+                found[OTHER_PREFIX + name] = find_column(source, header, name) or name
         return found
 
 

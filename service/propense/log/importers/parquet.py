@@ -20,6 +20,7 @@ from propense.log.read.files import LogFile
 from propense.log.read.query import DOCUMENT_FIELDS
 from propense.log.read.selection import Selection
 from propense.log.storage.s3 import StorageError
+from propense.log.values.shelves import COLUMNS as SHELF_COLUMNS
 
 # Bounds a batch of rows that each list many arms.
 _MAX_LIST_ITEMS = 1_000_000
@@ -64,6 +65,8 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
     names = choose_columns(source, header + absent, query, experiment, own)
     if "probabilities" in names and any(key.startswith(format.CATALOGUE_PREFIX) for key in labels):
         names |= {"catalogue": "catalogue", "other_probability": "other_probability"}
+    if own and "arm_features" in names and "arms" in names and SHELF_COLUMNS[0] in header:
+        names |= dict(zip(SHELF_COLUMNS, SHELF_COLUMNS, strict=True))
 
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
     leaves = {
@@ -116,7 +119,9 @@ def _read(handle: Any, file: LogFile, selection: Selection) -> Iterator[Chunk]:
                 for field, name in names.items()
             }
             done = position / max(metadata.num_rows, position)  # The footer may be wrong.
-            yield Chunk(source, "row", rows, columns, names, done, experiment, labels=labels)
+            yield Chunk(
+                source, "row", rows, columns, names, done, experiment, labels=labels, file=file.path
+            )
 
 
 def _time_span(column: pq.ColumnChunkMetaData) -> tuple[int, int] | None:

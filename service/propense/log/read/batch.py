@@ -27,6 +27,9 @@ _FILLERS: dict[str, Callable[[int], Any]] = {
     "weight": np.ones,
     "catalogue": lambda count: Documents([{}], np.zeros(count, np.int64)),
     "other_probability": np.zeros,
+    "signals": lambda count: pa.array([""] * count),
+    "shelf_source": lambda count: Documents([{}], np.zeros(count, np.int64)),
+    "catalogue_revision": lambda count: np.zeros(count, np.int64),
     "unit": lambda count: np.zeros(count, np.uint64),
     "drawn_by": lambda count: np.zeros(count, np.int8),
     "excess": np.zeros,
@@ -112,6 +115,11 @@ class Batch:
     # probability of each that is not listed. Listed arms of probability 0 were excluded.
     catalogue: Documents | None = None
     other_probability: NDArray[np.float64] | None = None
+    # For a row whose arms were a live catalogue's candidates: their signals, or else ""; the
+    # catalogue's `name` and the folder of the `logs`, or else nothing; and its revision.
+    signals: pa.StringArray | None = None
+    shelf_source: Documents | None = None
+    catalogue_revision: NDArray[np.int64] | None = None
     floor: NDArray[np.float64] | None = None
     # Each row's slot, which its context has too. log/read/pages.py fills in one of the other two: a
     # rising number that a decision's rows share, or how many slots stood above the row's.
@@ -179,7 +187,8 @@ def _join_documents(parts: Sequence[Documents]) -> Documents:
     indices = []
     for part in parts:
         codes = [
-            entries.setdefault(to_json(value), (len(entries), value))[0] for value in part.values
+            entries.setdefault(to_json(value, fallback=str), (len(entries), value))[0]
+            for value in part.values
         ]
         indices.append(np.array(codes, dtype=np.int64)[part.index])
     return Documents([value for _, value in entries.values()], np.concatenate(indices))

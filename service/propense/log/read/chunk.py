@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from propense.log.read.query import how_to_ignore
+from propense.log.storage.locations import Location
 from propense.log.values.refusals import UNSHOWN, BadValueError, Column, refusal
 
 
@@ -29,6 +30,7 @@ class Chunk:
     untyped: bool = False
     # A Parquet file's metadata.
     labels: Mapping[bytes, bytes] = field(default_factory=dict)
+    file: Location | None = None  # of Parquet
 
     def take(self, positions: NDArray[np.int64]) -> Self:
         if len(positions) == len(self.rows):

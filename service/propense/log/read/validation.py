@@ -38,6 +38,7 @@ from propense.log.values.refusals import (
     require_present,
     row_of_item,
 )
+from propense.log.values.shelves import read_shelves
 from propense.log.values.spellings import Spellings
 from propense_policies.features.fields import fields_of
 
@@ -99,6 +100,8 @@ def validate(chunk: Chunk, query: Query, numbers: NumberReader, spellings: Spell
         fields["arm"] = spellings.shorten(arm)
     if "catalogue" in chunk.columns:
         fields |= _read_catalogues(chunk)
+    if "signals" in chunk.columns:
+        fields |= read_shelves(chunk, fields["arms"])
     if "probabilities" in chunk.columns:
         with chunk.checking("probabilities") as column:
             fields["probabilities"] = _read_probabilities(column, fields)

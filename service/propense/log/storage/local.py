@@ -36,6 +36,10 @@ class LocalLocation:
         return type(self)(self.path / name)
 
     @property
+    def parent(self) -> Self:
+        return type(self)(self.absolute.parent)
+
+    @property
     def absolute(self) -> Path:
         """The full path, without "..". Links stay, since a link's name is the one the user sees."""
         return Path(os.path.normpath(self.path.absolute()))

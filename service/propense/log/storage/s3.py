@@ -52,6 +52,10 @@ class S3Location:
         return replace(self, path=f"{self.path}/{name}", listed_size=None)
 
     @property
+    def parent(self) -> Self:
+        return replace(self, path=str(PurePosixPath(self.path).parent))
+
+    @property
     def absolute(self) -> PurePosixPath:
         return PurePosixPath("/", self.path)
 

@@ -19,6 +19,7 @@ _SHARED_TEXT = [
     "policy_parameters",
     "challenger",
     "metric_definitions",
+    "signals",
 ]
 
 

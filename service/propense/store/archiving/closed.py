@@ -79,7 +79,7 @@ async def close_deleted(link: Link, names: Sequence[str]) -> list[str]:
 async def unlist(link: Link, name: str) -> None:
     """Stops the jobs from looking after a deleted experiment that has nothing left to log."""
     await deliver(link, [name])
-    listings = keys.EXPERIMENTS, keys.CONTEXTUAL, keys.TAKING_EVENTS
+    listings = keys.EXPERIMENTS, keys.CONTEXTUAL, keys.TAKING_EVENTS, keys.ON_CATALOGUES
     await link.all([("SREM", listing, name) for listing in listings])
     if (await archive_lags(link, [name])).get(name, 0) >= 0:  # It has just been made again.
         await link.all([("SADD", listing, name) for listing in listings], durable=True)

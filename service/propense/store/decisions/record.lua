@@ -171,7 +171,7 @@ local function save_counts(most_arms)
   end
   -- Refusing a new arm once it has been drawn would make the propensities untrue, so old ones go.
   if apply_changes() then
-    for _ = 1, redis.call('ZCARD', KEYS[3]) - most_arms do
+    for _ = 1, math.min(redis.call('ZCARD', KEYS[3]) - (settings[11] or most_arms), 5000) do
       local arm = redis.call('ZPOPMIN', KEYS[3])[1]
       redis.call('HDEL', KEYS[2], arm)
       redis.call('HDEL', KEYS[5], arm)

@@ -12,6 +12,7 @@ from propense.domain.stays import Origin, without_unit
 from propense.domain.units import sticky_digest, unit_number
 from propense.store import keys
 from propense.store.archiving.buckets import next_count
+from propense.store.catalogues.retrievers import read_head
 from propense.store.checks import probes
 from propense.store.decisions import records
 from propense.store.decisions.visits import VisitStore, in_order
@@ -19,6 +20,7 @@ from propense.store.erasure.moved import request_erasure
 from propense.store.experiments.reading import all_names, clear_units
 from propense.store.learning.backlog import erasure_entry
 from propense.store.learning.parts import sweep
+from propense.store.people.active import count_erasures, forget_active
 from propense.store.people.queue import entries_about, erase_from_queue, has_finished
 from propense.store.people.records import PeopleStore
 from propense.store.redis.group_commit import GroupCommit
@@ -31,7 +33,7 @@ _LEARNED = Script("erasure/erase_learned")
 _STICKY = Script("erasure/erase_sticky", records.RECORD_LUA, lua("decisions/units"))
 _NOTE = Script("erasure/note_erasure")
 _BUCKETS_AT_ONCE = 200
-_PATIENCE_S, _PAUSE_S = 30, 0.05
+_PATIENCE_S, _FOR_RETRIEVERS_S, _PAUSE_S = 30, 10, 0.05
 
 
 async def erase_unit(link: Link, spellings: Collection[str]) -> None:
@@ -65,11 +67,24 @@ async def erase_unit(link: Link, spellings: Collection[str]) -> None:
         waiting = [name for name, at in zip(waiting, places, strict=True) if at is not None]
     for name in learning:
         await sweep(link, name)
+    were_active = [await forget_active(link, id) for id in spellings]
     # Those that were asked for go last, as only they lead to the others if this is run again.
     for ids in (spellings.difference(asked), asked):
         await link.all([("UNLINK", keys.person(id)[2]) for id in ids], durable=True)
     # The learner's own writes do not wait for replicas, so a failover could still undo them.
     await link.all([_NOTE([keys.ERASED]), *probes(link)], durable=True)
+    if any(were_active):
+        await _wait_for_retrievers(link)
+
+
+async def _wait_for_retrievers(link: Link) -> None:
+    """Their next fit starts at once, and lacks the unit. A long one is not waited for."""
+    erasures, give_up = await count_erasures(link), time.monotonic() + _FOR_RETRIEVERS_S
+    for name in await all_names(link, keys.ON_CATALOGUES):
+        while (head := await read_head(link, name)) and head.erasures < erasures:
+            if time.monotonic() > give_up:
+                return
+            await asyncio.sleep(_PAUSE_S)
 
 
 async def _wait_for_crediting(link: Link, ids: Collection[str]) -> None:

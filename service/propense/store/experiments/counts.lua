@@ -8,7 +8,7 @@ local settings, now, born, live_version, half_life, ended, sticky_for, held_byte
 at_start(function()
   settings = redis.call(
     'HMGET', KEYS[1], 'half_life', 'ended_half_lives', 'sealed', 'version', 'born', 'sticky_for', 'held', 'uneven',
-    'count_caps', 'moving'
+    'count_caps', 'moving', 'most_arms'
   )
   now, born = now_us(settings[3] or 0), tonumber(settings[5])
   live_version = born and tonumber(settings[4])

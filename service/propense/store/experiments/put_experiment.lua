@@ -9,7 +9,8 @@
 --       times that are unpacked below, a sticky unit's time in microseconds, the most such units, a nonce,
 --       "trial" if this starts one, or "1" if sides go on being compared, or "", the checksums of
 --       the policies whose sticky units are to draw again, its audit entry, "1" if the visitor can
---       sway the choice, the caps on counts or "", then (arm, packed counts) for each initial count.
+--       sway the choice, the caps on counts or "", the most arms to remember, "1" if workers can
+--       decide without the arms' totals, then (arm, packed counts) for each initial count.
 -- Replies created, changed, same, stale or draining, and the live version.
 local meta, seeds, versions = KEYS[1], KEYS[5], KEYS[6]
 local state = redis.call('HMGET', meta, 'config', 'version', 'changed_at', 'nonce', 'born')
@@ -41,6 +42,7 @@ elseif redis.call('HSETNX', meta, 'credited_at', digits(now)) == 1 then
   redis.call('HINCRBY', meta, 'events_revision', 1)
 end
 redis.call('HSET', meta, 'sticky_for', ARGV[8], 'most_units', ARGV[9], 'nonce', ARGV[10])
+redis.call('HSET', meta, 'most_arms', ARGV[16], 'needs_no_counts', ARGV[17])
 redis.call('HSET', meta, 'compares', ARGV[11] ~= '' and 1 or 0)
 if ARGV[11] ~= '1' then
   redis.call('UNLINK', KEYS[7], KEYS[10])
@@ -89,7 +91,7 @@ elseif (tonumber(ARGV[2]) or math.huge) ~= half_life then
 end
 
 -- Only the difference from an arm's earlier counts is added, as of when those were given.
-for i = 16, #ARGV, 2 do
+for i = 18, #ARGV, 2 do
   local arm, earlier = ARGV[i], redis.call('HGET', seeds, ARGV[i])
   local pulls, sum, squares = struct.unpack('<ddd', ARGV[i + 1])
   local given_at, taught = now, ''

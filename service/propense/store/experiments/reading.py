@@ -86,8 +86,8 @@ async def all_names(link: Link, listing: str = keys.EXPERIMENTS) -> list[str]:
     return sorted(name.decode() for name in await link.one(("SMEMBERS", listing)))
 
 
-async def list_experiments(link: Link) -> list[ListedExperiment]:
-    names = await all_names(link)
+async def list_experiments(link: Link, listing: str = keys.EXPERIMENTS) -> list[ListedExperiment]:
+    names = await all_names(link, listing)
     rows = await link.all(
         [("HMGET", keys.meta(name), "version", "config", "decisions") for name in names]
     )
@@ -103,13 +103,16 @@ async def list_experiments(link: Link) -> list[ListedExperiment]:
 
 
 async def read_experiment(
-    link: Link, name: str, earlier: StoredExperiment | None = None
+    link: Link, name: str, earlier: StoredExperiment | None = None, to_decide: bool = False
 ) -> StoredExperiment:
-    """The experiment now. After an `earlier` read, only arms that have changed are fetched."""
+    """The experiment now. After an `earlier` read, only arms that have changed are fetched.
+
+    If it is only `to_decide` by, no arm of a catalogue is, unless a policy goes by their totals.
+    """
     asked_at_us, known = time.monotonic_ns() // 1000, (0, 0, 0)
     if earlier:
         known = earlier.changed_at_us, earlier.read_at_us, asked_at_us - earlier.asked_at_us
-    reply = await link.one(_SNAPSHOT(keys.statistics(name), *known))
+    reply = await link.one(_SNAPSHOT(keys.statistics(name), *known, int(to_decide)))
     if reply is None:
         raise UnknownExperimentError(name)
     received_at_us = time.monotonic_ns() // 1000
@@ -136,7 +139,7 @@ async def read_experiment(
     )
     # Forgotten arms are not reported; start afresh before they pile up in the copy.
     if len(counts.columns) > 1.25 * arm_count:
-        return await read_experiment(link, name)
+        return await read_experiment(link, name, None, to_decide)
     if shifted_at_us != (earlier.shifted_at_us if earlier and changed is None else 0):
         await load_shift(link, name, counts)
     return StoredExperiment(

@@ -2,8 +2,8 @@
 -- Reads an experiment, leaving out what the caller already has.
 -- KEYS: meta, stats, touched.
 -- ARGV: when the caller's configuration was stored, when it last read, and how many microseconds
---       ago that was by its own clock (all 0 at first).
-local state = redis.call('HMGET', KEYS[1], 'born', 'version', 'changed_at', 'decisions', 'revision', 'shifted_at')
+--       ago that was by its own clock (all 0 at first); and 1 if it is only to decide by.
+local state = redis.call('HMGET', KEYS[1], 'born', 'version', 'changed_at', 'decisions', 'revision', 'shifted_at', 'needs_no_counts')
 if not state[1] then
   return false
 end
@@ -13,7 +13,7 @@ local changed = state[3] ~= ARGV[1]
 -- If the clock has been set back, later changes bear earlier times than the last read.
 local now = now_us()
 local since = changed and 0 or digits(math.min(ARGV[2], now - ARGV[3]))
-local arms = redis.call('ZRANGE', KEYS[3], since, '+inf', 'BYSCORE')
+local arms = (state[7] == '1' and ARGV[4] == '1') and {} or redis.call('ZRANGE', KEYS[3], since, '+inf', 'BYSCORE')
 local packed = {}
 for first = 1, #arms, 1000 do
   packed[#packed + 1] =

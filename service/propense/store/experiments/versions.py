@@ -24,6 +24,8 @@ from propense.store.experiments.history import history_keys
 from propense.store.redis.link import Link
 from propense.store.redis.script import Argument, Script, in_pieces, lua
 from propense_policies.rules.base import Policy
+from propense_policies.state.counts import ArmCounts
+from propense_policies.state.summed import Summed
 
 ABSENT = 0  # the version of an experiment that does not exist
 
@@ -84,6 +86,7 @@ async def put_experiment(
     # Listed first, so that no decision can exist where the archiver would not look.
     listings = [keys.EXPERIMENTS, *[keys.CONTEXTUAL] * config.is_contextual]
     listings += [keys.TAKING_EVENTS] * bool(config.event_targets)
+    listings += [keys.ON_CATALOGUES] * bool(config.catalogue)
     for listing in listings:
         if not await link.one(("SISMEMBER", listing, name)):
             await _check_version(link, name, replaces)
@@ -107,6 +110,12 @@ async def put_experiment(
         AuditEntry(actor=actor, action=action, experiment=name, changed=list(changed)).packed(),
         int(not config.treats_visitors_alike),
         to_json(config.count_caps) if config.count_caps else "",
+        limits.REMEMBERED_ITEMS if config.catalogue else limits.REMEMBERED_ARMS,
+        int(
+            bool(config.catalogue)
+            and ArmCounts not in config.state_types
+            and Summed not in config.state_types
+        ),
     ]
     for arm, counts in config.initial_counts.items():
         arguments += arm, _packed(counts, *config.reward_range)
@@ -220,6 +229,7 @@ async def delete_experiment(link: Link, name: str, actor: str, expected: int | N
         keys.refusals(name),
         keys.lost(name),
         keys.standing(name),
+        keys.retrievers(name),
         keys.recalls(name),
         keys.key_sample(name),
         keys.waiting(name),

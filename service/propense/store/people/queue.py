@@ -15,7 +15,7 @@ from propense.store import keys
 from propense.store.redis.link import Link
 from propense.store.redis.script import Argument, Script, SharedScript, lua
 
-Reader = Literal["credited", "logged"]
+Reader = Literal["credited", "logged", "retrieved", "catalogued"]
 
 ENQUEUE_LUA = Template(lua("people/enqueue")).substitute(shards=keys.SHARDS)
 _PEEK = SharedScript("people/peek_queue")

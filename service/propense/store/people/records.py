@@ -19,6 +19,7 @@ from propense.store.redis.group_commit import GroupCommit
 from propense.store.redis.link import Link
 from propense.store.redis.memory import ROOM_LUA
 from propense.store.redis.script import Run, Script, SharedScript, lua
+from propense_policies.catalogue.tokens import code_of
 
 _HABITS_LUA = Template(lua("people/habits")).substitute(
     most_names=history.MOST_NAMES,
@@ -26,24 +27,31 @@ _HABITS_LUA = Template(lua("people/habits")).substitute(
     kept_events=limits.UNIT_EVENTS,
     mark_bytes=MARK_BYTES,
 )
-_ADD = SharedScript("people/add_events", ROOM_LUA, ENQUEUE_LUA, _HABITS_LUA)
+_ITEMS_LUA = Template(lua("people/item_lists")).substitute(kept_items=limits.UNIT_ITEMS)
+_ADD = SharedScript("people/add_events", ROOM_LUA, ENQUEUE_LUA, _HABITS_LUA, _ITEMS_LUA)
+READ_ITEMS = SharedScript("people/read_items", _ITEMS_LUA)
 _READ = SharedScript("people/read_people")
 _QUEUE_MERGE = Script("people/queue_merge", ENQUEUE_LUA)
 _LINK = Script("people/link_ids")
 
 _SENT = struct.Struct(f"<{MARK_BYTES}s4sddH")  # as add_events.lua reads it, up to the label
 _STORED = struct.Struct("<4xdddH")  # as habits.lua writes it, up to the label
+_NO_CODE, _LIKED_ITEMS = bytes(8), 200
 _decode_habits = msgspec.msgpack.Decoder(Habits | tuple[()]).decode
 
 
 class Record(NamedTuple):
     ids: Sequence[str]  # of the whole person, or none if this unit has not been merged
     habits: Habits
+    items: Sequence[tuple[bytes, bytes]] = ()  # by label, as item_lists.lua has them
 
     @classmethod
-    def of(cls, reply: list[bytes | None]) -> "Record":
-        ids, habits = reply
-        return cls(from_json(ids) if ids else (), dict(_decode_habits(habits)) if habits else {})
+    def of(cls, reply: list[Any]) -> "Record":
+        ids, habits, *flat = reply
+        items = list(zip(flat[::2], flat[1::2], strict=True)) if flat else ()
+        return cls(
+            from_json(ids) if ids else (), dict(_decode_habits(habits)) if habits else {}, items
+        )
 
 
 class PastEvent(NamedTuple):
@@ -51,6 +59,10 @@ class PastEvent(NamedTuple):
     name: str
     value: float
     item: str | None
+
+
+def kept_for_us(retain_days: int | None) -> int:
+    return 86_400_000_000 * min(retain_days or limits.HISTORY_DAYS, limits.HISTORY_DAYS)
 
 
 class PeopleStore:
@@ -62,9 +74,7 @@ class PeopleStore:
         self._link = link
         self._write = GroupCommit(link).submit
         self._read = (reads or GroupCommit(link, durable=False)).submit
-        self._kept_us = 86_400_000_000 * min(
-            retain_days or limits.HISTORY_DAYS, limits.HISTORY_DAYS
-        )
+        self._kept_us = kept_for_us(retain_days)
         self._random = random_pieces(MARK_BYTES)
 
     def add(self, unit: str, event: Event, time_us: int, scope: str) -> "asyncio.Future[Any]":
@@ -72,24 +82,33 @@ class PeopleStore:
         name, value, item, id = event.name, event.value, event.item, event.id
         random, (shard, tag, record) = next(self._random), keys.person(unit)
         label, of_item = f"{scope}\0{name}".encode(), item.encode() if item else b""
-        packed = b"%b%b%b%b%b" % (
+        packed = b"%b%b%b%b%b%b" % (
             _SENT.pack(
                 mark_of(scope, name, id) if id else random, random, time_us, value, len(label)
             ),
             label,
             len(of_item).to_bytes(2, "little"),
             of_item,
+            code_of(item) if item else _NO_CODE,
             after_time("event", unit, name, value, item, id, scope),
         )
         return self._write((_ADD, _add, tag, shard, self._kept_us), (record, packed))
 
-    def read(self, unit: str) -> "asyncio.Future[Any]":
-        """Replies what `Record.of` takes."""
-        _, tag, record = keys.person(unit)
-        return self._read((_READ, _read, tag if self._link.is_cluster else ""), record)
+    def read(self, unit: str, whole: tuple[str, ...] | None = None) -> "asyncio.Future[Any]":
+        """Replies what `Record.of` takes.
 
-    async def records(self, units: Iterable[str]) -> list[Record]:
-        return list(map(Record.of, await asyncio.gather(*map(self.read, units))))
+        Given `whole`, it has all the items of events with those names, and the latest of others.
+        """
+        _, tag, record = keys.person(unit)
+        lane = tag if self._link.is_cluster else ""
+        group = (_READ, _read, lane) if whole is None else (READ_ITEMS, _read_items, lane, whole)
+        return self._read(group, record)
+
+    async def records(
+        self, units: Iterable[str], whole: tuple[str, ...] | None = None
+    ) -> list[Record]:
+        replies = await asyncio.gather(*(self.read(unit, whole) for unit in units))
+        return list(map(Record.of, replies))
 
     async def ids_of(self, *units: str) -> set[str]:
         """These units, and all that have been merged with them."""
@@ -126,8 +145,12 @@ def _past_event(packed: bytes) -> PastEvent:
 
 def _add(_tag: str, shard: int, kept_us: int, batch: Sequence[tuple[str, bytes]]) -> Run:
     records, events = zip(*batch, strict=True)
-    return [*keys.queue(shard), *records], [shard, kept_us, *events]
+    return [*keys.queue(shard), keys.active(shard), *records], [shard, kept_us, *events]
 
 
 def _read(_tag: str, records: Sequence[str]) -> Run:
     return records, ()
+
+
+def _read_items(_tag: str, whole: Sequence[str], records: Sequence[str]) -> Run:
+    return records, [_LIKED_ITEMS, *whole]

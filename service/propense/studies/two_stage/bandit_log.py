@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from propense.domain.errors import SetupError
 from propense.studies.two_stage.metrics import CatalogueLogits
-from propense.studies.two_stage.pair_logger import fit_to_pairs, random_pairs
+from propense.studies.two_stage.plain_fits import fit_to_pairs, random_pairs
 from propense.studies.two_stage.protocol import Protocol
 from propense.studies.two_stage.task import Task, chunks, examples_of, split
 from propense.training.descent import Progress
@@ -64,7 +64,7 @@ def play(
         reward=np.concatenate(rewards, dtype=np.float64),
     )
     # The last rows validate, and should be to the first what the test is: new contexts or not.
-    return log if task.has_test_contexts else log.take(random.permutation(len(log)))
+    return log if task.has_test_contexts or distinct else log.take(random.permutation(len(log)))
 
 
 def _without_replacement(probabilities: Floats, count: int, random: np.random.Generator) -> Ints:

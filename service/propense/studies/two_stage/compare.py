@@ -1,7 +1,8 @@
 """Trains a generator with each loss, on the same log and against the same ranker."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy.special import stdtrit
 from propense.domain.errors import SetupError
 from propense.studies.two_stage import bandit_log, metrics
 from propense.studies.two_stage.metrics import CatalogueLogits, Measured, Popularity, measure
+from propense.studies.two_stage.plain_fits import fit_plain_ranker
 from propense.studies.two_stage.protocol import PROTOCOLS, Protocol
 from propense.studies.two_stage.task import Task
 from propense.training.descent import Progress, Score
@@ -67,8 +69,9 @@ class Comparison:
         picked_by = "an estimate from the last rows of the log"
         if self.protocol.validation_contexts:
             picked_by = f"the true Precision@{metrics.CUTOFF} of validation contexts"
+        each = "which share a" if self.protocol.shares_log else "each with a"
         return (
-            f"{self.data} {len(self.trials)} seeds, each with a log of "
+            f"{self.data} {len(self.trials)} seeds, {each} log of "
             f"{self.trials[0].logged_rows:,} rows; they earn {reward:.3f} a row. In both stages, "
             f"the ranker reorders the generator's top {self.settings.set_size}. "
             f"two-stage-ips draws its sets at temperature {self.settings.temperature:.4g}. "
@@ -125,8 +128,9 @@ def compare_losses(
     progress: Progress,
     protocol: Protocol = PROTOCOLS[Preset.DEFAULT],
     other_temperature: float | None = None,
+    losses: Collection[Loss] = tuple(Loss),
 ) -> Comparison:
-    """Compares the losses, with a new log and ranker for each seed, of `visits` a context.
+    """Compares some losses with ips, on logs of `visits` a context.
 
     With `other_temperature`, two-stage-ips is trained a second time, at that temperature.
     """
@@ -136,15 +140,23 @@ def compare_losses(
             f"and the data has {task.training_count}"
         )
     empty = bandit_log.empty_log(task)
-    variants = {loss.value: replace(settings, loss=loss) for loss in Loss}
+    variants = {
+        one.value: replace(settings, loss=one) for one in Loss if one in (*losses, Loss.IPS)
+    }
+    two_stage = replace(
+        settings, loss=Loss.TWO_STAGE_IPS, set_size=settings.set_size + protocol.further_draws
+    )
+    if Loss.TWO_STAGE_IPS in losses:
+        variants[Loss.TWO_STAGE_IPS.value] = two_stage
     if other_temperature is not None:
-        variants[f"{Loss.TWO_STAGE_IPS}, T={other_temperature:.4g}"] = replace(
-            settings, loss=Loss.TWO_STAGE_IPS, temperature=other_temperature
-        )
-    trials = []
+        name = f"{Loss.TWO_STAGE_IPS}, T={other_temperature:.4g}"
+        variants[name] = replace(two_stage, temperature=other_temperature)
+    trials, bench = [], None
     for seed in range(seeds):
-        seeded, shown = replace(settings, seed=seed), _part(progress, seed, seeds)
-        trials.append(_trial(task, empty, protocol, seeded, variants, visits, shown))
+        if bench is None or not protocol.shares_log:
+            seeded, shown = replace(settings, seed=seed), _part(progress, 2 * seed, 2 * seeds)
+            bench = _Bench.made(task, empty, protocol, seeded, visits, shown)
+        trials.append(_trial(bench, seed, variants, _part(progress, 2 * seed + 1, 2 * seeds)))
     return Comparison(task.description, settings, trials, protocol)
 
 
@@ -158,56 +170,79 @@ def split_contexts(
     return contexts[count:] if task.has_test_contexts else contexts, contexts[:count]
 
 
-def _trial(
-    task: Task,
-    empty: Examples,
-    protocol: Protocol,
-    settings: TrainingSettings,
-    variants: dict[str, TrainingSettings],
-    visits: int,
-    progress: Progress,
-) -> SeedResult:
-    random, fits = np.random.default_rng(settings.seed), 2 + len(variants)
-    logged, validating = split_contexts(task, protocol, random)
-    logging_policy, log = bandit_log.make_log(
-        task, empty, logged, protocol, settings, visits, random, _part(progress, 0, fits)
-    )
-    training, validation = bandit_log.rewarded_split(log)
-    ranker = fit_ranker(training, validation, settings, _part(progress, 1, fits)).weights
-    reorderer = CatalogueLogits(ranker, log.items)
-    if len(validating):
-        training, score = log, _true_precision(task, log, validating, reorderer, settings.set_size)
-    else:
-        score = served_value(validation, ranker, settings)
+class _Bench(NamedTuple):
+    """A log and its ranker, and how the generators that are trained on them are judged."""
 
-    generators: dict[str, CatalogueLogits | Popularity] = {
-        LOGGING_POLICY: CatalogueLogits(logging_policy, log.items),
-        POPULARITY: Popularity(log),
-    }
-    epochs = {}
-    for place, (name, variant) in enumerate(variants.items(), 2):
-        seeded, shown = replace(variant, seed=settings.seed), _part(progress, place, fits)
-        fitted = fit_generator_by(score, training, ranker, seeded, shown)
-        generators[name], epochs[name] = CatalogueLogits(fitted.weights, log.items), fitted.epoch
-    tested = np.setdiff1d(metrics.tested_contexts(task, log), validating)
-    measured = {
-        name: measure(task, log, generator, reorderer, settings.set_size, tested)
-        for name, generator in generators.items()
-    }
-    return SeedResult(settings.seed, len(log), float(log.reward.mean()), epochs, measured)
+    log: Examples
+    training: Examples
+    ranker: NetworkWeights
+    score: Score  # picks the epoch
+    test: Callable[[CatalogueLogits | Popularity], Measured]
+    baselines: dict[str, Measured]
+
+    @classmethod
+    def made(
+        cls,
+        task: Task,
+        empty: Examples,
+        protocol: Protocol,
+        settings: TrainingSettings,
+        visits: int,
+        progress: Progress,
+    ) -> "_Bench":
+        random = np.random.default_rng(settings.seed)
+        logged, validating = split_contexts(task, protocol, random)
+        logging_policy, log = bandit_log.make_log(
+            task, empty, logged, protocol, settings, visits, random, _part(progress, 0, 2)
+        )
+        shuffled = log.take(random.permutation(len(log))) if protocol.distinct_items else log
+        training, validation = bandit_log.rewarded_split(shuffled)
+        if protocol.ranker_epochs:
+            plain = replace(settings, epochs=min(protocol.ranker_epochs, settings.epochs))
+            ranker = fit_plain_ranker(log, plain, _part(progress, 1, 2))
+        else:
+            usual = replace(settings, shuffles=True)
+            ranker = fit_ranker(training, validation, usual, _part(progress, 1, 2)).weights
+
+        def judge_on(contexts: Ints) -> Callable[[CatalogueLogits | Popularity], Measured]:
+            labelled = list(
+                metrics.labelled_chunks(task, log, contexts, protocol.tests_logged_misses)
+            )
+            reorderer = CatalogueLogits(ranker, log.items)
+            return lambda generator: measure(labelled, generator, reorderer, settings.set_size)
+
+        if len(validating):
+            training = log
+            score: Score = partial(_true_precision, judge_on(validating), log)
+        else:
+            score = served_value(validation, ranker, settings)
+        test = judge_on(np.setdiff1d(metrics.tested_contexts(task, log), validating))
+        baselines = {
+            LOGGING_POLICY: test(CatalogueLogits(logging_policy, log.items)),
+            POPULARITY: test(Popularity(log)),
+        }
+        return cls(log, training, ranker, score, test, baselines)
+
+
+def _trial(
+    bench: _Bench, seed: int, variants: dict[str, TrainingSettings], progress: Progress
+) -> SeedResult:
+    log, epochs, measured = bench.log, {}, dict(bench.baselines)
+    for place, (name, variant) in enumerate(variants.items()):
+        seeded, shown = replace(variant, seed=seed), _part(progress, place, len(variants))
+        fitted = fit_generator_by(bench.score, bench.training, bench.ranker, seeded, shown)
+        epochs[name], measured[name] = (
+            fitted.epoch,
+            bench.test(CatalogueLogits(fitted.weights, log.items)),
+        )
+    return SeedResult(seed, len(log), float(log.reward.mean()), epochs, measured)
 
 
 def _true_precision(
-    task: Task, log: Examples, contexts: Ints, ranker: CatalogueLogits, set_size: int
-) -> Score:
-    """Scores a generator by the precision of both stages, on the labels of `contexts`."""
-    labelled = list(metrics.labelled_chunks(task, log, contexts))
-
-    def score(weights: NetworkWeights) -> float:
-        found = metrics.measure_on(labelled, CatalogueLogits(weights, log.items), ranker, set_size)
-        return found[metrics.BOTH_STAGES][f"Precision@{metrics.CUTOFF}"]
-
-    return score
+    judge: Callable[[CatalogueLogits], Measured], log: Examples, weights: NetworkWeights
+) -> float:
+    found = judge(CatalogueLogits(weights, log.items))
+    return found[metrics.BOTH_STAGES][f"Precision@{metrics.CUTOFF}"]
 
 
 def _part(progress: Progress, place: int, count: int) -> Progress:

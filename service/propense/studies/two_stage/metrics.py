@@ -55,8 +55,8 @@ class LabelledChunk(NamedTuple):
     """Some contexts that have a relevant item left. The masks are (contexts, items)."""
 
     contexts: Bags
-    seen: NDArray[np.bool_]  # in the log
-    labels: NDArray[np.bool_]  # relevant, and not in the log
+    seen: NDArray[np.bool_]  # left out of the rankings
+    labels: NDArray[np.bool_]  # relevant
 
 
 def ranking_metrics(hits: NDArray[np.bool_], relevant_counts: Ints) -> dict[str, Floats]:
@@ -85,45 +85,34 @@ def tested_contexts(task: Task, log: Examples) -> Ints:
     return np.unique(log.context_of)
 
 
-def labelled_chunks(task: Task, log: Examples, contexts: Ints) -> Iterator[LabelledChunk]:
+def labelled_chunks(
+    task: Task, log: Examples, contexts: Ints, with_misses: bool = False
+) -> Iterator[LabelledChunk]:
+    """Logged pairs are left out. `with_misses`, only the rewarded are, and they stay relevant."""
     shape = len(task.contexts), len(task.items)
-    logged = csr_array((np.ones(len(log)), (log.context_of, log.item)), shape=shape)
+    marks = log.reward if with_misses else np.ones(len(log))
+    logged = csr_array((marks, (log.context_of, log.item)), shape=shape)
     for chunk in chunks(contexts):
         seen = logged[chunk].toarray() > 0
-        labels = task.labels(chunk) & ~seen
+        labels = task.labels(chunk) & (with_misses | ~seen)
         if (kept := labels.any(axis=1)).any():
             bags = log.context_vocabulary.bags([task.contexts[c] for c in chunk[kept].tolist()])
             yield LabelledChunk(bags, seen[kept], labels[kept])
 
 
 def measure(
-    task: Task,
-    log: Examples,
-    generator: CatalogueLogits | Popularity,
-    ranker: CatalogueLogits,
-    set_size: int,
-    contexts: Ints | None = None,
-) -> Measured:
-    """Means over those of `contexts`, by default the test's, that have a relevant item.
-
-    Logged pairs are left out.
-    """
-    tested = tested_contexts(task, log) if contexts is None else contexts
-    return measure_on(labelled_chunks(task, log, tested), generator, ranker, set_size)
-
-
-def measure_on(
     labelled: Iterable[LabelledChunk],
     generator: CatalogueLogits | Popularity,
     ranker: CatalogueLogits,
     set_size: int,
 ) -> Measured:
+    """Means over the labelled contexts."""
     parts: dict[str, list[dict[str, Floats]]] = defaultdict(list)
     for contexts, seen, labels in labelled:
         candidates = best_first(np.where(seen, -np.inf, generator.as_generator(contexts)), set_size)
         ranked = ranker.as_ranker(contexts, candidates)
         ranked[np.take_along_axis(seen, candidates, axis=1)] = -np.inf
-        hits = np.take_along_axis(labels, candidates, axis=1)
+        hits = np.take_along_axis(labels & ~seen, candidates, axis=1)
         reordered = np.take_along_axis(hits, best_first(ranked, set_size), axis=1)
         parts[GENERATOR_ALONE].append(ranking_metrics(hits, labels.sum(axis=1)))
         parts[BOTH_STAGES].append(ranking_metrics(reordered, labels.sum(axis=1)))
