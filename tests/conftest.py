@@ -58,8 +58,9 @@ def name(request):
     yield (name := f"test-{next(_names)}")
     if service:
         service.http.delete(f"/experiments/{name}")
-        for listing in ("propense:experiments", "propense:contextual", "propense:taking-events"):
-            service.redis.srem(listing, name)
+        for listing in ("experiments", "contextual", "taking-events", "on-catalogues"):
+            service.redis.srem(f"propense:{listing}", name)
+        service.http.delete(f"/catalogues/{name}")
 
 
 @pytest.fixture

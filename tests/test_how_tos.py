@@ -13,6 +13,7 @@ from random import Random
 from harness.processes import ADMIN_KEY, BIN, DECIDE_KEY, KEYS, RedisServer, eventually
 from harness.traffic import log_rows, send_visitors, wait_for_rows
 from tests.support.docs import EXAMPLE, code_blocks, examples, run_example
+from tests.support.shelves import past_purchases, preview, products, taste_of
 
 SHELL = ["bash", "-e"]
 
@@ -159,6 +160,31 @@ def test_a_paywall_earns_the_truth_within_its_interval(start_service):
     assert drawn.count("half") < 0.1 * len(drawn) + 4 * (0.09 * len(drawn)) ** 0.5
     for counts in service.get("paywall")["events"].values():
         assert counts["matched"] == sum(counts.values()) > 0
+
+
+def test_a_shop_goes_from_two_files_to_a_verdict_against_popularity(start_service, tmp_path):
+    service, page, app, random = start_service(), "docs/how-to/shelf.md", {}, Random(0)
+    products_csv, orders_csv = code_blocks(page, "csv")
+    rows = [f"{one['id']},Some {one['id']},{one['features']['category']},2" for one in products()]
+    (tmp_path / "products.csv").write_text("\n".join([products_csv.split()[0], *rows]))
+    rows = [f"{user},purchase,{item},2026-03-02 14:05" for user, item in past_purchases("user")]
+    (tmp_path / "orders.csv").write_text("\n".join([orders_csv.split()[0], *rows]))
+    load, show = examples(page, "sh", service)
+    run_example(SHELL, load.replace("3600", "2"), service)
+    eventually(lambda: "neighbours" in preview(service, "shelf", unit="user-0")[0]["found_by"])
+    exec(examples(page, "python", service)[0], app)
+
+    with app["propense"]:
+        app["on_sold_out"]("tea-0")
+        assert {arm[:4] for arm in app["shelf_for"]("user-0", "wine")} == {"wine"}
+        for user in (f"user-{n}" for n in range(240)):
+            for item in app["shelf_for"](user):
+                assert item != "tea-0"
+                if item.startswith(taste_of(user)) and random.random() < 0.7:
+                    app["on_purchase"](user, item)
+    eventually(lambda: (service.get("shelf")["holdout"] or {}).get("units") == 240)
+    assert service.get("shelf")["holdout"]["gain"]["low"] > 0
+    assert "Against the holdout it is better" in run_example(SHELL, show, service)
 
 
 def test_a_mailing_that_is_run_twice(service):

@@ -11,7 +11,7 @@ from propense.domain.errors import SetupError
 from propense.studies.two_stage import compare
 from propense.studies.two_stage.bandit_log import empty_log, floored_softmax, make_log, play
 from propense.studies.two_stage.compare import Comparison, MeanInterval, SeedResult
-from propense.studies.two_stage.metrics import Popularity, measure, ranking_metrics
+from propense.studies.two_stage.metrics import Popularity, labelled_chunks, measure, ranking_metrics
 from propense.studies.two_stage.multilabel import FEATURES_PER_ROW, read_multilabel, read_rows
 from propense.studies.two_stage.plain_fits import random_pairs
 from propense.studies.two_stage.protocol import PROTOCOLS
@@ -125,7 +125,7 @@ def test_the_ranker_reorders_only_the_unlogged_top_k():
 
     task = one_user_task()
     log = replace(empty_log(task), context_of=np.array([0]), item=np.array([0]))
-    found = measure(task, log, Opposed(), Opposed(), set_size=2)
+    found = measure(labelled_chunks(task, log, np.array([0])), Opposed(), Opposed(), set_size=2)
     assert [stages["Precision@1"] for stages in found.values()] == [0, 1]
     assert [stages["Recall@10"] for stages in found.values()] == [0.5, 0.5]
 
@@ -183,27 +183,28 @@ def test_the_papers_epoch_is_picked_on_contexts_that_are_not_tested(
         scores.append(score(untrained(training)))
         return Fitted(untrained(training), 0, 0)
 
-    def labelled_chunks(task, log, contexts):
+    def noting_chunks(task, log, contexts, with_misses):
         labelled.append((log, contexts))
-        return real_chunks(task, log, contexts)
+        return labelled_chunks(task, log, contexts, with_misses)
 
-    scores, labelled, real_chunks = [], [], compare.metrics.labelled_chunks
-    monkeypatch.setattr(compare.metrics, "labelled_chunks", labelled_chunks)
+    scores, labelled = [], []
+    monkeypatch.setattr(compare.metrics, "labelled_chunks", noting_chunks)
     monkeypatch.setattr(compare.bandit_log, "fit_to_pairs", lambda pairs, *_: untrained(pairs))
-    monkeypatch.setattr(compare, "fit_ranker", lambda rows, *_: Fitted(untrained(rows), 0, 0))
+    monkeypatch.setattr(compare, "fit_plain_ranker", lambda rows, *_: untrained(rows))
     monkeypatch.setattr(compare, "fit_generator_by", fit_generator_by)
     task, paper = two_tastes(training_count), PROTOCOLS[Preset.PAPER]
     compare.compare_losses(
-        task, TrainingSettings(), seeds=1, visits=5, progress=lambda _: None, protocol=paper
+        task, TrainingSettings(), seeds=2, visits=5, progress=lambda _: None, protocol=paper
     )
     (log, validating), *tests = labelled
+    assert len(tests) == 1  # The seeds share their log.
     assert len(validating) == training_count // 3
     assert {len(tested) for _, tested in tests} == {40 if logged == 60 else 15}
     assert not any(np.isin(tested, validating).any() for _, tested in tests)
     assert np.isin(validating, log.context_of).any() != task.has_test_contexts
     network = compare.CatalogueLogits(untrained(log), log.items)
-    expected = measure(task, log, network, network, 30, validating)["Both stages"]["Precision@10"]
-    assert scores == [expected] * len(Loss)
+    found = measure(labelled_chunks(task, log, validating, True), network, network, 30)
+    assert scores == [found["Both stages"]["Precision@10"]] * 2 * len(Loss)
 
 
 @pytest.mark.parametrize(
@@ -231,7 +232,8 @@ def test_options_outrank_the_preset(tmp_path, monkeypatch, options, expected):
 
 
 def test_another_temperature_is_one_more_fit_on_the_same_log(monkeypatch):
-    monkeypatch.setattr(compare, "_trial", lambda *arguments: arguments[4])
+    monkeypatch.setattr(compare, "_trial", lambda bench, seed, variants, progress: variants)
+    monkeypatch.setattr(compare._Bench, "made", lambda *arguments: None)
     [variants] = compare.compare_losses(
         two_tastes(), TrainingSettings(), seeds=1, visits=1, progress=print, other_temperature=1
     ).trials

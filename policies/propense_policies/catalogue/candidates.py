@@ -273,7 +273,7 @@ class _Visit:
         if self._taste:
             values[signals.LIKENESS] = self._likeness(places, self._taste)
         if self._subject:
-            values[signals.LIKE] += 0.3 * self._likeness(places, self._subject)
+            values[signals.LIKE] += 0.1 * self._likeness(places, self._subject)
         values[signals.POPULARITY], values[signals.TREND] = (
             of.popularity[places],
             of.trend[places],

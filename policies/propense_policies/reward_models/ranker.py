@@ -91,8 +91,8 @@ class Ranker(RewardModel):
         encoded, cross_sd = _Encoded.of(data, earlier._encoded), 0.0
         first = round(len(data.ids) * (1 - _HELD_OUT))
         if encoded.contexts[:, 1:].any() and len(data.ids) >= _LEAST_TO_JUDGE:
-            problems = [_Problem(data, encoded, one) for one in _CROSS_SDS]
-            cross_sd = min(problems, key=lambda one: one.loss_after(first)).cross_sd
+            problems = [_Problem(data.pulls, data.rewards, encoded, one) for one in _CROSS_SDS]
+            cross_sd = min(problems, key=lambda one: one.loss_after(first, data.weights)).cross_sd
         return earlier._refitted(data, encoded, cross_sd, _FULL_STEPS)
 
     def updated(self, data: FittingData) -> Self:
@@ -101,7 +101,7 @@ class Ranker(RewardModel):
     def _refitted(
         self, data: FittingData, encoded: "_Encoded", cross_sd: float, steps: int
     ) -> Self:
-        problem = _Problem(data, encoded, cross_sd)
+        problem = _Problem(data.pulls, data.rewards, encoded, cross_sd)
         start = np.concatenate([self.weights, [self.intercept], self._table[problem.cells]])
         found = problem.solve(start, data.weights, steps)
         weights, intercept, effects = np.split(found, [len(self.weights), len(self.weights) + 1])
@@ -204,6 +204,18 @@ class Ranker(RewardModel):
         return ModelReport(kind="ranker", examples=self.examples)
 
 
+def fit_curves(levels: Levels, contexts: Sequence[Features], rewards: Floats) -> Floats:
+    """What each level of each signal adds to the log odds, given examples' levels as rows."""
+    count, levels = len(rewards), levels.copy()
+    levels[:, signals.UNIT_ITEMS] = np.abs(_SHIFTS).argmin()
+    slots = np.array([[token(f"{SLOT}={one.get(SLOT)}")] for one in contexts])
+    encoded = _Encoded(np.arange(count), levels, np.zeros((count, 2), np.int64), slots)
+    problem = _Problem(np.ones(count), rewards, encoded, 0.0)
+    found = problem.solve(problem.means, np.ones(count), _FULL_STEPS)
+    weights = found[: _LEARNED * (len(_KNOTS) + 1)].reshape(_LEARNED, -1)
+    return np.asarray(np.einsum("slk,sk->sl", _CURVES, weights[:, :-1]))
+
+
 def _cells(of_items: Ints, of_contexts: Ints) -> Ints:
     """The cell of each pair of tokens, or 0 where either is padding."""
     return np.asarray(
@@ -244,8 +256,8 @@ class _Encoded(NamedTuple):
 class _Problem:
     """A penalised logistic regression. Its unknowns are the weights, the intercept and cells."""
 
-    def __init__(self, data: FittingData, encoded: _Encoded, cross_sd: float) -> None:
-        self._data, self.cross_sd, count = data, cross_sd, len(data.ids)
+    def __init__(self, pulls: Floats, rewards: Floats, encoded: _Encoded, cross_sd: float) -> None:
+        self._pulls, self._rewards, self.cross_sd, count = pulls, rewards, cross_sd, len(pulls)
         levels = encoded.levels[:, :_LEARNED]
         by_history = (
             _DOUBLINGS[np.arange(_LEARNED), levels] * _SHIFTS[levels[:, signals.UNIT_ITEMS], None]
@@ -272,7 +284,7 @@ class _Problem:
         entries = np.ones(starts[-1]), column_of[cells[is_cell]], starts
         self._sparse = scipy.sparse.csr_array(entries, (count, len(self.cells)))
         means, spreads = _prior_weights()
-        self._means = np.concatenate([means, [Ranker.intercept], np.zeros(len(self.cells))])
+        self.means = np.concatenate([means, [Ranker.intercept], np.zeros(len(self.cells))])
         self._precisions = np.concatenate([spreads, [10.0], deviations[self.cells]]) ** -2
 
     def logits(self, unknowns: Floats) -> Floats:
@@ -280,13 +292,13 @@ class _Problem:
         return np.asarray(self._dense @ unknowns[:cut] + self._sparse @ unknowns[cut:])
 
     def _losses(self, logits: Floats) -> Floats:
-        return np.asarray(self._data.pulls * np.logaddexp(0, logits) - self._data.rewards * logits)
+        return np.asarray(self._pulls * np.logaddexp(0, logits) - self._rewards * logits)
 
     def solve(self, start: Floats, weights: Floats, steps: int) -> Floats:
         """L-BFGS, in units in which the loss is about as curved in every direction."""
-        data, dense, cut = self._data, self._dense, self._dense.shape[1]
-        rate = np.clip(weights @ data.rewards / (weights @ data.pulls), 1e-4, 1 - 1e-4)
-        curvature = weights * data.pulls * rate * (1 - rate)
+        dense, cut = self._dense, self._dense.shape[1]
+        rate = np.clip(weights @ self._rewards / (weights @ self._pulls), 1e-4, 1 - 1e-4)
+        curvature = weights * self._pulls * rate * (1 - rate)
         hessian = dense.T @ (dense * curvature[:, None]) + np.diag(self._precisions[:cut])
         whitening = np.linalg.inv(np.linalg.cholesky(hessian)).T
         scales = (curvature @ self._sparse + self._precisions[cut:]) ** -0.5
@@ -295,8 +307,8 @@ class _Problem:
             return start + np.append(whitening @ step[:cut], scales * step[cut:])
 
         def loss(step: Floats) -> tuple[float, Floats]:
-            logits, apart = self.logits(unknowns := unknowns_at(step)), unknowns - self._means
-            errors = weights * (data.pulls * scipy.special.expit(logits) - data.rewards)
+            logits, apart = self.logits(unknowns := unknowns_at(step)), unknowns - self.means
+            errors = weights * (self._pulls * scipy.special.expit(logits) - self._rewards)
             slope = np.append(errors @ dense, errors @ self._sparse) + self._precisions * apart
             total = weights @ self._losses(logits) + self._precisions @ apart**2 / 2
             return total, np.append(slope[:cut] @ whitening, scales * slope[cut:])
@@ -307,8 +319,8 @@ class _Problem:
         )
         return unknowns_at(found.x)
 
-    def loss_after(self, first: int) -> float:
+    def loss_after(self, first: int, weights: Floats) -> float:
         """The loss on the examples from `first` on, of a fit to those before."""
         is_earlier = np.arange(len(self._dense)) < first
-        found = self.solve(self._means, self._data.weights * is_earlier, 2 * _UPDATE_STEPS)
-        return float(self._data.weights * ~is_earlier @ self._losses(self.logits(found)))
+        found = self.solve(self.means, weights * is_earlier, 2 * _UPDATE_STEPS)
+        return float(weights * ~is_earlier @ self._losses(self.logits(found)))

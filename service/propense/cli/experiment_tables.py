@@ -14,6 +14,8 @@ _FIELD_LISTS = {
     "left_out": "Fields left out in part",
 }
 
+_ITEMS_LISTED = 20
+
 
 def _policy(policy: Json) -> str:
     return f"model {policy['name']}" if policy["type"] == "model" else str(policy["type"])
@@ -45,16 +47,13 @@ def print_arms(report: Json, as_json: bool) -> None:
     print_state(report, as_json)
     if as_json:
         return
-    rows = [
-        (
-            arm["id"],
-            f"{arm['pulls']:,}",
-            *_observed(arm),
-            f"{arm['probability']:.1%}",
-        )
-        for arm in sorted(report["arms"], key=lambda arm: -arm["pulls"])
-    ]
-    print_table(["arm", "pulls", "observed mean", "95% interval", "chance now"], rows)
+    arms = sorted(report["arms"], key=lambda arm: -arm["pulls"])
+    rows = [[arm["id"], f"{arm['pulls']:,}", *_observed(arm)] for arm in arms]
+    if report["config"].get("catalogue"):
+        print_table(["most shown", "pulls", "observed mean", "95% interval"], rows[:_ITEMS_LISTED])
+    else:
+        rows = [[*row, f"{arm['probability']:.1%}"] for row, arm in zip(rows, arms, strict=True)]
+        print_table(["arm", "pulls", "observed mean", "95% interval", "chance now"], rows)
     for line in _learned(report):
         print(printable(line))
 

@@ -62,8 +62,8 @@ def require_learn_extra() -> None:
 
 def train(
     paths: options.LogPaths,
-    loss: Annotated[Loss, Option()],
     out: Annotated[Path, Option(metavar="FILE", help="Where to write the model.")],
+    loss: Annotated[Loss, Option()] = _DEFAULT.loss,
     seed: Annotated[int, Option(min=0, max=2**31 - 2)] = 0,
     stages: Annotated[
         int | None, Option(min=1, max=2, help="2 adds a ranker; the default for two-stage-ips.")

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 
+from propense.domain import limits
 from propense.domain.callers import Caller
 from propense.domain.catalogue import CatalogueItem, CatalogueSummary, ItemPage
 from propense.domain.errors import (
@@ -60,7 +61,7 @@ class CatalogueService:
             replaced += await items.put_items(self._link, name, some)
         if is_new:
             await self._audit("create catalogue", name)
-        if replaced:
+        if replaced or len(sent) < limits.BATCH:  # A long load of new items need not wait.
             await asyncio.sleep(MAX_AGE_S * _CLOCK_RATE)
         return await self.summary(name)
 

@@ -54,7 +54,9 @@ class ArmReport(BaseModel):
     assumed_mean: float | None = Field(
         description="With the initial counts, and as if it were always in the best slot."
     )
-    probability: float = Field(description="Its chance in a request with no arms and no context.")
+    probability: float | None = Field(
+        description="Its chance in a request with no arms and no context. Null on a catalogue."
+    )
     configured: bool = Field(description="False if it was removed, or came with a request.")
     effects: list[Effect] = Field(description="A linear model's strongest, for this arm.")
 
@@ -185,7 +187,7 @@ class Standing:
                 taught_pulls=round(self._given.taught[some.start + at]),
                 pending=self._pending[some.start + at],
                 assumed_mean=assumed[at] if self._assumed.is_seen[some.start + at] else None,
-                probability=probabilities.get(arm, 0.0),
+                probability=None if self._stored.config.catalogue else probabilities.get(arm, 0.0),
                 configured=some.start + at < len(stored.config.arm_ids),
                 effects=[one for model in models for one in model.effects_for(arm)],
             )

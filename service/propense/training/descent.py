@@ -33,13 +33,15 @@ class Minibatch(NamedTuple):
     reward: Any
     eligible: Any  # (rows, catalogue), or None
     context_of: Any  # each row's place among the distinct contexts
+    known_logit: Any
 
     @classmethod
     def of(cls, examples: Examples) -> "Minibatch":
         contexts = examples.contexts.take(examples.context_of)
         propensity = np.maximum(examples.propensity, 1e-12)  # so that a weight fits a float32
         outcomes = examples.item, propensity, examples.reward
-        return cls(contexts, *outcomes, examples.eligible(), examples.context_of)
+        known = 0.0 if examples.known_logit is None else examples.known_logit
+        return cls(contexts, *outcomes, examples.eligible(), examples.context_of, known)
 
 
 @dataclass(frozen=True)

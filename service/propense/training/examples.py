@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from propense.evaluation.pipeline.block import Block
 from propense_policies.arrays import NO_ARM, Floats, Ints, in_use
+from propense_policies.catalogue.signals import has_signals
 from propense_policies.features.vocabulary import Bags, Vocabulary
 from propense_policies.trained.networks import EncodedItems, Sizes
 from propense_policies.visits import Feedback, Item
@@ -30,6 +31,7 @@ class Examples:
     # The distinct sets of eligible items, as places or as packed bits. None if all always were.
     arm_sets: Sequence[NDArray[Any]] | None = None
     arm_set_of: Ints | None = None
+    known_logit: Floats | None = None  # what a catalogue's signals add to the reward's log odds
 
     @classmethod
     def of(cls, feedback: Feedback, propensity: Floats) -> Self:
@@ -63,6 +65,7 @@ class Examples:
             propensity=self.propensity[rows],
             reward=self.reward[rows],
             arm_set_of=None if self.arm_set_of is None else self.arm_set_of[rows],
+            known_logit=None if self.known_logit is None else self.known_logit[rows],
         )
 
     def sizes(self, width: int, hidden: int) -> Sizes:
@@ -81,8 +84,8 @@ class Examples:
         return mask
 
 
-def read_examples(blocks: Iterable[Block], row_count: int) -> Examples:
-    """Reads the first `row_count` rows of a log.
+def read_examples(blocks: Iterable[Block], row_count: int) -> Examples | None:
+    """Reads the first `row_count` rows of a log, unless it meets a live catalogue's candidates.
 
     The catalogue is every item that those rows offer, with the last features that it had.
     """
@@ -91,6 +94,8 @@ def read_examples(blocks: Iterable[Block], row_count: int) -> Examples:
     arm_sets: dict[tuple[bool, bytes], int] = {}
     parts, played, arm_set_of, propensities = [], [], [], []
     for whole in blocks:
+        if has_signals(whole.visits.items):
+            return None
         block = whole.take(slice(0, row_count))
         used, candidates = in_use(block.visits.candidates, len(block.visits.items))
         offered = [block.visits.items[place] for place in used.tolist()]

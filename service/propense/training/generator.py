@@ -70,8 +70,12 @@ def fit_generator(
     settings: TrainingSettings,
     progress: Progress,
 ) -> Fitted:
-    """Trains the generator. The epoch is picked by the value of what would be served."""
-    score = served_value(validation, ranker, settings)
+    """Trains the generator. The epoch is picked by the value of what would be served.
+
+    On a live catalogue it is one retriever of several, so there it goes by what it would find.
+    """
+    is_alone = validation.known_logit is None
+    score = served_value(validation, ranker, settings) if is_alone else _rewarded_found(validation)
     return fit_generator_by(score, training, ranker, settings, progress)
 
 
@@ -116,6 +120,15 @@ def served_value(
         return float(value - np.sqrt(variance))
 
     return score
+
+
+def _rewarded_found(validation: Examples) -> Score:
+    """Scores a generator by the log probability of the rewarded items."""
+    rewarded = validation.take(np.flatnonzero(validation.reward > 0))
+    batches = list(map(Minibatch.of, descent.in_batches(rewarded, min(len(rewarded), 512))))
+    log_p = jax.jit(partial(_log_probabilities, jax.device_put(validation.items)))
+    rows = np.arange(len(batches[0].item))
+    return lambda weights: sum(float(b.reward @ log_p(weights, b)[rows, b.item]) for b in batches)
 
 
 def _log_probabilities(items: EncodedItems, weights: NetworkWeights, batch: Minibatch) -> Array:

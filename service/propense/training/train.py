@@ -8,8 +8,9 @@ from propense.evaluation.pipeline.stream import Log
 from propense.training.descent import Progress
 from propense.training.examples import read_examples
 from propense.training.generator import fit_generator
-from propense.training.ranker import fit_ranker
+from propense.training.ranker import SHARPNESS, fit_ranker
 from propense.training.settings import TrainingSettings
+from propense.training.shelves import read_shelves
 from propense_policies.trained.model import TrainedModel
 
 _TRAINING_SHARE = 0.6
@@ -34,7 +35,10 @@ def train(
     used = int(log.rows * (_TRAINING_SHARE + _VALIDATION_SHARE))
     split = max(int(log.rows * _TRAINING_SHARE), used - _MAX_VALIDATION_ROWS)
     with stage("Reading the log") as progress, log.blocks(progress) as blocks:
-        examples = read_examples(blocks, used)
+        examples, curves = read_examples(blocks, used), None
+    if examples is None:
+        with stage("Sampling the shelves") as progress, log.blocks(progress) as blocks:
+            examples, split, curves = read_shelves(blocks, split, used, settings.seed)
     training, validation = examples.take(slice(split)), examples.take(slice(split, None))
     if not (training.reward.any() and validation.reward.any()):
         raise LogError(
@@ -63,5 +67,6 @@ def train(
         ranker,
         settings.set_size,
         notes,
+        None if curves is None or ranker is None else SHARPNESS * curves,
     )
     return model, used

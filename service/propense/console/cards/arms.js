@@ -46,7 +46,7 @@ export function armsCard() {
       },
       (hasInitial || allowsForSlots(report)) &&
         figure("Assumed mean", (arm) => arm.assumed_mean, amount, initial),
-      figure("Chance now", (arm) => arm.probability, percent),
+      !config.catalogue && figure("Chance now", (arm) => arm.probability, percent),
     ];
     [arms.node.hidden, empty.hidden] = [!report.arms.length, report.arms.length > 0];
     arms.show(columns.filter(Boolean), report.arms, (shown) => {

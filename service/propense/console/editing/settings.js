@@ -30,7 +30,7 @@ const METHODS = {
   asymptotic: "asymptotic: sooner, and for revenue",
 };
 const HISTORY = { "": "under auto or a model", true: "always", false: "never" };
-const PLAIN_POLICIES = ["uniform", "fixed", "scores"];
+const PLAIN_POLICIES = ["uniform", "fixed", "scores", "popular"];
 
 /** `described` has each setting's schema, and `choices` the policies' schemas and the models. */
 export function settingFields(config, described, choices) {
@@ -41,6 +41,13 @@ export function settingFields(config, described, choices) {
       "Arms",
       config.arms,
       'One on each line. With features, write {"id": "a", "features": {"topic": "sport"}}.',
+    ),
+    catalogue: textField("Or a catalogue", config.catalogue ?? "", "Its items are then the arms."),
+    exclude_after: armsField(
+      "Events that bar an item",
+      config.exclude_after,
+      "A user is never again shown the item of such an event. One on each line.",
+      2,
     ),
     blocked: armsField("Blocked arms", config.blocked, "Nobody gets these. One on each line.", 2),
     caps: jsonField(
@@ -81,6 +88,7 @@ export function settingCards(fields, config, beforeArms, afterArms) {
   const hasEntries = (...objects) => objects.some((one) => Object.keys(one).length);
   return [
     card("Choices", beforeArms, fields.arms.node, afterArms),
+    folded("Catalogue", config.catalogue, fields.catalogue.node, fields.exclude_after.node),
     card("Policy", fields.policy.node, row(fields.floor, fields.mode)),
     card(
       "Rewards",
