@@ -64,18 +64,25 @@ class LearningAgent:
 
     def priorities(self, visits: VisitBatch, count: int, random: np.random.Generator) -> Floats:
         estimates = self._estimates(visits)
+        if len(visits) == 1 and not visits.is_padded:
+            only = np.zeros(1, np.int64)
+            return self._priorities(estimates, only, estimates.shape[1], count, random)
         widths = np.broadcast_to((visits.candidates != NO_ARM).sum(axis=1), len(visits))
         result = np.full((len(visits), count, estimates.shape[1]), -np.inf)
         for width in set(widths.tolist()):
             rows = np.flatnonzero(widths == width)
-            repeated = estimates.take((rows % estimates.shape[0]).repeat(count), width)
-            drawn = self.policy.priorities(repeated, random)
-            result[rows, :, :width] = drawn.reshape(len(rows), count, width)
-            if isinstance(estimates, Predictions) and (plain := int(count * estimates.plain_share)):
-                result[rows, :plain, :width] = estimates.mean[
-                    rows % estimates.shape[0], None, :width
-                ]
+            own = rows % estimates.shape[0]
+            result[rows, :, :width] = self._priorities(estimates, own, width, count, random)
         return result
+
+    def _priorities(
+        self, estimates: Estimates, rows: Ints, width: int, count: int, random: np.random.Generator
+    ) -> Floats:
+        drawn = self.policy.priorities(estimates.take(rows.repeat(count), width), random)
+        drawn = np.array(drawn, float).reshape(len(rows), count, width)
+        if isinstance(estimates, Predictions) and (plain := int(count * estimates.plain_share)):
+            drawn[:, :plain] = estimates.mean[rows, None, :width]
+        return drawn
 
     def draw(self, visits: VisitBatch, random: np.random.Generator) -> Ints:
         """Draws each visit's arm, as a place among its candidates, without giving a propensity."""

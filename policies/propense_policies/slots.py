@@ -86,28 +86,41 @@ class Page:
     def __init__(self, eligible: NDArray[np.bool_], random: np.random.Generator) -> None:
         self._eligible, self._random = eligible, random
         self._queues: dict[int, deque[int]] = {}
+        self.is_open = bool(eligible.all())  # Any arm may go in any slot.
         self._even_rankings = self._cover()
-        self._even = self._frequencies(self._even_rankings)
+        self._even = (
+            eligible / eligible.shape[1] if self.is_open else self._frequencies(self._even_rankings)
+        )
         # An eligible arm is impossible in a slot if other slots cannot do without it.
         self.possible = self._even > 0
 
     def rankings(self, priorities: Floats, floor: float, arms: Ints | None = None) -> Rankings:
         """The rankings that follow from a policy's priorities, and those of the floor.
 
-        `priorities` is (slots, rankings, arms), for all the arms or else for those in `arms`.
+        `priorities` is (slots, rankings, arms), for all the arms or else for those in `arms`. A
+        single slot stands for them all.
         """
         even = self._even_rankings
         if arms is None and priorities.min() == priorities.max():
             return Rankings(even, np.full(len(even), 1 / len(even)), self._even)
+        drawn = self._drawn(priorities, arms)
+        own = self._frequencies(drawn)
+        share = even_share(own, self._even, floor).item()
+        weights = np.full(len(drawn) + len(even), share / len(even))
+        weights[: len(drawn)] = (1 - share) / len(drawn)
+        probabilities = (1 - share) * own + share * self._even
+        return Rankings(np.concatenate([drawn, even]), weights, probabilities)
+
+    def _drawn(self, priorities: Floats, arms: Ints | None) -> Ints:
+        if self.is_open and arms is None and len(priorities) == 1:
+            ordered = priorities[0] + _TIE_BREAK * self._random.random(priorities.shape[1:])
+            return np.asarray(ordered.argsort()[:, : -len(self._eligible) - 1 : -1])
         possible = self.possible if arms is None else self.possible[:, arms]
         drawn = fill(np.where(possible[:, None], priorities, -np.inf), self._random)
         if arms is not None:
             drawn = np.append(arms, NO_ARM)[drawn]
         self._complete(drawn)
-        own = self._frequencies(drawn)
-        share = even_share(own, self._even, floor).item()
-        weights = np.repeat([(1 - share) / len(drawn), share / len(even)], [len(drawn), len(even)])
-        return Rankings(np.vstack([drawn, even]), weights, (1 - share) * own + share * self._even)
+        return drawn
 
     def _frequencies(self, rankings: Ints) -> Floats:
         slots, arms = self._eligible.shape
@@ -121,11 +134,14 @@ class Page:
         Without exclusions they are exactly even.
         """
         slots = np.arange(len(self._eligible))
-        order = self._random.permutation(np.flatnonzero(self._eligible.any(axis=0)))
+        some = (
+            self._eligible.shape[1] if self.is_open else np.flatnonzero(self._eligible.any(axis=0))
+        )
+        order = self._random.permutation(some)
         if len(order) < len(slots):
             raise UnfillableError(len(order))
         rankings = order[(np.arange(len(order))[:, None] + slots) % len(order)]
-        if (fits := self._eligible[slots, rankings]).all():
+        if self.is_open or (fits := self._eligible[slots, rankings]).all():
             return rankings
         rankings[~fits] = NO_ARM
         self._complete(rankings)

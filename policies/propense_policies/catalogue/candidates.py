@@ -40,7 +40,7 @@ class Past(NamedTuple):
     looks: Floats = np.zeros(0)  # how likely it was to notice each of those
 
 
-class Query(NamedTuple):
+class ShelfQuery(NamedTuple):
     past: Past
     slots: int = 1
     terms: tuple[Term, ...] = ()
@@ -51,7 +51,7 @@ class Query(NamedTuple):
     others: Sequence[tuple[str, Source]] = ()  # further retrievers, by name
 
 
-class Candidates(NamedTuple):
+class Retrieved(NamedTuple):
     places: Ints  # from the most popular
     levels: Levels
     found_by: dict[str, Ints]
@@ -123,7 +123,7 @@ class Retrieval:
         self._pools[terms] = pool
         return pool
 
-    def candidates(self, query: Query, now_s: float) -> Candidates:
+    def candidates(self, query: ShelfQuery, now_s: float) -> Retrieved:
         pool, past = self._pool(query.terms), query.past
         # The barred are taken out of the shared mask for a moment, since a copy would take long.
         barred = past.barred[pool.mask[past.barred]]
@@ -133,28 +133,31 @@ class Retrieval:
             found = visit.retrieve(pool)
         finally:
             pool.mask[barred] = True
-        places = np.unique(np.concatenate([query.required, *found.values()]))
-        places = places[np.argsort(-self.popularity[places], kind="stable")]
-        return Candidates(places, visit.levels(places, now_s), found)
+        places = _distinct(np.concatenate([query.required, *found.values()]))
+        places = places[(-self.popularity.take(places)).argsort(kind="stable")]
+        return Retrieved(places, visit.levels(places, now_s), found)
 
 
 class _Visit:
     """The scores that one unit's past gives to the items that it leads to."""
 
-    def __init__(self, retrieval: Retrieval, query: Query, size: int) -> None:
+    def __init__(self, retrieval: Retrieval, query: ShelfQuery, size: int) -> None:
         self._of, self._query, self._size = retrieval, query, size
         self._sums = iter(retrieval.sums)
         past, learned = query.past, retrieval.learned
         self._liked = liked = past.liked[past.liked != NOWHERE]
         self._passed_over = next(self._sums).of(past.shown, past.looks, size)
         self._own = next(self._sums).of(liked, 1, size)
-        self._affinity = np.zeros(len(retrieval.head))
+        self._affinity: Any = np.zeros(len(retrieval.head))
         self._scores: dict[int, tuple[Ints, Any]] = {}  # by signal
         if len(liked):
             ranks = retrieval.ranks[liked[-_FOR_AFFINITY:]]
             rows = ranks[ranks < len(self._affinity)]
-            pairs = retrieval.head_ranks[rows].ravel(), learned.head_weights[rows].ravel()
-            self._affinity = np.bincount(*pairs, len(self._affinity)).clip(0)
+            others, weights = (
+                one.take(rows, axis=0).ravel()
+                for one in (retrieval.head_ranks, learned.head_weights)
+            )
+            self._affinity = np.bincount(others, weights, len(self._affinity))
             links, weights = self._links(ranks[-_FOR_NEIGHBOURS:])
             self._sum(signals.NEIGHBOURS, links, weights)
             latest = links[-_FOR_LATELY:]
@@ -167,7 +170,8 @@ class _Visit:
     def _links(self, ranks: Any) -> tuple[Ints, Any]:
         learned = self._of.learned
         rows = ranks * (ranks < len(learned.links))
-        return learned.links[rows].astype(np.intp), learned.link_weights[rows].astype(np.float32)
+        links, weights = learned.links.take(rows, axis=0), learned.link_weights.take(rows, axis=0)
+        return links.astype(np.intp), weights.astype(np.float32)
 
     def _sum(self, signal: int, places: Ints, weights: Any) -> None:
         self._scores[signal] = (
@@ -178,9 +182,10 @@ class _Visit:
     def _weighed(self, places: Ints) -> tuple[Ints, Any]:
         """Some items' tokens, weighted by their rarity so that each item has a length of 1."""
         catalogue = self._of.catalogue
-        tokens = catalogue.tokens[places].astype(np.intp)
-        weights = np.maximum(math.log(len(catalogue.places) + 1) - catalogue.commonness[tokens], 0)
-        weights /= np.sqrt(np.einsum("ij,ij->i", weights, weights) + 1e-9)[:, None]
+        tokens = catalogue.tokens.take(places, axis=0)[:, 1 : catalogue.width].astype(np.intp)
+        weights = math.log(len(catalogue.places) + 1) - catalogue.commonness.take(tokens)
+        np.maximum(weights, 0, out=weights)
+        weights /= np.sqrt(np.vecdot(weights, weights) + 1e-9)[:, None]
         return tokens, weights
 
     def _profile(self, places: Ints, recency: Any) -> tuple[Ints, Any] | None:
@@ -195,20 +200,20 @@ class _Visit:
 
     def _likeness(self, places: Ints, profile: tuple[Ints, Any]) -> Any:
         tokens, weights = self._weighed(places)
-        return np.einsum("ij,ij->i", weights, profile[1][tokens])
+        return np.vecdot(weights, profile[1].take(tokens))
 
     def _best(self, mask: Mask, places: Ints, scores: Any, count: int) -> Ints:
         """The eligible places of highest score, allowing for passing over. They must all differ."""
-        scores = scores * mask[places] * np.exp(-_FATIGUE * self._passed_over[places])
-        if len(places) > count:
-            best = scores.argpartition(-count)[-count:]
-            places, scores = places[best], scores[best]
-        return np.asarray(places[scores > 0])
+        kept = (mask.take(places) & (scores > 0)).nonzero()[0]
+        if len(places := places[kept]) <= count:
+            return np.asarray(places)
+        scores = scores[kept] * np.exp(-_FATIGUE * self._passed_over.take(places))
+        return np.asarray(places[scores.argpartition(-count)[-count:]])
 
     def _with_tokens(self, tokens: Ints) -> Ints:
         learned = self._of.learned
         at = learned.tokens.searchsorted(tokens.astype(np.int32))
-        return _distinct(learned.with_token[at[learned.tokens[at] == tokens]].ravel())
+        return np.asarray(learned.with_token[at[learned.tokens[at] == tokens]].ravel())
 
     def retrieve(self, pool: _Pool) -> dict[str, Ints]:
         """What each retriever finds."""
@@ -225,30 +230,32 @@ class _Visit:
         for signal, name, count in _LINKED:
             if signal in self._scores:
                 places, sums = self._scores[signal]
-                places = _distinct(places)
-                best = self._best(mask, places, sums[places], count * share)
-                found[name] = np.append(found.get(name, NONE), best)
+                places = _distinct(places[mask.take(places)])
+                best = self._best(mask, places, sums.take(places), count * share)
+                found[name] = np.concatenate([found.get(name, NONE), best])
         if profile := self._subject or self._taste:
             tokens = _distinct(profile[0])
             places = self._with_tokens(tokens[profile[1][tokens].argsort()[-_TOKENS_ASKED:]])
-            places = _distinct(np.append(places, pool.newest[:20]))
+            places = _distinct(np.concatenate([places[mask.take(places)], pool.newest[:20]]))
             count = (12 if self._subject else 6) * share
             found["alike"] = self._best(mask, places, self._likeness(places, profile), count)
         wanted = max(34 * share - sum(map(len, found.values())), 8 * share)
-        unseen = self._best(mask, popular, of.popularity[popular], wanted)
-        found["popular"] = np.append(popular[: max(query.slots, 5)], unseen)
-        found["trending"] = self._best(mask, pool.trending, of.trend[pool.trending], 4 * share)
+        popular = popular[: wanted + len(query.past.shown)]
+        unseen = self._best(mask, popular, of.popularity.take(popular), wanted)
+        found["popular"] = np.concatenate([popular[: max(query.slots, 5)], unseen])
+        trending = pool.trending[: 4 * share + len(query.past.shown) + len(query.past.barred)]
+        found["trending"] = self._best(mask, trending, of.trend.take(trending), 4 * share)
         # Of the newest, the later are the likelier to be picked.
         picks = of.random.random(3 * share) ** 4 * len(pool.newest)
         newest = pool.newest[picks.astype(np.intp)] if len(pool.newest) else NONE
         found["new"] = newest[mask[newest]]
         if len(query.wanted_tokens):
-            places = self._with_tokens(query.wanted_tokens)
+            places = _distinct(self._with_tokens(query.wanted_tokens))
             found["earning"] = self._best(mask, places, 1 + of.popularity[places], 6 * share)
         for name, retrieve in query.others:
             count = (4 if name == "earning" else 16) * share
             best = self._best(mask, *retrieve(mask, count + len(query.past.shown)), count)
-            found[name] = np.append(found.get(name, NONE), best)
+            found[name] = np.concatenate([found.get(name, NONE), best])
         short = 40 * share - sum(map(len, found.values()))
         found["random"] = self._at_random(
             pool, max(short, 3 * share, query.slots * (len(popular) < query.slots))
@@ -267,7 +274,9 @@ class _Visit:
     def levels(self, places: Ints, now_s: float) -> Levels:
         of, values = self._of, np.zeros((len(signals.SIGNALS), len(places)), np.float32)
         ranks = of.ranks[places]
-        values[signals.AFFINITY] = self._affinity[ranks * (ranks < len(self._affinity))]
+        values[signals.AFFINITY] = np.maximum(
+            self._affinity.take(ranks * (ranks < len(self._affinity))), 0
+        )
         for signal, (_, sums) in self._scores.items():
             values[signal] = sums[places]
         if self._taste:
@@ -295,7 +304,7 @@ _LINKED = (
 
 def _distinct(places: Any) -> Ints:
     """As `np.unique`, in a third of the time for a few hundred."""
-    places = np.sort(places.astype(np.int32))
+    (places := places.astype(np.int32)).sort()
     is_first = np.empty(len(places), bool)
     is_first[:1], is_first[1:] = True, places[1:] != places[:-1]
     return np.asarray(places[is_first], np.int64)

@@ -23,7 +23,7 @@ Column = tuple[
 ]  # a field in lower case, and whether these are its texts or else its numbers
 
 
-class Change(NamedTuple):
+class ItemChange(NamedTuple):
     id: str
     fields: Features
     state: int
@@ -38,7 +38,7 @@ class Changes(NamedTuple):
     columns: dict[Column, NDArray[Any]]
 
     @classmethod
-    def of(cls, changes: Sequence[Change]) -> "Changes":
+    def of(cls, changes: Sequence[ItemChange]) -> "Changes":
         rows, described = np.zeros(len(changes), ROW), [abridged(one.fields) for one in changes]
         ids = [one.id for one in changes]
         rows["code"] = np.frombuffer(b"".join(map(code_of, ids)), "<u8")

@@ -58,6 +58,7 @@ class Catalogue:
         self.ids: list[str] = [""]
         self._described: list[bytes] = [b"{}"]
         self.tokens = np.zeros((1, WIDTH), np.int32)
+        self.width = 1  # the most tokens that an item has had
         self.is_available = np.zeros(1, bool)
         self.added_s = np.zeros(1)
         self._code_at = np.zeros(1, np.uint64)
@@ -82,6 +83,7 @@ class Catalogue:
             if kept:
                 self.places[id] = place
         tokens = (rows["tokens"] * is_kept[:, None]).astype(np.int32)
+        self.width = max(self.width, int(np.count_nonzero(tokens.any(axis=0))))
         self._recount(self.tokens[places], tokens)
         is_new = is_kept & (self._code_at[places] != rows["code"])
         self._codes.add(rows["code"][is_new], places[is_new])

@@ -52,7 +52,7 @@ PASSED_OVER, OWN_EVENTS, UNIT_ITEMS, SCORE = range(8, 12)
 LEVELS, _FIRST_CHARACTER = 94, 33
 _UNITS, STEPS = (np.array([[one[at]] for one in SIGNALS], np.float32) for at in (1, 2))
 _VALUES = np.round(_UNITS * (2.0 ** (np.arange(LEVELS, dtype=float) / STEPS) - 1), 4)
-_EACH = np.arange(len(SIGNALS))[:, None]
+_EACH, _LISTED_VALUES = np.arange(len(SIGNALS))[:, None], _VALUES.tolist()
 # Candidates are listed by their exact popularity, which this keeps among those of one level.
 _PER_PLACE, _PLACES = 1e-6, 5_000
 
@@ -69,9 +69,9 @@ def as_text(levels: Levels) -> str:
 
 def as_json(levels: Levels, position: int) -> bytes:
     """One candidate's signals as fields."""
-    values = _VALUES[_EACH[:, 0], levels]
+    values = [each[at] for each, at in zip(_LISTED_VALUES, levels.tolist(), strict=True)]
     values[POPULARITY] += _PER_PLACE * max(_PLACES - position, 0)
-    return to_json(dict(zip(NAMES, values.tolist(), strict=True)))
+    return to_json(dict(zip(NAMES, values, strict=True)))
 
 
 def ranks(scores: Floats) -> Levels:

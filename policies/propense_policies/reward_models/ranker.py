@@ -154,8 +154,8 @@ class Ranker(RewardModel):
     def _alone(self, levels: Levels, tokens: Ints) -> Floats:
         (curves, by_history), at = self._by_level, levels[:_LEARNED] + _EACH
         shifts = _SHIFTS[levels[signals.UNIT_ITEMS]]
-        own = self._table[tokens].sum(axis=1)
-        return np.asarray(curves[at].sum(axis=0) + shifts * by_history[at].sum(axis=0) + own)
+        effects = curves.take(at) + shifts * by_history.take(at)
+        return np.asarray(effects.sum(axis=0) + self._table.take(tokens).sum(axis=1))
 
     def _crossing(self, context: Features) -> list[int]:
         return _tokens_of(context)[1] if self.cross_sd else []
@@ -168,7 +168,8 @@ class Ranker(RewardModel):
 
     def wanted_tokens(self, context: Features) -> Ints:
         """Some tokens of items that have earned well in such a context, for retrieval to go by."""
-        known = self.known_tokens.astype(np.int64)
+        if not len(known := self.known_tokens.astype(np.int64)):
+            return known
         effects = self._table[known] + self._crossed(known[:, None], self._crossing(context))
         best = effects.argsort()[-_WANTED_TOKENS:]
         return np.asarray(known[best[effects[best] > 0.1]])
@@ -181,7 +182,7 @@ class Ranker(RewardModel):
             logits[row] += self.intercept + self._table[slot]
             if self.cross_sd:
                 logits[row] += self._crossed(rows.tokens[candidates[row % len(candidates)]], others)
-        deviations = np.broadcast_to(self.deviations(rows.tokens)[candidates], logits.shape)
+        deviations = self.deviations(rows.tokens)[candidates] + np.zeros((len(visits), 1))
         return Predictions(logits, deviations, self.examples, _PLAIN_SHARE)
 
     def deviations(self, tokens: Ints) -> Floats:

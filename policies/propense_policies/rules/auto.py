@@ -41,4 +41,5 @@ class Auto(ContextualPolicy):
 
     def priorities(self, predictions: Predictions, random: np.random.Generator) -> Floats:
         deviation = self.exploration * predictions.deviation
-        return random.normal(predictions.mean + _OPTIMISM * deviation, _SPREAD * deviation)
+        noise = _OPTIMISM + _SPREAD * random.standard_normal(predictions.shape)
+        return predictions.mean + noise * deviation

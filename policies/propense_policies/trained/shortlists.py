@@ -1,6 +1,7 @@
 """The probabilities that a trained model serves, in a size that the catalogue does not affect."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,16 @@ from propense_policies.features.vocabulary import Array
 from propense_policies.retrieval import Lookup, Shortlist
 from propense_policies.trained import networks
 from propense_policies.trained.model import TrainedModel
+from propense_policies.trained.networks import NetworkWeights
 from propense_policies.visits import Item
 
 # In one stage, this many items keep their own probability and the others share what is left.
 LISTED = 256
 SETS = 8
+
+_BLOCK = 16
+_RUNNING = np.triu(np.ones((_BLOCK, _BLOCK), np.float32))  # A product with it is a running sum.
+_NEARLY = 1 - 1e-6  # so that rounding cannot take a point past the last sum
 
 
 class ItemVectors(NamedTuple):
@@ -73,26 +79,47 @@ class TrainedRetriever:
         assert self._model.ranker is not None
         assert self._for_ranker is not None
         visits, sets, size = len(weights), self._sets, self._model.set_size
-        edges = weights.cumsum(axis=1, dtype=np.float64)
-        points = self._random.random((visits, sets * size)) * edges[:, -1:]
-        drawn = np.array(
-            [row.searchsorted(at, "right") for row, at in zip(edges, points, strict=True)]
-        )
-        drawn = np.sort(drawn.reshape(visits, sets, size))
-
+        drawn = np.sort(_draws(weights, sets * size, self._random).reshape(visits, sets, size))
         flat = drawn.reshape(visits, -1)
-        vectors, biases = self._for_ranker
-        logits = networks.ranker_logits(self._model.ranker, contexts, vectors[flat], biases[flat])
+        vectors, biases = (one.take(flat, axis=0) for one in self._for_ranker)
+        logits = _ranker_logits(self._model.ranker, contexts, vectors) + biases
         logits = logits.reshape(drawn.shape).astype(np.float64)
         shares = np.exp(logits - logits.max(axis=2, keepdims=True))
         shares[..., 1:] *= drawn[..., 1:] != drawn[..., :-1]  # a set holds an item once
         shares /= sets * shares.sum(axis=2, keepdims=True)
 
-        listed = []
-        for places, row in zip(flat, shares.reshape(visits, -1), strict=True):
-            distinct, place_of = np.unique(places, return_inverse=True)
-            listed.append((distinct, sums_by(place_of, row)))
-        return listed
+        # One sort for all the visits, each of whose places are moved past those of the last.
+        apart = weights.shape[1] * np.arange(visits + 1)
+        distinct, place_of = np.unique(flat + apart[:-1, None], return_inverse=True)
+        totals, ends = sums_by(place_of.ravel(), shares.ravel()), distinct.searchsorted(apart)
+        places = distinct % weights.shape[1]
+        return [(places[start:end], totals[start:end]) for start, end in pairwise(ends.tolist())]
+
+
+def _draws(weights: Array, count: int, random: np.random.Generator) -> Ints:
+    """So many places for each row, in proportion to its weights.
+
+    It draws a block of places and then one of those, since a whole running sum would take longer.
+    """
+    if spare := -weights.shape[1] % _BLOCK:
+        weights = np.pad(weights, [(0, 0), (0, spare)])
+    blocks = weights.reshape(-1, _BLOCK)
+    edges = (blocks @ _RUNNING[:, -1]).reshape(len(weights), -1).cumsum(axis=1, dtype=np.float64)
+    points = random.random((len(weights), count)) * edges[:, -1:]
+    drawn = np.array([row.searchsorted(at, "right") for row, at in zip(edges, points, strict=True)])
+    own = blocks.take(drawn + edges.shape[1] * np.arange(len(weights))[:, None], axis=0)
+    sums = own.reshape(-1, _BLOCK) @ _RUNNING
+    within = (sums > random.random((len(sums), 1), np.float32) * _NEARLY * sums[:, -1:]).argmax(1)
+    return np.asarray(_BLOCK * drawn + within.reshape(drawn.shape))
+
+
+def _ranker_logits(weights: NetworkWeights, contexts: Array, items: Array) -> Array:
+    """As in `networks`, but for the biases. Each context is folded into one matrix first."""
+    mix = contexts[:, :, None] * weights["mix_product"] + weights["mix_item"]
+    hidden = items @ mix
+    hidden += (contexts @ weights["mix_context"])[:, None]
+    np.maximum(hidden, 0, out=hidden)
+    return hidden @ weights["mix_out"] + (items @ contexts[:, :, None])[..., 0]
 
 
 def _top(weights: Array, excluded: Ints) -> tuple[Ints, Floats]:

@@ -11,14 +11,14 @@ from propense.domain.verdict import Lift, OutcomeSoFar, SoFar
 from propense.evaluation.intervals.mixture import sequence_reach
 from propense.store.experiments.versions import Stretch, first_alike
 from propense.store.redis.link import Link
-from propense.store.verdicts.standing import Sums, read_standing
+from propense.store.verdicts.standing import SumsSoFar, read_standing
 from propense.store.verdicts.trials import LiveTrial
 
 _SHORT_WINDOW_S = 600
 _SIDES: tuple[Side, ...] = "champion", "challenger"
 _LEAST_OUTCOMES = 15  # on each side, in effect, for a normal interval
 
-_Standing = Mapping[tuple[int, Side, str], Sums]
+_Standing = Mapping[tuple[int, Side, str], SumsSoFar]
 
 
 async def standing_so_far(link: Link, name: str, trial: LiveTrial) -> SoFar | None:
@@ -56,12 +56,12 @@ def outcome_so_far(standing: _Standing, since: int, name: str, blank: float) -> 
         [
             (
                 standing[version, side, REWARD].draws,
-                *standing.get((version, side, name), Sums())[1:],
+                *standing.get((version, side, name), SumsSoFar())[1:],
             )
             for side in _SIDES
         ]
         for version in {version for version, _, _ in standing if version >= since}
-        if all(standing.get((version, side, REWARD), Sums()).draws for side in _SIDES)
+        if all(standing.get((version, side, REWARD), SumsSoFar()).draws for side in _SIDES)
     ]
     if not strata:
         return None

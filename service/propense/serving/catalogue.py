@@ -77,7 +77,8 @@ class LargeCatalogue:
         if request.slots is not None:
             return await self._for_slots(request, excluded)
         lookup = Lookup(fields_of(request.context or {}), excluded)
-        shortlists = await asyncio.gather(*(batcher.submit(lookup) for batcher in self._batchers))
+        asked = [batcher.submit(lookup) for batcher in self._batchers]
+        shortlists = [await asked[0]] if len(asked) == 1 else await asyncio.gather(*asked)
         places = reduce(np.union1d, [one.places for one in shortlists])
         # Each part ends with what it gives to every other item.
         parts = [_over(places, one) for one in shortlists]

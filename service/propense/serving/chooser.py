@@ -113,7 +113,7 @@ class Chooser:
     async def _among(self, request: ChooseRequest, arm_set: ArmSet) -> Distribution:
         if request.slots is not None:
             layout = self._layout(request, arm_set)
-            wanted = arm_set, layout.contexts(), _random
+            wanted = arm_set, layout.contexts(self._policies.rank_slots_alike), _random
             priorities = [await scorer.rank(*wanted) for scorer in self._scorers if layout.free]
             return self._for_slots(arm_set, layout, priorities)
         context = fields_of(request.context or {})
@@ -138,6 +138,12 @@ class Chooser:
     def _for_slots(self, arm_set: ArmSet, layout: Layout, priorities: list[Floats]) -> Distribution:
         share, part_of = self._policies.share, self._arm_sets.part_of
         filled = layout.fill(priorities, self._policies.floor, share)
+        if layout.is_open:
+            in_order = [
+                Marginal(arm_set, [part[at] for part in filled.parts], share, slot)
+                for at, slot in enumerate(layout.slots)
+            ]
+            return Distribution(in_order, filled.weights, filled.arms, filled.of_champion)
         marginals = {
             at: Marginal.certain(part_of(arm_set, (pin,)), layout.slots[at], len(self._scorers))
             for at, pin in layout.pins.items()

@@ -42,7 +42,7 @@ class Layout:
         self.slots, self._context = request.listed_slots, request.context
         self.pins = {at: pin for at, s in enumerate(self.slots) if (pin := pin_of(s, blocked))}
         self.free = [at for at in range(len(self.slots)) if at not in self.pins]
-        eligible = np.tile(allowed, (len(self.slots), 1))
+        eligible = allowed[None].repeat(len(self.slots), axis=0)
         for row, slot in zip(eligible, self.slots, strict=True):
             if slot.exclude:
                 row[[places[arm] for arm in slot.exclude if arm in places]] = False
@@ -55,7 +55,9 @@ class Layout:
                 f"slots: {len(self.slots)} need as many different arms, and {count} are eligible"
             )
         try:
-            self._page = Page(eligible[self.free], random) if self.free else None
+            self._page = (
+                Page(eligible[self.free] if self.pins else eligible, random) if self.free else None
+            )
         except UnfillableError:
             raise RequestError(
                 "slots: their pins and exclusions leave no way to give each a different arm"
@@ -63,10 +65,20 @@ class Layout:
         # For each slot that is not pinned, the arms that it can get.
         self.possible = self._page.possible if self._page else eligible[:0]
 
-    def contexts(self) -> list[Features]:
-        """What a policy sees in each slot that is not pinned."""
+    @property
+    def is_open(self) -> bool:
+        """Whether any arm may go in any slot."""
+        return not self.pins and self._page is not None and self._page.is_open
+
+    def contexts(self, alike: bool = False) -> list[Features]:
+        """What a policy sees in each slot that is not pinned.
+
+        If it ranks `alike` whatever a slot's id, the first stands for all that have no features.
+        """
         context = fields_of(self._context or {})
-        free = (self.slots[at] for at in self.free)
+        free = [self.slots[at] for at in self.free]
+        if alike and not any(slot.features for slot in free):
+            free = free[:1]
         return [in_slot(context, slot.id or "", fields_of(slot.features or {})) for slot in free]
 
     def fill(
@@ -76,6 +88,8 @@ class Layout:
         if self._page is None:
             return Filled(np.zeros((1, 0), np.int64), np.ones(1), [])
         each = [self._page.rankings(some, floor, among) for some in priorities]
+        if len(each) == 1:
+            return Filled(each[0].arms, each[0].weights, [each[0].probabilities], len(each[0].arms))
         weights = [one.weights * part for one, part in zip(each, (1 - share, share), strict=False)]
         arms = np.vstack([one.arms for one in each])
         return Filled(

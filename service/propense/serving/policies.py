@@ -23,6 +23,7 @@ from propense_policies.caps import Capped, Pace
 from propense_policies.catalogue.candidates import Source
 from propense_policies.catalogue.items import Catalogue
 from propense_policies.features.fields import fields_of
+from propense_policies.rules.auto import Auto
 from propense_policies.rules.base import LearningPolicy, Policy
 from propense_policies.rules.fixed import Fixed
 from propense_policies.rules.model_policy import ModelPolicy
@@ -71,6 +72,10 @@ class ServedPolicies:
         self.named_arms = [
             arm for p in config.policies if isinstance(p, Fixed) for arm in p.named_arms
         ]
+        # On a catalogue, `auto` has a slot add the same to every item.
+        self.rank_slots_alike = bool(config.catalogue and not config.share_caps) and all(
+            isinstance(one, Auto | Popular | Scores) for one in config.policies
+        )
         self.catalogue = None
         if config.has_only_models and len(self.usual) > LISTED:
             retrievers = [trained[policy].retriever_for for policy in config.policies]

@@ -18,6 +18,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 JOBS_FOR_A_THREAD = 32
+_RANKINGS_OF_A_SHELF = 32
 
 _Visit = tuple[ArmSet, Features]
 
@@ -69,6 +70,8 @@ class _Ranking:
         self, arm_set: ArmSet, contexts: Sequence[Features], random: np.random.Generator
     ) -> Floats:
         count = ranking_count(len(contexts), len(arm_set.arms))
+        if isinstance(arm_set, Shelf):
+            count = min(count, _RANKINGS_OF_A_SHELF)
         return self._agent.priorities(VisitBatch.among(arm_set.items, contexts), count, random)
 
     async def rank(

@@ -21,7 +21,7 @@ from propense.store.decisions.records import PackedOffer
 from propense.store.redis.link import Link
 from propense_policies.arrays import Ints
 from propense_policies.catalogue import signals
-from propense_policies.catalogue.candidates import NONE, Past, Query, Retrieval, Source
+from propense_policies.catalogue.candidates import NONE, Past, Retrieval, ShelfQuery, Source
 from propense_policies.catalogue.filters import Term
 from propense_policies.catalogue.items import NOWHERE
 from propense_policies.catalogue.neighbours import Learned
@@ -118,7 +118,7 @@ class Shelves:
             )
             required += [one.pin for one in request.listed_slots if one.pin]
             wanted += max(len(one.exclude or ()) for one in slots)
-        query = Query(
+        query = ShelfQuery(
             past,
             wanted,
             terms,
@@ -126,12 +126,12 @@ class Shelves:
             required=self._known(required),
             among=among,
             wanted_tokens=ranker.wanted_tokens(context),
-            others=[("earning", self._earning(ranker)), *others],
+            others=[("earning", self._earning(ranker)), *others] if ranker.best_items else others,
         )
         places, levels, found_by = retrieval.candidates(query, time.time())
         if len(places) < max(len(slots), 1):
             raise self._too_few(request, len(places), terms)
-        tokens = catalogue.tokens[places].astype(np.intp)
+        tokens = catalogue.tokens.take(places, axis=0).astype(np.intp)
         levels[signals.SCORE] = signals.ranks(ranker.logits(levels, tokens, context))
         listed = places.tolist()
         arms = tuple(map(catalogue.ids.__getitem__, listed))
@@ -167,7 +167,7 @@ class Shelves:
             past = Past(places[: len(liked)], places[len(liked) :])
         if doings.pages:
             shown = catalogue.by_ids([arm for page in doings.pages for arm in page])
-            looks = np.concatenate([_LOOKS[: len(page)] for page in doings.pages])
+            looks = _LOOKS.take([at for page in doings.pages for at in range(len(page))])
             past = past._replace(shown=shown, looks=looks)
         if named := [*(request.exclude or ()), *(request.like or ()), *self._config.blocked]:
             past = past._replace(barred=np.append(past.barred, self._known(named)))

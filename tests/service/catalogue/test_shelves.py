@@ -151,7 +151,10 @@ def test_a_log_of_shelves_judges_a_ranker_and_trains_a_challenger(service, name,
         weights = np.exp([int(arm.partition("-")[2]) / 20 for arm in row["arms"]])
         fits = [arm.startswith(taste_of(row["unit"])) for arm in row["arms"]]
         truth += 3 * 0.5 * np.average(fits, weights=weights) / len(rows)
-    assert judged["value"]["low"] < truth < judged["value"]["high"] < judged["value"]["low"] + 1
+    assert judged["value"]["low"] < truth < judged["value"]["high"]
+    # A page earns at most 3, and a slot's reward has a deviation of at most a half.
+    error = 3 * 0.5 / judged["diagnostics"]["ess"] ** 0.5
+    assert judged["estimates"]["snips"]["value"] == pytest.approx(truth, abs=4 * error)
 
     model = tmp_path / "shelf.model"
     result = run("propense", "train", logs, "--out", model, "--epochs", 3)

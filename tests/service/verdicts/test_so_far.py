@@ -9,7 +9,7 @@ import pytest
 from harness.processes import run
 from propense.domain.decision import REWARD
 from propense.experiments.so_far import outcome_so_far
-from propense.store.verdicts.standing import Sums
+from propense.store.verdicts.standing import SumsSoFar
 from tests.support.trials import B, promote, send_rewards, start, units, verdict
 
 TERMS = {"reward_window_s": 86_400, "reward_aggregation": "sum", "reward_range": [0, 100]}
@@ -60,7 +60,7 @@ def test_a_share_that_is_raised_sets_no_young_draws_against_old_ones():
         for version, rate, counts in ((1, 0.3, (1800, 200)), (2, 0.05, (1000, 1000))):
             for side, draws in zip(("champion", "challenger"), counts, strict=True):
                 spent = random.exponential(20, random.binomial(draws, rate))
-                standing[version, side, REWARD] = Sums(draws, spent.sum(), spent @ spent)
+                standing[version, side, REWARD] = SumsSoFar(draws, spent.sum(), spent @ spent)
         gain = outcome_so_far(standing, 1, REWARD, 0.0).gain
         misses += not gain.low < 0 < gain.high
     assert misses <= 10

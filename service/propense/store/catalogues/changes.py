@@ -45,7 +45,7 @@ class StoredChange(NamedTuple):
         )
 
 
-class Stretch(NamedTuple):
+class ChangesRead(NamedTuple):
     """Some changes in order, and how far the catalogue's reach."""
 
     born: int
@@ -54,11 +54,11 @@ class Stretch(NamedTuple):
     changes: list[StoredChange]
 
 
-async def read_changes(link: Link, name: str, after: int) -> Stretch:
+async def read_changes(link: Link, name: str, after: int) -> ChangesRead:
     if (reply := await link.one(_READ(keys.catalogue(name), after, _BYTES_AT_ONCE))) is None:
         raise UnknownCatalogueError(name)
     born, revision, dropped = map(int, reply[0])
-    return Stretch(born, revision, dropped, list(map(StoredChange.unpack, reply[1])))
+    return ChangesRead(born, revision, dropped, list(map(StoredChange.unpack, reply[1])))
 
 
 class CatalogueCopy:

@@ -13,7 +13,7 @@ from propense.store import keys
 from propense.store.redis.link import Link
 from propense.store.redis.memory import ROOM_LUA, no_room
 from propense.store.redis.script import Argument, Script
-from propense_policies.catalogue.changes import AVAILABLE, DELETED, UNAVAILABLE, Change, Changes
+from propense_policies.catalogue.changes import AVAILABLE, DELETED, UNAVAILABLE, Changes, ItemChange
 from propense_policies.features.fields import fields_of
 
 _CHANGE = Script("catalogues/change_items", ROOM_LUA)
@@ -29,7 +29,7 @@ async def put_items(
     """
     latest = {item.id: item for item in items}.values()
     changes = [
-        Change(one.id, fields_of(one.features), AVAILABLE if one.available else UNAVAILABLE)
+        ItemChange(one.id, fields_of(one.features), AVAILABLE if one.available else UNAVAILABLE)
         for one in latest
     ]
     # Listed first, so that no catalogue can exist where the jobs would not look.
@@ -42,12 +42,16 @@ async def put_items(
 
 async def delete_items(link: Link, name: str, ids: Sequence[str]) -> int:
     """Says how many of them were there."""
-    changes = [Change(id, {}, DELETED) for id in dict.fromkeys(ids)]
+    changes = [ItemChange(id, {}, DELETED) for id in dict.fromkeys(ids)]
     return await _change(link, name, changes, [b""] * len(changes), None)
 
 
 async def _change(
-    link: Link, name: str, changes: Sequence[Change], features: Sequence[bytes], copies: int | None
+    link: Link,
+    name: str,
+    changes: Sequence[ItemChange],
+    features: Sequence[bytes],
+    copies: int | None,
 ) -> int:
     if not changes:
         return 0

@@ -127,8 +127,15 @@ def pack_offer(offer: Offer) -> PackedOffer:
 
 @lru_cache(maxsize=8)
 def _compressed_offer(record: bytes, metrics: bytes) -> PackedOffer:
-    packed = b"%b%b\n%b" % (_COMPRESSED, metrics, zlib.compress(record, 1))
+    packed = b"%b%b\n%b" % (_COMPRESSED, metrics, _deflated(record, 1))
     return PackedOffer(_digest(OFFER_PREFIX, record), packed)
+
+
+def _deflated(content: bytes, level: int) -> bytes:
+    """With tables no larger than it needs, since clearing those takes longer than a short text."""
+    bits = min(max(len(content).bit_length(), 9), 15)
+    deflater = zlib.compressobj(level, zlib.DEFLATED, bits, bits - 7)
+    return deflater.compress(content) + deflater.flush()
 
 
 def _digest(prefix: bytes, content: bytes) -> bytes:
@@ -164,7 +171,9 @@ def sharing_vectors(page: Sequence[Decision]) -> tuple[list[Decision], list[tupl
 
 @lru_cache(maxsize=128)
 def _shared_vector(vector: bytes, offer: bytes) -> tuple[bytes, bytes]:
-    return _digest(_VECTOR_PREFIX, offer + vector), zlib.compress(vector, 1)
+    # Numbers that all differ would not shrink.
+    has_repeats = len(set(memoryview(vector)[:256].cast("Q"))) < 24
+    return _digest(_VECTOR_PREFIX, offer + vector), _deflated(vector, int(has_repeats))
 
 
 def shares_vector(decision: Decision) -> bool:

@@ -107,7 +107,8 @@ async def read_experiment(
 ) -> StoredExperiment:
     """The experiment now. After an `earlier` read, only arms that have changed are fetched.
 
-    If it is only `to_decide` by, no arm of a catalogue is, unless a policy goes by their totals.
+    If it is only `to_decide` by, no arm is fetched for a catalogue or a trained model, unless a
+    policy goes by their totals.
     """
     asked_at_us, known = time.monotonic_ns() // 1000, (0, 0, 0)
     if earlier:

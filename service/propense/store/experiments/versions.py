@@ -112,9 +112,8 @@ async def put_experiment(
         to_json(config.count_caps) if config.count_caps else "",
         limits.REMEMBERED_ITEMS if config.catalogue else limits.REMEMBERED_ARMS,
         int(
-            bool(config.catalogue)
-            and ArmCounts not in config.state_types
-            and Summed not in config.state_types
+            not config.state_types
+            or bool(config.catalogue and config.state_types.isdisjoint([ArmCounts, Summed]))
         ),
     ]
     for arm, counts in config.initial_counts.items():
