@@ -29,6 +29,7 @@ def read(tmp_path, text, encoding="utf-8", id_column="id"):
     [
         (CLEAN, "utf-8"),
         (CLEAN, "utf-8-sig"),
+        (CLEAN.replace("9.5", "$9.50").replace("1200", '"$1,200.00"'), "utf-8"),
         (CLEAN.replace(",", "\t"), "utf-8"),
         (CLEAN.replace(",", ";").replace("9.5", "9,5"), "utf-8"),
         ("Films of the week\n\n" + CLEAN.replace("\n", "\r\n\r\n").replace("id", "ID"), "utf-8"),
@@ -43,6 +44,8 @@ def test_a_file_as_people_save_it(tmp_path, text, encoding):
     [
         (CLEAN.replace("id,", "sku,"), "--id"),
         (CLEAN + "m1,Other,Crime,1\n", "'m1' has come before"),
+        (CLEAN.replace("9.5", "$9").replace("1200", "12 €"), "one currency"),
+        (CLEAN.replace("9.5", "#DIV/0!"), "line 2.*spreadsheet's error"),
         (CLEAN + ",Nameless,Crime,1\n", "id"),
         ("id,available\nm1,perhaps\n", "true or false"),
     ],

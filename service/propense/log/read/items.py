@@ -1,6 +1,7 @@
 """Reads a table of items, as a catalogue takes them. Each column but two is a feature."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -29,6 +30,8 @@ _BOOLEANS = {"true": True, "yes": True, "y": True, "1": True, "1.0": True}
 _BOOLEANS |= {"false": False, "no": False, "n": False, "0": False, "0.0": False}
 _SEPARATORS = "|;"  # A comma is as often part of a name, so it must be asked for.
 _CELLS_JUDGED = 5_000
+_PRICE = re.compile(r"([$€£¥₹])\s?(\d[\d.,]*)|(\d[\d.,]*)\s?([$€£¥₹])")
+_FORMULA_ERROR = re.compile(r"#(DIV/0!|REF!|VALUE!|NUM!|NAME\?)")
 
 
 class ItemTable:
@@ -40,6 +43,7 @@ class ItemTable:
         self._wanted = Wanted(["id"], ["available"], names, takes_others=True, option="--id NAME")
         self._tagged = {fold(name): name for name in tagged}
         self.separators: dict[str, str] = {}  # of the columns whose cells are lists of tags
+        self._currencies: dict[str, str] = {}
         self._judged: set[str] = set()
         self.ids: set[str] = set()
 
@@ -111,7 +115,19 @@ class ItemTable:
             self._judged.add(name)
         if separator := self.separators.get(name):
             return cells.map(lambda cell: _as_tags(cell, separator))
-        return (type_cells(cells, name, numbers) if untyped else cells).map(_as_feature)
+        if untyped:
+            cells = type_cells(cells.map(lambda cell: self._bare(name, cell)), name, numbers)
+        return cells.map(_as_feature)
+
+    def _bare(self, name: str, cell: Any) -> Any:
+        """A price without its sign, so that a filter's range can match it."""
+        if isinstance(cell, str) and _FORMULA_ERROR.fullmatch(cell):
+            raise ValueError("this is a spreadsheet's error; mend the cell, or empty it")
+        if not (isinstance(cell, str) and (price := _PRICE.fullmatch(cell))):
+            return cell
+        if self._currencies.setdefault(name, sign := price[1] or price[4]) != sign:
+            raise ValueError(f"other cells are in {self._currencies[name]}; use one currency")
+        return price[2] or price[3]
 
 
 def _separator_of(texts: Sequence[str], counts: Any) -> str | None:
