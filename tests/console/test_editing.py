@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from harness.browser import cell, field, press, region, visit
 from harness.processes import eventually, keys_file
 from propense.domain.experiment import ExperimentConfig
+from tests.support.shelves import put_items
 
 TRIAL = {"arms": ["a", "b"], "challenger": {"policy": {"type": "ucb"}}}
 
@@ -145,9 +146,8 @@ def test_every_setting_can_be_edited_as_people_write_it(page, service, name):
     press(page, "Save")
 
     config = saved(page, service, name, 2)
-    assert {key for key in config if config[key] != before[key]} == set(
-        ExperimentConfig.model_fields
-    )
+    changed = {key for key in config if config[key] != before[key]}
+    assert changed == set(ExperimentConfig.model_fields) - {"catalogue", "exclude_after"}
     times = [
         config[f"{key}_s"] for key in ("reward_window", "sticky", "half_life", "forget_arms_after")
     ]
@@ -168,6 +168,19 @@ def test_every_setting_can_be_edited_as_people_write_it(page, service, name):
     expect(field(page, "Reward window")).to_have_value("2 days")
     press(page, "Save")
     assert saved(page, service, name, 2) == config
+
+
+def test_a_catalogue_can_take_the_place_of_the_arms(page, service, name):
+    put_items(service, name, [{"id": "tea"}])
+    service.put(name, arms=["a"])
+    visit(page, service, name, "/edit")
+    page.locator("summary", has_text="Catalogue").click()
+    typed = {"Arms": "", "Or a catalogue": name, "Events that bar an item": "purchase"}
+    for label, text in typed.items():
+        field(page, label).fill(text)
+    press(page, "Save")
+    config = saved(page, service, name, 2)
+    assert (config["catalogue"], config["exclude_after"]) == (name, ["purchase"])
 
 
 def test_two_people_s_changes_are_both_shown_and_both_kept(page, service, name):

@@ -20,6 +20,7 @@ from harness.traffic import wait_for_rows
 from propense import evaluate
 from propense_policies.trained.model import dump_model
 from tests.support.archiving import archive
+from tests.support.shelves import products, put_items
 from tests.support.state import commands_to_rebuild
 from tests.support.trials import send_rewards
 
@@ -41,6 +42,7 @@ POLICIES = {
         "sticky_s": 1e9,
         "metrics": {"m": {}},
     },
+    "shelf": {"catalogue": "c", "policy": {"type": "popular"}},
     "trained": {"policy": {"type": "model", "name": "m", "stages": 1}},
 }
 
@@ -48,6 +50,7 @@ POLICIES = {
 def traffic(service, window_s):
     """Returns each experiment's decisions. The last has no reward."""
     service.http.put("/models/m", content=MODEL).raise_for_status()
+    put_items(service, "c", products(each=1))
     told = {}
     for name, config in POLICIES.items():
         service.put(name, **config, reward_window_s=window_s)
@@ -115,7 +118,7 @@ def main(out, scratch):
     for name in POLICIES:
         wait_for_rows(service.logs, name, 8 if name == "paged" else 4)
     service.stop()
-    shutil.copytree(service.logs, out / "logs", ignore=shutil.ignore_patterns("_*"))
+    shutil.copytree(service.logs, out / "logs", ignore=shutil.ignore_patterns("_[!c]*"))
     specs = ["uniform", f"file:{out / 'model'}"]
     results = {
         name: evaluate(out / "logs", specs[: 1 + (name == "trained")], experiment=name)

@@ -65,7 +65,7 @@ def test_the_redis_state(stored, redis_server, start_service, tmp_path):
         assert before["config"].items() <= now["config"].items()
         assert (now["version"], now["decisions"]) == (before["version"], before["decisions"])
         for field in ("pulls", "reward_sum", "probability"):
-            values, recorded = ([arm[field] for arm in one["arms"]] for one in (now, before))
+            values, recorded = ([arm[field] or 0 for arm in one["arms"]] for one in (now, before))
             assert values == pytest.approx(recorded, rel=1e-4)
         [version] = service.http.get(f"/experiments/{name}/versions").json()["versions"]
         assert (

@@ -31,7 +31,7 @@ def test_a_round_trip_changes_nothing():
         (pickle.dumps(MODEL.generator), "not written by"),
         (FILE[:-1], "cut short"),
         (FILE.replace(b"item-1", b"item-x"), "damaged"),
-        (resealed(b"model 2", b"model 3"), "format 3"),
+        (resealed(b"model 3", b"model 4"), "format 4"),
         (resealed(b'"width":8', b'"width":9'), "do not fit"),
         (resealed(b'"width":8', b'"width":99999999'), "width"),
         (resealed(b"item-1", b"item-0"), "twice"),

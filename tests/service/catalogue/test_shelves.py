@@ -143,14 +143,15 @@ def test_a_log_of_shelves_judges_a_ranker_and_trains_a_challenger(service, name,
         lambda: sum(pq.read_metadata(f).num_rows for f in changes.glob("*/*.parquet")) == 1_200
     )
 
-    dearest = "scores:field=price,temperature=20,floor=0"
+    dearest = "scores:field=price,temperature=40,scale=1,floor=0"
     result = run("propense", "evaluate-logs", logs, "--policy", dearest, "--json")
     [judged] = json.loads(result.stdout)["policies"]
-    truth = 0
-    for row in rows:
-        weights = np.exp([int(arm.partition("-")[2]) / 20 for arm in row["arms"]])
-        fits = [arm.startswith(taste_of(row["unit"])) for arm in row["arms"]]
-        truth += 3 * 0.5 * np.average(fits, weights=weights) / len(rows)
+    truth, noise = 0, np.random.default_rng(0)
+    for row in rows[::3]:
+        prices = np.array([int(arm.partition("-")[2]) for arm in row["arms"]])
+        shown = np.argsort(prices / 40 + noise.gumbel(size=(50, len(prices))))[:, -3:]
+        fits = np.char.startswith(row["arms"], taste_of(row["unit"]))
+        truth += 3 * 0.5 * fits[shown].mean() / len(rows[::3])
     assert judged["value"]["low"] < truth < judged["value"]["high"]
     # A page earns at most 3, and a slot's reward has a deviation of at most a half.
     error = 3 * 0.5 / judged["diagnostics"]["ess"] ** 0.5

@@ -64,7 +64,7 @@ def every_route(service):
         for method, operation in operations.items() if path not in OPEN else ():
             manages = "read" if method == "get" or path == "/preview" else "admin"
             manages = "admin" if "{unit}" in path else manages
-            path = path.replace("{unit}", "{name}")
+            path = path.replace("{unit}", "{name}").replace("{id}", "item")
             decides = "deciding" in operation["tags"] and manages != "read"
             yield method.upper(), path, "decide" if decides else manages
     yield from FOREIGN
@@ -104,7 +104,13 @@ def test_a_limited_key_learns_nothing_of_other_experiments_through_any_route(gua
                 for name in ("secret", "absent")
             )
             assert "secret" not in present.text.replace('"key":"secret"', ""), template
-            if template in ("/experiments", "/models", "/audit", "/ofrep/v1/evaluate/flags"):
+            if template in (
+                "/experiments",
+                "/models",
+                "/catalogues",
+                "/audit",
+                "/ofrep/v1/evaluate/flags",
+            ):
                 assert present.status_code == 200
                 continue
             assert present.text.replace("secret", "absent") == absent.text, template

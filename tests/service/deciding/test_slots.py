@@ -10,8 +10,8 @@ from harness.models import random_model
 from harness.processes import eventually
 from harness.traffic import assert_frequencies_match, wait_for_rows
 from propense import evaluate
-from propense_policies import POLICIES
 from propense_policies.trained.model import dump_model
+from tests.support.policies import FOR_ANY_ARMS
 
 ARMS = [f"item-{n}" for n in range(6)]
 SLOTS = [
@@ -46,7 +46,7 @@ def rows_by_slot(service, name, told):
     return by_slot
 
 
-@pytest.mark.parametrize("kind", [*POLICIES, "model"])
+@pytest.mark.parametrize("kind", [*FOR_ANY_ARMS, "model"])
 def test_each_slots_frequencies_agree_with_its_propensities(service, name, kind):
     policy = {"type": kind} | {"fixed": {"arm": "item-4"}, "model": {"name": "six"}}.get(kind, {})
     service.http.put("/models/six", content=dump_model(random_model(6))).raise_for_status()

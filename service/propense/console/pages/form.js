@@ -37,7 +37,8 @@ export async function formPage(name) {
 
   function checkedValues() {
     const values = valuesOf(fields);
-    if (values.arms.length || bringsArms.value() || values.policy.type === "model") return values;
+    const hasArms = values.arms.length || values.catalogue || values.policy.type === "model";
+    if (hasArms || bringsArms.value()) return values;
     const problem = new Error("Give some arms, or tick the box below.");
     throw Object.assign(problem, { field: fields.arms });
   }
