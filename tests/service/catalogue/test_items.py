@@ -1,10 +1,13 @@
 """Catalogues and their items, over HTTP and from files."""
 
 import json
+import os
+import signal
+import subprocess
 
 import pytest
 
-from harness.processes import run
+from harness.processes import BIN, REDIS_ROLE, eventually, run
 from propense.domain.errors import LogError
 from propense.log.read.items import ItemTable
 from tests.support.shelves import arms_of, products, put_items
@@ -96,3 +99,18 @@ def test_a_catalogue_lasts_while_an_experiment_shows_it(service, name):
     assert service.http.delete(f"/catalogues/{name}").status_code == 204
     assert service.http.get(f"/catalogues/{name}").status_code == 404
     assert "catalogue" in service.refusal(name, filter={"price": 1})
+
+
+def test_a_load_that_is_killed_with_its_redis_can_be_run_again(start_service, tmp_path):
+    service, path = start_service(), tmp_path / "items.csv"
+    path.write_text("id,price\n" + "".join(f"m{n},{n}\n" for n in range(12_000)))
+    load = "catalogue", "load", "c", path, "--url", service.url
+    with subprocess.Popen([BIN / "propense", *load]) as loading:
+        eventually(lambda: service.http.get("/catalogues/c").is_success)
+        os.kill(*service.children(REDIS_ROLE), signal.SIGKILL)
+        loading.kill()
+    eventually(lambda: service.http.get("/readyz").is_success)
+    assert "c has 12,000" in run("propense", *load).stdout
+    service.put("e", catalogue="c")
+    ends = service.choose("e", slots=2, filter={"price": [0, 11_999]})
+    assert set(arms_of(ends)) == {"m0", "m11999"}
