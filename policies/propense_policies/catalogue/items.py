@@ -19,6 +19,7 @@ NOWHERE = 0
 
 _RECENT_CODES = 20_000
 _NEWEST = 2_000
+_QUICKLY_COPIED, _AMPLE = 100_000, 1_400_000  # items
 
 
 class _Codes:
@@ -102,7 +103,9 @@ class Catalogue:
         self.size = max(self.size, size)
         self.ids.extend(repeat("", self.size - len(self.ids)))
         self._described.extend(repeat(b"{}", self.size - len(self._described)))
-        for name in ("tokens", "is_available", "added_s", "_code_at"):
+        # Copying many tokens would hold up requests, and zeros take no memory until they are used.
+        self.tokens = grown(self.tokens, max(self.size, _AMPLE * (self.size > _QUICKLY_COPIED)))
+        for name in ("is_available", "added_s", "_code_at"):
             setattr(self, name, grown(getattr(self, name), self.size))
         self.filters.reach(len(self.is_available))
 
