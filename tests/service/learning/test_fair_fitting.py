@@ -61,7 +61,7 @@ async def play(link, name, **more):
 
 async def fitted(link, learner, name, examples):
     models = LearnedModels(name)
-    while models.auto.explain().examples != examples:
+    while models.auto.fit.seen != examples:
         await learner.one_pass()
         await models.update(link)
     return stored.pack(models.auto.fit)
