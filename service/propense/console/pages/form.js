@@ -24,7 +24,8 @@ export async function formPage(name) {
 
   const [cards, conflict] = [el("div"), el("div")];
   const naming = nameField(() => fields.arms.input.focus());
-  const bringsArms = boxField("Every request brings its own arms", found?.config.arms.length === 0);
+  const hasNoArms = found?.config.arms.length === 0 && !found.config.catalogue;
+  const bringsArms = boxField("Every request brings its own arms", hasNoArms);
   let version = found?.version ?? 0;
   let base = asSent(found?.config ?? Object.fromEntries(defaults));
   let fields;
