@@ -9,12 +9,11 @@ import logging
 import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import chain
 
 from propense.domain.attribution import GRACE_US, NOT_SHOWN, IndexedVisit, Note, Verdict, attribute
-from propense.domain.errors import StoreUnavailableError
 from propense.domain.events import Queued, is_within, mark_of
+from propense.jobs.repeating import repeat_until
 from propense.store import keys
 from propense.store.crediting import credits
 from propense.store.crediting.credits import Notes, Progress
@@ -193,15 +192,12 @@ def _to_keep(notes: Sequence[Note], visits: Sequence[IndexedVisit], progress: Pr
 
 
 async def credit_until(stop: asyncio.Event, crediting: Crediting) -> None:
-    while not stop.is_set():
-        pause_s = _PAUSE_S
-        try:
-            if await crediting.one_pass():
-                continue
-        except StoreUnavailableError as error:
-            logger.warning("cannot credit events: %s", error)
-        except Exception:  # The models must go on learning.
-            logger.exception("cannot credit events; they stay in the queue")
-            pause_s = _RETRY_S
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), pause_s)
+    await repeat_until(
+        stop,
+        crediting.one_pass,
+        logger,
+        task="credit events",
+        meanwhile="they stay in the queue",
+        pause_s=_PAUSE_S,
+        retry_s=_RETRY_S,
+    )

@@ -12,6 +12,7 @@ import numpy as np
 
 from propense.domain.errors import StoreUnavailableError, UnknownCatalogueError
 from propense.domain.tastes import ITEM_EVENT, Tastes
+from propense.jobs.repeating import repeat_until
 from propense.store import keys
 from propense.store.catalogues.changes import CatalogueCopy, compact
 from propense.store.catalogues.retrievers import store_learned
@@ -142,14 +143,12 @@ def interactions_of(units: Sequence[UnitItems], tastes: Tastes, items: Catalogue
 
 
 async def learn_retrievers_until(stop: asyncio.Event, learning: RetrieverLearning) -> None:
-    while not stop.is_set():
-        pause_s = _PAUSE_S
-        try:
-            await learning.one_pass()
-        except StoreUnavailableError as error:
-            logger.warning("cannot update the retrievers: %s", error)
-        except Exception:  # The models must go on learning.
-            logger.exception("cannot update the retrievers; the last ones stand")
-            pause_s = _RETRY_S
-        with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), pause_s)
+    await repeat_until(
+        stop,
+        learning.one_pass,
+        logger,
+        task="update the retrievers",
+        meanwhile="the last ones stand",
+        pause_s=_PAUSE_S,
+        retry_s=_RETRY_S,
+    )
