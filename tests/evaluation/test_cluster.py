@@ -52,7 +52,7 @@ def assert_alike(one, other):
 def test_a_cluster_gives_the_single_process_s_results(address, tmp_path):
     folder, policies = in_files(tmp_path, LOG), ["always:2", "always:0", "uniform"]
     for options in (
-        {"by": "device"},
+        {"by": ["device", "visitor"]},
         {"method": "fixed", "since": "2027-01-15T08:40:00"},
         {"method": "asymptotic", "columns": {"unit": "visitor"}},
     ):

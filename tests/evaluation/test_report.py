@@ -84,7 +84,9 @@ def candidate(policy, lift, *, noise=1.3, scale=1.0, kind="anytime-valid", **cha
         weights=[WeightBin(0, 0, 150_000)]
         + [WeightBin(2.0**k, 2.0 ** (k + 1), 60_000 // 5 ** abs(k)) for k in range(-2, 6)],
         segments=[
-            Segment(device, rows, 0.11 * scale, lift_after(rows), verdict_of(lift_after(rows)))
+            Segment(
+                "device", device, rows, 0.11 * scale, lift_after(rows), verdict_of(lift_after(rows))
+            )
             for device, rows in (("phone", 200_000), ("desktop", 60_000), ("tablet", 2_144))
         ],
     )
@@ -186,7 +188,7 @@ def test_approximate_intervals_are_labelled_wherever_they_appear():
     ids=["markup", "quotes", "unprintable"],
 )
 def test_text_from_the_log_stays_text(text, shown, capfd, caplog):
-    segments = [Segment(text, 10, 0.1, around(0.0, 0.1), "undecided")]
+    segments = [Segment(text, text, 10, 0.1, around(0.0, 0.1), "undecided")]
     result = candidate(text, 0.01, reason=text, omitted={text: text}, segments=segments)
     audit = Audit(0, "agree", [ArmFrequency(text, 1, 1.0, True)], 0.5)
     fields = dict.fromkeys(("experiment", "by", "first_time"), text)

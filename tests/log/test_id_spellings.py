@@ -98,3 +98,32 @@ def test_decision_ids_and_labels_are_shortened_unless_that_merges_them(tmp_path,
     labelled = read_labelled(path, "decision_id")
     assert batch.decision_id.to_pylist() == labelled.classes == ids
     assert any("'2' and '2.0'" in warning for warning in labelled.warnings) == (cells == ids)
+
+
+@pytest.mark.parametrize("other", ["CAFÉ", "café ", "cafe\u0301", "ｃafé", "café\u200b"])
+def test_arms_that_look_alike_are_refused_with_both_spellings(other):
+    rows = {"arm": ["café", "tea", other, "café"], "propensity": [0.5] * 4, "reward": [1] * 4}
+    with pytest.raises(LogError, match=r"line 3: .*\(1 of the rows\).*\(2\).*spell them") as error:
+        evaluate(rows, "uniform")
+    assert repr(other) in str(error.value) or ascii(other) in str(error.value)
+
+
+def test_lookalikes_are_found_across_batches_and_lists(saved):
+    log = saved(arm=["bold", "BOLD"], arms=['["bold", "plain"]', '["BOLD", "plain"]'])
+    with pytest.raises(LogError, match=r"'BOLD'.*'bold'"):
+        evaluate(log, "uniform")
+
+
+@pytest.mark.parametrize(
+    ("columns", "options"),
+    [
+        ({"propensity": 0.5, "arms": '["a", "A"]'}, {}),
+        ({"propensity": 0.5, "policy_parameters": "{}", "floor": 0.1}, {}),
+        ({"propensity": 0.5}, {"distinct_arms": True}),
+        ({}, {"propensity": "a=0.5,A=0.5"}),
+    ],
+)
+def test_lookalikes_that_are_known_to_differ_are_two_arms(columns, options):
+    rows = pd.DataFrame({"arm": ["a", "A"], "reward": [1, 0]} | columns)
+    found = evaluate(rows, ["always:a", "always:A"], **options).policies
+    assert [result.estimates["ips"].value for result in found] == [1, 0]

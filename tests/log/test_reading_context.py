@@ -185,3 +185,19 @@ def test_a_data_frame_with_categories_arrays_and_mixed_columns():
 def test_a_bad_table_is_refused(source, message):
     with pytest.raises(LogError, match=message):
         read(source, "*")
+
+
+def test_context_columns_join_the_logged_context(saved):
+    source = saved(context=['{"os": "ios"}', '{"os": "web", "tier": 2}', "{}"], tier=[1, 2, 3])
+    assert per_row(read(source, "tier").context) == [
+        {"os": "ios", "tier": 1},
+        {"os": "web", "tier": 2},
+        {"tier": 3},
+    ]
+    alone = read(source, "tier", columns={"context": ""})
+    assert per_row(alone.context) == [{"tier": 1}, {"tier": 2}, {"tier": 3}]
+
+
+def test_a_context_column_may_not_contradict_the_logged_context(saved):
+    with pytest.raises(LogError, match="field 'tier' differs from the column"):
+        read(saved(context=['{"tier": "gold"}'], tier=["free"]), "tier")

@@ -48,10 +48,34 @@ def test_an_event(read):
     assert batch.arm_features.values == [{"tea": {"j.hot": True, "j.size": 2}}]
 
 
-@pytest.mark.parametrize("last", [{}, {"_tag": "tea"}])
-def test_actions_without_distinct_tags_are_numbered(read, last):
-    batch = read(EVENT | {"c": {"_multi": [*ACTIONS[:2], last]}})
-    assert (batch.arm.to_pylist(), batch.arms.to_pylist()) == (["3"], [["1", "2", "3"]])
+@pytest.mark.parametrize(
+    ("actions", "arms"),
+    [
+        ([{"n": 1}, {"n": 2}, {}], ["1", "2", "3"]),
+        ([{"_tag": "item", "n": n} for n in range(3)], ["1", "2", "3"]),
+        ([*ACTIONS[:2], {}], ["tea", "cola", "3"]),
+        ([{"_tag": 3}, {"_tag": "cola"}, {}], ["3", "cola", "#3"]),
+    ],
+)
+def test_only_actions_that_no_tag_names_are_numbered(read, actions, arms):
+    batch = read(EVENT | {"c": {"_multi": actions}})
+    assert (batch.arm.to_pylist(), batch.arms.to_pylist()) == (arms[2:], [arms])
+
+
+def test_a_tag_that_is_listed_twice_is_one_arm_with_both_probabilities(read):
+    event = EVENT | {"c": {"_multi": [*ACTIONS[:2], {"_tag": "tea"}]}}
+    batch = read(event)
+    assert (batch.arm.to_pylist(), batch.arms.to_pylist()) == (["tea"], [["tea", "cola"]])
+    assert (batch.propensity[0], batch.probabilities.to_pylist()) == (0.7, [[0.7, 0.3]])
+    assert batch.arm_features.values[0]["tea"] == {"j.hot": True, "j.size": 2}
+    with pytest.raises(LogError, match="agree"):
+        read(event | {"_label_probability": 0.1})
+
+    # Without `p`, the other copy's probability is unknown.
+    del event["p"]
+    batch = read(event)
+    assert (batch.arms.to_pylist(), batch.propensity[0]) == ([["tea", "cola", "tea#2"]], 0.5)
+    assert read(event, to_teach=True).arm.to_pylist() == ["tea"]
 
 
 @pytest.mark.parametrize("label", [0.5, 0.125])
@@ -136,6 +160,65 @@ def test_a_first_slot_is_evaluated_and_all_are_taught(read, tmp_path):
         {"city": "Oslo", "slot": "1"},
     ]
     assert both.arm_features.values[0]["tea"] == {"hot": True, "size": 2}
+
+
+@pytest.mark.parametrize("to_teach", [False, True])
+def test_a_slot_s_included_actions_may_be_among_its_features(read, to_teach):
+    def seen(slot):
+        batch = read(PAGE | {"c": PAGE["c"] | {"_slots": [slot, {}]}}, to_teach=to_teach)
+        return batch.arms.to_pylist()[0], batch.context.per_row()[0]
+
+    on_the_slot = seen({"_inc": [1, 2], "sj": [{"size": 2}]})
+    assert on_the_slot[0] == ["cola", "milk"]
+    assert seen({"sj": [{"size": 2}, {"_inc": [1, 2]}]}) == on_the_slot
+    with pytest.raises(LogError, match=r"slot 0.*'_inc'.*from 0 to 2"):
+        seen({"sj": [{"_inc": [1, 3]}]})
+
+
+def switching(modes):
+    """Three actions that earn 0.1, and an event a minute. LoggingOnly mode shows the first."""
+    random, chances = np.random.default_rng(0), [0.1, 0.8, 0.1]
+    for number, is_logging_only in enumerate(modes):
+        drawn = 0 if is_logging_only else int(random.choice(3, p=chances))
+        order = [drawn, *(other for other in range(3) if other != drawn)]
+        yield {
+            "_label_cost": -float(random.random() < 0.1),
+            "_label_probability": chances[drawn],
+            "_labelIndex": drawn,
+            "Timestamp": f"{np.datetime64('2024-03-15T00:00:00') + 60 * number}.0000000Z",
+            "a": [action + 1 for action in order],
+            "p": [chances[action] for action in order],
+            "c": {"_multi": ACTIONS},
+        }
+
+
+@pytest.mark.parametrize(
+    ("is_first", "advice"),
+    [(True, "--since 2024-03-15T08:2"), (False, "--until 2024-03-16T0")],
+)
+def test_logging_only_mode_is_named_and_left_out(tmp_path, is_first, advice):
+    events = list(switching(([True] * 500 + [False] * 1500)[:: 1 if is_first else -1]))
+    # The file in between is too short to give its mode away, and the others are out of order.
+    cut, shuffled = 300 if is_first else 1800, np.random.default_rng(0).permutation
+    for number, part in enumerate([events[:cut], events[cut : cut + 2], events[cut + 2 :]]):
+        saved(tmp_path, shuffled(part), f"{number}.json")
+    result = evaluate_json(tmp_path, "always:tea")
+    [warning], [tea] = result["warnings"], result["policies"]
+    assert 500 <= result["left_out"]["logging_only"] < 505
+    assert "LoggingOnly" in warning
+    assert advice in warning
+    assert tea["estimates"]["ips"]["value"] == pytest.approx(0.1, abs=3 * (1 / 1500) ** 0.5)
+
+    followed = evaluate_json(tmp_path, "always:tea", options=warning.split()[-2:])
+    assert (followed["warnings"], followed["rows"]) == ([], result["rows"])
+    assert followed["policies"][0]["verdict"] == tea["verdict"] == "undecided"
+    assert sum(map(len, read_log(tmp_path, Query(to_teach=True)))) == 2000
+
+
+def test_logging_only_events_among_online_ones_are_named_as_a_cause(tmp_path):
+    result = evaluate_json(saved(tmp_path, switching([True, False, False, False] * 200)), "uniform")
+    assert result["policies"][0]["verdict"] == "not_estimable"
+    assert "LoggingOnly" in " ".join(result["warnings"])
 
 
 def history(modes, rewards_imitation):

@@ -151,3 +151,11 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
     except LogError:
         return
     assert all(0 < propensity <= 1 for _, _, propensity, _ in found)
+
+
+@pytest.mark.parametrize(("to_teach", "arm"), [(False, "tea#2"), (True, "tea")])
+def test_a_repeated_tag_renames_no_other_arm(tmp_path, to_teach, arm):
+    (path := tmp_path / "log.vw").write_text("shared | x\ntea| a\ncola| b\n0:-1:0.5 tea| c\n")
+    [batch] = read_log(path, Query(fields=frozenset({"arms"}), to_teach=to_teach))
+    assert batch.arm.to_pylist() == [arm]
+    assert sorted(batch.arms.to_pylist()[0]) == ["cola", "tea", "tea#2"]

@@ -17,7 +17,17 @@ Columns = Annotated[
 ]
 ContextColumns = Annotated[
     list[str] | None,
-    Option(metavar="NAME,...", help="Columns that hold the context; patterns such as user_* work."),
+    Option(metavar="NAME,...", help="Columns to add to the context; patterns such as user_* work."),
+]
+Propensity = Annotated[
+    str | None,
+    Option(
+        metavar="P|ARM=P,...",
+        help="A fixed split that the log does not record, such as 0.5 or a=0.9,b=0.1.",
+    ),
+]
+DistinctArms = Annotated[
+    bool, Option("--distinct-arms", help="Take ids such as bold and BOLD for different arms.")
 ]
 Experiment = Annotated[str | None, Option(metavar="NAME", help="Only this experiment's rows.")]
 Since = Annotated[str | None, Option(metavar="TIME", help="Inclusive; UTC unless it has a zone.")]

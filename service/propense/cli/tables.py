@@ -25,7 +25,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
         f"{evaluation.rival} {had} {number(evaluation.logged_value)} per {evaluation.per}."
     )
     for note in evaluation.notes:
-        out.print(note)
+        out.print(printable(note))
     if trial := evaluation.trial:
         out.print(printable(trial.sentence()))
     verdicts = new_table(
@@ -39,7 +39,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
             lift = with_interval(Estimate(**dict(one.lift), interval=result.lift.interval), "+")
             verdicts.add_row(printable(f"  guardrail {metric}"), verdict, "", lift)
         for segment in result.segments:
-            label = printable(f"  {evaluation.by}={segment.value} ({segment.rows:,} rows)")
+            label = printable(f"  {segment.field}={segment.value} ({segment.rows:,} rows)")
             verdicts.add_row(label, segment.verdict, "", with_interval(segment.lift, "+"))
     out.print(verdicts)
     for result in evaluation.policies:

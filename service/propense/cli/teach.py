@@ -29,6 +29,8 @@ def teach(
     paths: options.LogPaths,
     column: options.Columns = None,
     context: options.ContextColumns = None,
+    propensity: options.Propensity = None,
+    distinct_arms: options.DistinctArms = False,
     experiment: options.Experiment = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -38,6 +40,7 @@ def teach(
 ) -> None:
     """Start a policy from a log. No row counts twice, so it is safe to run again."""
     from propense.evaluation.pipeline.stream import query_for
+    from propense.log.read.arm_checks import check_arms
     from propense.log.read.examples import FIELDS, examples_in
     from propense.log.read.reading import LogReader
     from propense.log.read.selection import LEFT_OUT, SKIPPED
@@ -46,11 +49,12 @@ def teach(
     with connected(url, key) as client:
         config = client.experiment(name)["config"]
         columns, contexts = options.column_names(column), options.comma_separated(context)
-        query = query_for(columns, contexts, experiment, since, until)
+        query = query_for(columns, contexts, experiment, since, until, propensity, distinct_arms)
         query, reader = replace(query, fields=FIELDS, to_teach=True), LogReader(paths)
         # A bad row stops the command before anything is learned.
         with progress("Checking") as show:
             survey = reader.settled(lambda: _Survey(reader.read(query, show), query))
+            check_arms(paths, reader.spellings, query, survey.arms)
         with progress("Teaching") as show:
             examples = examples_in(with_stays(reader, query), query)
             taught = client.teach(name, survey.tracked(examples, show))
@@ -76,20 +80,20 @@ class _Survey:
 
         from propense.log.read.examples import examples_in
 
-        self._arms: Counter[str] = Counter()
+        self.arms: Counter[str] = Counter()
         self._has_context = False
         self._latest_s: float | None = None
         ids = array("q")
         for example in examples_in(batches, query):
             ids.append(hash((example["id"], example.get("slot"))))
-            self._arms[example["arm"]] += 1
+            self.arms[example["arm"]] += 1
             self._has_context |= bool(example.get("context", {}).keys() - {"slot"})
             if "time_s" in example:
                 self._latest_s = max(self._latest_s or 0, example["time_s"])
         self._repeats = len(ids) - len(np.unique(ids))
 
     def tracked(self, examples: Iterable[Json], show: Callable[[float], None]) -> Iterator[Json]:
-        rows = self._arms.total()
+        rows = self.arms.total()
         for done, example in enumerate(examples):
             if done % 1000 == 0:
                 show(done / rows)
@@ -101,10 +105,10 @@ class _Survey:
         from propense.domain.validation import parse
 
         live = parse(ExperimentConfig, json.dumps(config).encode())
-        if live.arms and (others := sorted(self._arms.keys() - set(live.arm_ids))):
+        if live.arms and (others := sorted(self.arms.keys() - set(live.arm_ids))):
             listed = ", ".join(map(repr, others[:_ARMS_SHOWN]))
             yield f"{len(others):,} of the log's arms are not the experiment's, such as {listed}"
-        if not live.arms and self._arms.keys() == {str(n + 1) for n in range(len(self._arms))}:
+        if not live.arms and self.arms.keys() == {str(n + 1) for n in range(len(self.arms))}:
             yield (
                 "the log's arms are 1, 2 and so on. If those are only positions, what they teach "
                 "will reach your app's arms through their features alone"

@@ -98,6 +98,8 @@ def train(
     ] = None,
     column: options.Columns = None,
     context: options.ContextColumns = None,
+    propensity: options.Propensity = None,
+    distinct_arms: options.DistinctArms = False,
     experiment: options.Experiment = None,
     since: options.Since = None,
     until: options.Until = None,
@@ -136,9 +138,8 @@ def train(
         from propense.training.train import train
         from propense_policies.trained.model import dump_model
 
-        query = query_for(
-            options.column_names(column), options.comma_separated(context), experiment, since, until
-        )
+        columns, contexts = options.column_names(column), options.comma_separated(context)
+        query = query_for(columns, contexts, experiment, since, until, propensity, distinct_arms)
         with progress("Surveying the log") as show:
             log = Log.surveyed(
                 paths, query, options.number_pair("--reward-range", reward_range), show

@@ -19,11 +19,19 @@ import numpy as np
 import pyarrow as pa
 
 from propense.domain.errors import LogError, SetupError, SpecError
-from propense.evaluation.pipeline.breakdown import Breakdown
-from propense.evaluation.pipeline.stream import Log, Progress, no_progress, repeats_in, survey_of
+from propense.evaluation.pipeline.breakdown import Breakdown, Counts
+from propense.evaluation.pipeline.stream import (
+    Log,
+    Progress,
+    check_surveyed_arms,
+    no_progress,
+    repeats_in,
+    survey_of,
+)
 from propense.evaluation.pipeline.summary import Question, Summary
-from propense.evaluation.pipeline.survey import Survey
+from propense.evaluation.pipeline.survey import Span, Survey
 from propense.evaluation.results import Evaluation
+from propense.evaluation.sums.additive import by_key
 from propense.log.importers import sections
 from propense.log.read.batch import Hashes
 from propense.log.read.files import LogFile
@@ -49,6 +57,7 @@ class _Surveyed(NamedTuple):
     survey: Survey | None  # None if the query wants none of their rows
     spellings: LogSpellings
     left_out: Counter[str]
+    logging_only: Span
 
 
 def judge_on_cluster(
@@ -176,9 +185,11 @@ def _survey(
         return []
     whole = reduce(operator.iadd, (deepcopy(survey) for _, survey in surveys))
     whole.left_out = sum((one.left_out for one in found), Counter())
+    whole.logging_only = sum((one.logging_only for one in found), Span())
     starts = accumulate((survey.rows for _, survey in surveys), initial=0)
     # A stay's repeats may be in any part.
     everything = FoundFiles([file for part in parts for file in part.files])
+    client.submit(check_surveyed_arms, everything, spellings, query, whole, pure=False).result()
     repeats = client.submit(repeats_in, everything, query, whole, pure=False).result()
     return [
         Log(files, query, spellings, whole, survey, number, len(surveys), start, repeats)
@@ -194,7 +205,13 @@ def _survey_part(
         survey = survey_of(reader, query, reward_range, no_progress)
     except NoDecisionsError:
         survey = None
-    return _Surveyed(files, survey, reader.spellings, Counter(reader.left_out))
+    return _Surveyed(
+        files,
+        survey,
+        reader.spellings,
+        Counter(reader.left_out),
+        Span.of(reader.logging_only_times),
+    )
 
 
 def _judge(
@@ -212,7 +229,7 @@ def _judge(
 
     breakdown = None
     if by := question.by:
-        breakdown = Breakdown(by, sum(_in_order(on_each(_count, by), no_progress), Counter()))
+        breakdown = Breakdown(reduce(by_key, _in_order(on_each(_count, by), no_progress)))
     range_count = -(-whole.rows // _IDS_PER_RANGE)
     results = on_each(_summarise, question, breakdown, range_count)
     summaries, *ranges = (
@@ -236,7 +253,7 @@ def _judge(
     return total.conclude(whole_log, question, breakdown, sum(counts) if counts else None)
 
 
-def _count(log: Log, whole: Survey, by: str) -> Counter[str]:
+def _count(log: Log, whole: Survey, by: Sequence[str]) -> Counts:
     return Breakdown.count(by, replace(log, survey=whole))
 
 

@@ -9,6 +9,7 @@ from propense.domain.errors import LogError, SpecError
 from propense.domain.findings import together
 from propense.domain.verdict import GuardrailVerdict, Lift, Lost
 from propense.evaluation.cluster import judge_on_cluster
+from propense.evaluation.pipeline.breakdown import value_in
 from propense.evaluation.pipeline.stream import Log, Progress, no_progress, query_for
 from propense.evaluation.pipeline.summary import Question, judge, judge_by_replay
 from propense.evaluation.results import Evaluation, Method
@@ -17,8 +18,8 @@ from propense.evaluation.targets.specs import CONTESTANTS, HOLDOUT, parse_target
 from propense.log.importers.table import Source, prepare
 from propense.log.read.query import Query
 from propense.log.read.reading import read_log
+from propense.log.read.split import StatedSplit
 from propense_policies.arrays import Bounds
-from propense_policies.features.fields import by_position
 
 _SURVEY_SHARE = 0.2
 _OF_A_GUARDRAIL = ("verdict", "reason", "per", "gain", "lost", "safe", "margin")
@@ -30,10 +31,12 @@ def evaluate(
     *,
     columns: Mapping[str, str] | None = None,
     context: Sequence[str] = (),
+    propensity: StatedSplit | None = None,
+    distinct_arms: bool = False,
     experiment: str | None = None,
     since: datetime | str | None = None,
     until: datetime | str | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     reward_range: Bounds | None = None,
     clip: float | None = None,
     confidence: float = 0.95,
@@ -51,19 +54,22 @@ def evaluate(
     """
     listed = [policies] if isinstance(policies, str) or callable(policies) else policies
     specs = [parse_target(policy) for policy in listed]
-    question = Question(specs, method or "exact", confidence, by, clip, method_is_open=not method)
+    fields = tuple(dict.fromkeys([by] if by and isinstance(by, str) else by or ()))
+    question = Question(
+        specs, method or "exact", confidence, fields, clip, method_is_open=not method
+    )
     _check_options(question, reward_range)
     source = prepare(log)
     query = replace(
-        query_for(columns, context, experiment, since, until),
+        query_for(columns, context, experiment, since, until, propensity, distinct_arms),
         probability_columns=tuple({name: 0 for spec in specs for name in spec.columns}),
         challenged=any(spec.name in CONTESTANTS for spec in specs),
         holdout=specs[0].name == HOLDOUT,
         metric=metric,
     )
     _check_combination(question, query, replay, scheduler)
-    if by and _lacks_context_field(source, query, by):
-        query = replace(query, context_columns=(*query.context_columns, by))
+    for field in fields:
+        query = _with_field(source, query, field)
 
     def run(question: Question, query: Query, bounds: Bounds | None) -> Evaluation:
         def surveying(done: float) -> None:
@@ -84,7 +90,7 @@ def evaluate(
     if not (has_guardrails and (challenger := [one for one in specs if one.name == "challenger"])):
         return evaluation
     assert evaluation.trial is not None
-    alone = replace(question, specs=challenger[:1], by=None)
+    alone = replace(question, specs=challenger[:1], by=())
     of_metrics = {
         name: run(alone, replace(query, metric=name), None) for name in evaluation.trial.guardrails
     }
@@ -115,7 +121,7 @@ def _check_combination(
     question: Question, query: Query, replay: bool, scheduler: str | None
 ) -> None:
     beside_replay = {
-        "--by": question.by is not None,
+        "--by": question.by,
         "--scheduler": scheduler,
         f"--method {question.method}": question.method != "exact",
         "--policy holdout" if query.holdout else "--column unit": query.by_unit,
@@ -150,14 +156,21 @@ def _check_options(question: Question, reward_range: Bounds | None) -> None:
         raise LogError("--confidence: give a number from 0.5 to below 1, such as 0.95")
 
 
-def _lacks_context_field(source: Source, query: Query, field: str) -> bool:
-    """Whether the field must be a column of its own, in someone else's log."""
-    first = next(read_log(source, replace(query, fields=frozenset({"context"}))))
-    if first.context is None:
-        return True
-    contexts = first.context.values
-    # A slot makes a context of its own, where the log has none.
-    is_of_columns = query.context_columns or all(one.keys() == {"slot"} for one in contexts)
-    return bool(is_of_columns) and not any(
-        field in one or field in by_position(one) for one in contexts
-    )
+def _with_field(source: Source, query: Query, field: str) -> Query:
+    """The query, with a field of `--by` added to the context if it is a column of its own."""
+
+    def first_contexts(query: Query) -> Sequence[dict[str, Any]]:
+        first = next(read_log(source, replace(query, fields=frozenset({"context"}))))
+        return first.context.values if first.context else ()
+
+    contexts = first_contexts(query)
+    if any(value_in(one, field) is not None for one in contexts):
+        return query
+    with_column = replace(query, context_columns=(*query.context_columns, field))
+    try:
+        first_contexts(with_column)
+    except LogError:
+        if contexts:  # The contexts of later rows may have the field.
+            return query
+        raise
+    return with_column

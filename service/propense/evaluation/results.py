@@ -68,8 +68,9 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Segment:
-    """The rows that share a value of the breakdown's field."""
+    """The rows that share a value, or a range of numbers, in one field of the breakdown."""
 
+    field: str
     value: str
     rows: int
     logged_value: float
@@ -161,7 +162,7 @@ class Evaluation:
     logged_value: float
     reward_range: tuple[float, float]
     confidence: float  # that the lift intervals of all the candidates hold together
-    by: str | None  # the context field of the breakdown
+    by: str | None  # the context fields of the breakdown, with commas between them
     warnings: list[str]  # each says what it means and what to do
     audit: Audit
     policies: list[PolicyResult]

@@ -54,9 +54,10 @@ def estimates_section(evaluation: Evaluation) -> Html:
 def breakdown_section(evaluation: Evaluation) -> Html | None:
     if evaluation.by is None:
         return None
+    fields = dict.fromkeys(one.field for result in evaluation.policies for one in result.segments)
     return section(
         "breakdown",
-        f"Breakdown by {evaluation.by}",
+        f"Breakdown by {', '.join(fields) or evaluation.by}",
         note(
             "Each segment has fewer rows than the whole log, so expect wider intervals. "
             "The confidence stated at the top is that of the overall lifts."
@@ -65,7 +66,9 @@ def breakdown_section(evaluation: Evaluation) -> Html | None:
             element(
                 "details",
                 element("summary", candidate_name(position, result)),
-                _segments(evaluation.by, result),
+                [_segments(field, result) for field in fields]
+                if result.segments
+                else note("This candidate has no breakdown."),
                 open="" if len(evaluation.policies) <= 6 else None,
             )
             for position, result in enumerate(evaluation.policies, 1)
@@ -100,8 +103,6 @@ def _omissions(results: Sequence[PolicyResult]) -> Html:
 
 
 def _segments(field: str, result: PolicyResult) -> Html:
-    if not result.segments:
-        return note("This candidate has no breakdown.")
     rows = (
         [
             element("bdi", shorten(segment.value, 80) or '""', title=segment.value, class_="name"),
@@ -111,6 +112,7 @@ def _segments(field: str, result: PolicyResult) -> Html:
             f"{segment.rows:,}",
         ]
         for segment in result.segments
+        if segment.field == field
     )
     headings = [shorten(field, 40), "Verdict", "Lift", "Logged value", "Rows"]
     return table(headings, rows, numeric=(2, 3, 4))

@@ -91,7 +91,7 @@ class LogChecks(Summable):
         # Bernstein's bound for martingales, shared among the arms.
         log_term = math.log(2 * (len(names) + 1) / FALSE_ALARM)
         tolerance = np.sqrt(2 * variance * log_term) + 2 * self.heaviest * log_term / 3
-        tolerance += ROUNDING * expected
+        tolerance += 0 if log.query.split else ROUNDING * expected
         agrees = np.abs(played - expected) <= tolerance
         arms = [
             ArmFrequency(names[at], round(played[at]), expected.item(at), agrees.item(at))

@@ -7,10 +7,12 @@ from itertools import permutations
 from propense.evaluation.audit.checks import ARMS_SHOWN, LogChecks
 from propense.evaluation.holdout.tally import HoldoutTally
 from propense.evaluation.pipeline.stream import Log
+from propense.evaluation.pipeline.survey import Survey
 from propense.evaluation.results import Audit, PolicyResult, Terms
 from propense.evaluation.sums.tally import Tally
 from propense.evaluation.sums.weights import MAX_UNSUPPORTED
 from propense.log.read.selection import describe_left_out, describe_skipped
+from propense.log.values.times import format_time, iso_time
 
 _MAX_DUPLICATE_SHARE = 0.01
 _LOW_ESS = 100
@@ -68,6 +70,14 @@ def log_warnings(
             "was not as logged, rows are missing or out of order, or arms were drawn once for each "
             "user. Mend the log, or leave that period out with --since or --until."
         )
+    if survey.is_dsjson and (audit.frequencies == "disagree" or audit.faulty_period):
+        warnings.append(
+            "One cause of that in DSJSON is LoggingOnly mode, which shows the first action but "
+            "logs the model's probability. Its events cannot be told from online ones where the "
+            "two are mixed. Pass --since with the time from which every client was online."
+        )
+    if survey.left_out["logging_only"]:
+        warnings.append(_logging_only(survey))
     if twins := list(log.spellings.arms.twins.values())[:ARMS_SHOWN]:
         pairs = ", and both ".join(f"{first!r} and {second!r}" for first, second in twins)
         warnings.append(
@@ -106,9 +116,30 @@ def log_warnings(
     return warnings
 
 
+def _logging_only(survey: Survey) -> str:
+    found = (
+        f"{survey.left_out['logging_only']:,} events are from LoggingOnly mode, which shows the "
+        "first action but logs the model's probability, so they were left out."
+    )
+    span = survey.logging_only
+    if not (iso_time(span.low) and iso_time(span.high) and survey.all_timed):
+        return found
+    first, last = int(span.low), int(span.high)
+    found += f" They run from {format_time(first)} to {format_time(last)}."
+    if survey.times.high > last:
+        since = (last // 1_000_000 + 1) * 1_000_000
+        start = format_time(since) if since <= survey.times.high else format_time(last + 1, "us")
+        return f"{found} To read only what came after, pass --since {start}"
+    if survey.times.low < first:
+        return f"{found} To read only what came before, pass --until {format_time(first, 'us')}"
+    return found
+
+
 def log_notes(log: Log, decisions: int, terms: Terms) -> list[str]:
     """Sentences that say what the figures are of, and what they assume."""
     notes = [_ASSUMPTIONS[terms.method]] if terms.method in _ASSUMPTIONS else []
+    if log.query.split:
+        notes.append(f"The log records no propensities, so they are those of {log.query.split}.")
     if terms.metric:
         way = "lower" if terms.lower_is_better else "higher"
         notes.append(f"The figures are of the metric {terms.metric!r}, where {way} is better.")

@@ -21,7 +21,7 @@ def column_that_keeps_its_arm(log: Log) -> str | None:
     """A column or a context's field, among the log's first rows, whose values never change arm."""
     if log.query.by_unit or log.survey.is_own:
         return None
-    columns = {field: name for field, name in log.query.columns.items() if field != "context"}
+    columns = {**log.query.columns, "context": ""}
     of_context = replace(log.query, fields=frozenset({"context"}))
     for query in (replace(of_context, columns=columns, context_columns=("*",)), of_context):
         with suppress(LogError):  # It has no other column, or one that no context could hold.

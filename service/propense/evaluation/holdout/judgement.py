@@ -143,8 +143,8 @@ class HoldoutJudgement:
         terms, gain = replace(self._terms, rival="the holdout"), self.lift.negated()
         return self.obstacle or terms.reason(gain, self._more_rows_needed, "The rest", "gain")
 
-    def segment(self, value: str) -> Segment:
-        return Segment(value, self._tally.rows, self.logged_value, self.lift, self.verdict)
+    def segment(self, field: str, value: str) -> Segment:
+        return Segment(field, value, self._tally.rows, self.logged_value, self.lift, self.verdict)
 
     def result(self, policy: str) -> PolicyResult:
         lift, rest = self.lift, self.logged_value

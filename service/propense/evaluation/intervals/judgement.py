@@ -104,8 +104,8 @@ class Judgement:
     def verdict(self) -> Verdict:
         return self._terms.verdict(self.lift, self.obstacle)
 
-    def segment(self, value: str) -> Segment:
-        return Segment(value, self._tally.rows, self.logged_value, self.lift, self.verdict)
+    def segment(self, field: str, value: str) -> Segment:
+        return Segment(field, value, self._tally.rows, self.logged_value, self.lift, self.verdict)
 
     def result(self, policy: str) -> PolicyResult:
         sums, terms, lift = self._tally.sums, self._terms, self.lift

@@ -32,6 +32,7 @@ from propense_policies.arrays import Bounds
 _CHALLENGER = parse_target("challenger")
 # Their scores need none of these, and they are the slowest to read.
 _UNREAD = dict.fromkeys(("arms", "probabilities", "context", "arm_features"), "")
+_QUERY = Query(_UNREAD, distinct_arms=True)
 _ALPHA = 1 - Question.confidence
 
 
@@ -53,7 +54,7 @@ class RunningTrial:
 
         A stay's repeats may close in any later stretch, so the caller adds those to `tally.stays`.
         """
-        query = Query(_UNREAD, probability_columns=_CHALLENGER.columns, challenged=True)
+        query = replace(_QUERY, probability_columns=_CHALLENGER.columns, challenged=True)
         query = replace(query, metric=outcome.name or None, joins_repeats=False)
         with suppress(NoDecisionsError):
             log = Log.surveyed(rows, query, outcome.terms.range)
@@ -83,7 +84,7 @@ class RunningHoldout:
 
     def add(self, rows: pa.Table, bounds: Bounds) -> None:
         with suppress(NoDecisionsError):
-            log = Log.surveyed(rows, Query(_UNREAD, holdout=True), bounds)
+            log = Log.surveyed(rows, replace(_QUERY, holdout=True), bounds)
             with log.blocks() as blocks:
                 for block in blocks:
                     self.era.add(block)

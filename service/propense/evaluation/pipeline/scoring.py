@@ -7,7 +7,7 @@ from propense.evaluation.holdout.judgement import HoldoutJudgement
 from propense.evaluation.holdout.tally import HoldoutTally
 from propense.evaluation.intervals.judgement import Judgement
 from propense.evaluation.pipeline.block import Block
-from propense.evaluation.pipeline.breakdown import Breakdown
+from propense.evaluation.pipeline.breakdown import Breakdown, SegmentKey
 from propense.evaluation.pipeline.predicting import MeanReward, ModelledReward
 from propense.evaluation.pipeline.schedule import Schedule
 from propense.evaluation.results import CHECKPOINT_GROWTH, Checkpoint, PolicyResult, Terms
@@ -29,7 +29,7 @@ class Candidate(Summable):
     """A tally of all the rows, one for each segment of a breakdown, and the lift as they grew."""
 
     whole: Tally | HoldoutTally = field(default_factory=Tally)
-    segments: dict[str, Tally | HoldoutTally] = merged(by_key, dict)
+    segments: dict[SegmentKey, Tally | HoldoutTally] = merged(by_key, dict)
     history: list[Checkpoint] = merged(lambda earlier, later: earlier, list)
 
     def checkpoint(self, terms: Terms) -> None:
@@ -39,15 +39,21 @@ class Candidate(Summable):
             self.history.append(Checkpoint(rows, judgement_of(self.whole, terms).lift))
 
     def in_detail(
-        self, result: PolicyResult, terms: Terms, log_obstacle: str | None, segment_count: int
+        self,
+        result: PolicyResult,
+        terms: Terms,
+        log_obstacle: str | None,
+        breakdown: Breakdown | None,
     ) -> PolicyResult:
         """The result on all the rows, with its history and its segments."""
-        each = replace(terms, alpha=terms.alpha / max(segment_count, 1))
-        segments = [
-            judgement_of(tally, each, log_obstacle).segment(value)
-            for value, tally in self.segments.items()
-        ]
-        segments.sort(key=lambda segment: (-segment.rows, segment.value))
+        segments = []
+        if breakdown:
+            each = replace(terms, alpha=terms.alpha / breakdown.segment_count)
+            segments = [
+                judgement_of(tally, each, log_obstacle).segment(*key)
+                for key, tally in self.segments.items()
+            ]
+            segments.sort(key=lambda one: breakdown.rank(one.field, one.value, one.rows))
         earlier = [point for point in self.history if point.rows < self.whole.rows]
         history = [*earlier, Checkpoint(self.whole.rows, result.lift)]
         return replace(result, history=history, segments=segments)
@@ -70,11 +76,11 @@ def score(
         for target, candidate in zip(targets, candidates, strict=True):
             choice, is_fitted = target.choose_within_caps(block), candidate.whole.settled_rows > 0
             candidate.whole.add(block, choice, predicted, terms, is_fitted)
-            for value, rows in segments.items():
-                if value not in candidate.segments:
-                    candidate.segments[value] = type(candidate.whole)()
+            for key, rows in segments.items():
+                if key not in candidate.segments:
+                    candidate.segments[key] = type(candidate.whole)()
                 some = predicted if len(predicted) == 1 else predicted[rows]
-                candidate.segments[value].add(
+                candidate.segments[key].add(
                     block.take(rows), choice.take(rows), some, terms, is_fitted
                 )
             target.observe(block)

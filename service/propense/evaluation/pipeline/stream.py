@@ -17,16 +17,18 @@ from propense.domain.errors import LogError
 from propense.domain.losses import LostValues
 from propense.evaluation.holdout import groups as holdout
 from propense.evaluation.pipeline.block import ArmCodes, Block, Ranges, to_blocks
-from propense.evaluation.pipeline.survey import Survey
+from propense.evaluation.pipeline.survey import Span, Survey
 from propense.log.importers.table import Source, prepare
 from propense.log.losses import read_losses
 from propense.log.read import stays
+from propense.log.read.arm_checks import check_arms
 from propense.log.read.batch import Batch, Hashes
 from propense.log.read.hashes import hash_ids
 from propense.log.read.pages import decision_starts, in_pages
 from propense.log.read.query import OF_DRAWS, OF_STAYS, Query
 from propense.log.read.reading import FoundFiles, LogReader, read_ahead
 from propense.log.read.spill import in_time_order
+from propense.log.read.split import Split, StatedSplit
 from propense.log.values.spellings import LogSpellings, TwoSpellingsError
 from propense.log.values.times import parse_time
 from propense_policies.arrays import Bounds
@@ -47,10 +49,14 @@ def query_for(
     experiment: str | None,
     since: datetime | str | None,
     until: datetime | str | None,
+    propensity: StatedSplit | None = None,
+    distinct_arms: bool = False,
 ) -> Query:
     return Query(
         columns=columns or {},
         context_columns=(context,) if isinstance(context, str) else tuple(context),
+        split=None if propensity is None else Split.parse(propensity),
+        distinct_arms=distinct_arms,
         experiment=experiment,
         since=parse_time(str(since)) if since else None,
         until=parse_time(str(until)) if until else None,
@@ -77,7 +83,16 @@ def survey_of(
             return reduce(operator.iadd, surveys(batches, with_lists))
 
     survey = reader.settled(read_all)
+    survey.logging_only = Span.of(reader.logging_only_times)
     return replace(survey, left_out=Counter(reader.left_out), skipped=Counter(reader.skipped))
+
+
+def check_surveyed_arms(
+    source: Source | FoundFiles, spellings: LogSpellings, query: Query, survey: Survey
+) -> None:
+    survey.experiment()  # Several experiments are refused first, since each has its own arms.
+    if query.split or not survey.is_own:
+        check_arms(source, spellings, query, survey.played)
 
 
 def repeats_in(source: Source | FoundFiles, query: Query, survey: Survey) -> stays.Repeats | None:
@@ -125,6 +140,7 @@ class Log:
     ) -> Self:
         reader = LogReader(source)
         survey = survey_of(reader, query, reward_range, progress)
+        check_surveyed_arms(source, reader.spellings, query, survey)
         repeats = repeats_in(source, query, survey)
         return cls(source, query, reader.spellings, survey, survey, repeats=repeats)
 
@@ -222,7 +238,7 @@ class Log:
                 if done == 0 and batch.timestamp is not None:
                     self.first_time_us = int(batch.timestamp[0])
                 for block in to_blocks(batch, self.codes, played_count, ranges):
-                    yield block
+                    yield _with_split(block, split, batch) if (split := query.split) else block
                     done += len(block)
                     progress(done / total)
 
@@ -239,8 +255,22 @@ class Log:
                 )
             if len(batch):
                 unread[batch.source] -= len(batch)
-                self.lists_arms &= batch.arms is not None or self.query.holdout
+                knows_arms = self.query.holdout or self.query.split is not None
+                self.lists_arms &= batch.arms is not None or knows_arms
                 yield batch
+
+
+def _with_split(block: Block, split: Split, batch: Batch) -> Block:
+    """The block with every arm's probability, so that the audit can check them."""
+    if batch.held_out is not None:  # Its arms are the holdout and the rest.
+        return block
+    shares = np.array([*(split.share_of(item.id) for item in block.codes.items), 0.0])[block.arms]
+    if batch.arms is not None and not np.allclose(shares.sum(axis=1), 1):
+        raise LogError(
+            f"{batch.source} has rows whose `arms` are not those of {split}, so the split was not "
+            "the same in every row; add a `propensity` column"
+        )
+    return replace(block, logged=np.broadcast_to(shares, (len(block), shares.shape[1])).copy())
 
 
 def _without_ids(

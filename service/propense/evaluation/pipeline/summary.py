@@ -32,7 +32,7 @@ class Question:
     specs: Sequence[TargetSpec]
     method: Method = "exact"
     confidence: float = 0.95
-    by: str | None = None
+    by: Sequence[str] = ()
     clip: float | None = None
     method_is_open: bool = False  # If so, a trial and a holdout get the service's own method.
 
@@ -104,13 +104,13 @@ class Summary(Summable):
         self, log: Log, question: Question, breakdown: Breakdown | None, duplicate_ids: int | None
     ) -> Evaluation:
         """The evaluation of the whole log, once this summary covers all of it."""
-        terms, segment_count = question.terms(log), breakdown.segment_count if breakdown else 0
+        terms = question.terms(log)
 
         def results(obstacle: str | None) -> list[PolicyResult]:
             found = []
             for spec, one in zip(question.specs, self.candidates, strict=True):
                 result = result_of(spec.name, one.whole, log, terms, obstacle)
-                found.append(one.in_detail(result, terms, obstacle, segment_count))
+                found.append(one.in_detail(result, terms, obstacle, breakdown))
             return found
 
         tallies = [one.whole for one in self.candidates]
@@ -122,7 +122,7 @@ class Summary(Summable):
 def judge(log: Log, question: Question, progress: Progress = no_progress) -> Evaluation:
     """Evaluates a whole log in this process."""
     by, question = question.by, question.for_log(log)
-    breakdown = Breakdown(by, Breakdown.count(by, log)) if by else None
+    breakdown = Breakdown(Breakdown.count(by, log)) if by else None
     with DuplicateCounter() as duplicates:
         summary = Summary.of(log, question, breakdown, duplicates.add, progress)
         return summary.conclude(log, question, breakdown, _repeats(duplicates))
@@ -169,7 +169,7 @@ def _evaluation(
         logged_value=checks.logged_value if logged_value is None else logged_value,
         reward_range=terms.reward_range,
         confidence=question.confidence,
-        by=question.by,
+        by=",".join(question.by) or None,
         warnings=warnings,
         audit=findings,
         policies=results,

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections import Counter
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -26,6 +27,10 @@ _MAX_REWARD = 1e30
 class Span(Summable):
     low: float = merged(min, lambda: math.inf)
     high: float = merged(max, lambda: -math.inf)
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(min(values), max(values)) if values else cls()
 
     def in_seconds(self) -> tuple[float, float]:
         """A span of times, which is 0 to 0 if there were none."""
@@ -97,7 +102,7 @@ class Survey(Summable):
 
     rows_by_source: dict[str, int] = merged(by_key, dict)
     experiments: set[str | None] = merged(operator.ior, set)
-    played: set[str] = merged(operator.ior, set)
+    played: dict[str, int] = merged(by_key, dict)  # each arm's rows
     slots: dict[str, None] = merged(_first_slots, dict)  # in the order in which they were met
     min_propensity: float = merged(min, lambda: 1.0)
     floor: float = merged(latest, float)
@@ -117,22 +122,26 @@ class Survey(Summable):
     # The rows that the reader left out or skipped, by their reason.
     left_out: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
+    is_dsjson: bool = merged(operator.or_, bool)
+    logging_only: Span = field(default_factory=Span)  # the times of the rows of that mode
 
     @classmethod
     def of(cls, batch: Batch, asked_range: Bounds | None) -> Self:
         if (least := float(batch.propensity.min())) < _LEAST_PROPENSITY:
             _refuse(batch, int(batch.propensity.argmin()), "propensity", "is too small to weigh by")
         indices, times = np.asarray(batch.arm.indices), batch.timestamp
-        used = np.flatnonzero(np.bincount(indices))
+        used = np.flatnonzero(counts := np.bincount(indices))
+        names = map(str, batch.arm.dictionary.take(used).to_pylist())
         rewards = ValueSurvey.of(batch, "reward", asked_range if batch.metric is None else None)
         return cls(
             rows_by_source={batch.source: len(batch)},
             experiments={batch.experiment},
-            played=set(map(str, batch.arm.dictionary.take(used).to_pylist())),
+            played=dict(zip(names, counts[used].tolist(), strict=True)),
             slots=dict.fromkeys(filter(None, batch.slot.values if batch.slot else ())),
             min_propensity=least,
             floor=0.0 if batch.floor is None else float(batch.floor[-1]),
             is_own=batch.floor is not None,
+            is_dsjson=batch.weight is not None and batch.held_out is None,
             trial=batch.trial,
             rewards=rewards,
             evaluated=deepcopy(rewards)

@@ -18,7 +18,6 @@ from propense.log.read.columns import choose_columns
 from propense.log.read.files import LogFile
 from propense.log.read.header import fold
 from propense.log.read.lines import MAX_LINE_CHARACTERS, Lines, open_lines
-from propense.log.read.query import REQUIRED_FIELDS
 from propense.log.read.selection import Selection
 from propense.log.values.refusals import BadValueError, Column
 
@@ -41,7 +40,7 @@ class Header:
 
 def read_delimited(file: LogFile, selection: Selection) -> Iterator[Chunk]:
     with open_lines(file) as lines:
-        header = find_header(lines, map(selection.query.name_of, REQUIRED_FIELDS))
+        header = find_header(lines, map(selection.query.name_of, selection.query.required))
         if header is None:
             return
         names = choose_columns(lines.source, header.names, selection.query, file.experiment)

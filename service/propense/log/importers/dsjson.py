@@ -3,15 +3,18 @@
 import math
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NoReturn
 
 from propense.domain.errors import LogError
 from propense.domain.personalizer import is_feature_list, merged_features
+from propense.log.importers.action_names import action_names, kept_apart, merge_copies
 from propense.log.importers.apprentice import Stretches, baseline_of
+from propense.log.importers.logging_only import LoggingOnly
 from propense.log.importers.records import Record, refuse_mappings
 from propense.log.read.files import LogFile
 from propense.log.read.header import fold
-from propense.log.read.query import REQUIRED_FIELDS, Query, how_to_ignore
+from propense.log.read.query import Query, how_to_ignore
 from propense.log.read.selection import Selection
 from propense.log.values.refusals import refusal
 from propense_policies.features.fields import is_finite
@@ -35,6 +38,7 @@ CHECKPOINT = re.compile(r'\s*\[?\s*\{\s*"_checkpoint')
 _LABELS = {"_labelIndex", "_label_probability", "_label_cost", "_label_ca", "_outcomes"}
 _SIGN = re.compile(r'"(?:_label\w*|_multi|_outcomes|RewardValue|_checkpoint\w*)"\s*:')
 _MADE_UP_ID = re.compile(r"[0-9a-fA-F-]{32,}\d*")  # which a slot gets anew in each event
+_DEEPEST = 32  # as for any features
 _EXPECTED_COST = "expected a finite number, which is minus the reward"
 
 
@@ -45,7 +49,7 @@ def looks_like_dsjson(head: str) -> bool:
 
 def is_dsjson(first: Record, query: Query) -> bool:
     """Whether a file's first record is an event, and not a record with our own fields."""
-    if {fold(query.name_of(field)) for field in REQUIRED_FIELDS} <= set(map(fold, first)):
+    if {fold(query.name_of(field)) for field in query.required} <= set(map(fold, first)):
         return False
     context = first.get("c")
     return (
@@ -82,6 +86,8 @@ class EventReader:
         refuse_mappings(self._source, "DSJSON", self._query)
         self._apprentice = Stretches(file, selection.in_apprentice_mode)
         selection.in_apprentice_mode = self._apprentice.at_end
+        self._logging_only = LoggingOnly(file, selection.baseline_surprise)
+        selection.baseline_surprise = self._logging_only.at_end
 
     def decisions(self, line: int, fields: Record) -> list[Record]:
         """A record for the event or for each of its slots, or none if it is to be skipped."""
@@ -97,17 +103,29 @@ class EventReader:
         actions: Any = shared.get("_multi")
         if not is_feature_list(actions):
             event.refuse("c", 'expected an object whose "_multi" lists the actions, each an object')
-        arms, kept = _arm_ids(actions), 1 - (fields.get("pdrop") or 0.0)
+        names = action_names(list(map(_tag_of, actions)), actions)
+        arms, kept = kept_apart(names), 1 - (fields.get("pdrop") or 0.0)
         if "_outcomes" in fields or "_slots" in shared:
             labels = list(self._slots(event, shared, arms))
         else:
             labels = [(event, self._only_choice(event, arms, kept))]
 
         common = self._common(fields, shared, arms) | {"weight": 1 / kept}
+        common["logging_only"] = line in self._logging_only
         if line in self._apprentice:
             for slot, (label, decision) in enumerate(labels):
                 _as_shown(decision, label, arms, baseline_of(fields, slot))
+        if arms != names:
+            for _, decision in labels:
+                self._join_copies(decision, dict(zip(arms, names, strict=True)))
         return [common | decision for _, decision in labels]
+
+    def _join_copies(self, decision: Record, name_of: dict[str, str]) -> None:
+        if self._query.to_teach:  # Teaching weighs no row, so it needs no probability.
+            decision |= {"arm": (name := name_of[decision["arm"]]), "arms": [name]}
+            decision.pop("probabilities", None)
+        elif self._query.name_of("probabilities") and is_finite(decision["propensity"]):
+            merge_copies(decision, name_of)
 
     def _only_choice(self, event: _Object, arms: list[str], kept: float) -> Record:
         chosen: Any = event.get("_labelIndex")
@@ -142,11 +160,15 @@ class EventReader:
         # A later slot's probabilities are given the earlier ones, so they cannot weigh its arm.
         count = len(slots) if self._query.to_teach else 1
         self._skipped["later_slot"] += len(slots) - count
-        for at, slot in enumerate(slots[:count]):
+        for at in range(count):
             outcome = _Object(outcomes[at], f"{event.place}, slot {at}")
-            decision = _slot_choice(outcome, slot, arms) | _slot_columns(
-                _slot_id(slot, at), "drawn"
-            )
+            included: list[Any] = []
+            slot = _without_included(slots[at], included)
+            if not all(_are_actions(one, range(len(arms))) for one in included):
+                advice = f"expected a list of actions from 0 to {len(arms) - 1}"
+                raise refusal(outcome.place, "_inc", included[-1], advice)
+            decision = _slot_choice(outcome, {*chain(*included)}, arms)
+            decision |= _slot_columns(_slot_id(slot, at), "drawn")
             if self._query.wants("context"):
                 decision["slot_features"] = self._features(slot, *slot)
             yield outcome, decision
@@ -203,7 +225,20 @@ def _reward(label: _Object, key: str) -> float:
     return 0.0 - label.number(key, _EXPECTED_COST)
 
 
-def _slot_choice(outcome: _Object, slot: Record, arms: list[str]) -> Record:
+def _without_included(value: Any, found: list[Any], depth: int = 0) -> Any:
+    """A slot without its `_inc` lists, which go to `found`. Microsoft's SDK nests them in `sj`."""
+    if depth > _DEEPEST or type(value) not in (dict, list):
+        return value
+    if type(value) is list:
+        items = ((one, _without_included(one, found, depth + 1)) for one in value)
+        return [rest for one, rest in items if rest != {} or one == {}]
+    if value.get("_inc") is not None:
+        found.append(value["_inc"])
+    return {k: _without_included(v, found, depth + 1) for k, v in value.items() if k != "_inc"}
+
+
+def _slot_choice(outcome: _Object, included: set[int], arms: list[str]) -> Record:
+    """A slot's decision. If it includes no action by name, all are eligible."""
     ranking, ranked = outcome.get("_a"), outcome.get("_p")
     is_whole = type(ranking) is list
     if not is_whole:
@@ -212,8 +247,7 @@ def _slot_choice(outcome: _Object, slot: Record, arms: list[str]) -> Record:
     if not (ranking and ranked and listed):
         advice = f"expected different actions from 0 to {len(arms) - 1}, one for each entry of '_p'"
         outcome.refuse("_a", advice)
-    included: Any = slot.get("_inc")
-    allowed = {*ranking, *included} if _are_actions(included, range(len(arms))) else None
+    allowed = {*ranking, *included} if included else None
     places = [place for place in range(len(arms)) if allowed is None or place in allowed]
     return {
         "arm": arms[int(ranking[0])],
@@ -246,13 +280,11 @@ def _as_shown(decision: Record, label: _Object, arms: list[str], baseline: Any) 
         decision["reward"] = _reward(label, "_original_label_cost")
 
 
-def _arm_ids(actions: list[Record]) -> list[str]:
-    for keys in (("_tag",), ("_tag", "__aid"), ("__aid",)):
-        names = (next((one[key] for key in keys if key in one), "") for one in actions)
-        ids = [str(name) for name in names if type(name) in (str, int) and name != ""]
-        if len(set(ids)) == len(actions):
-            return ids
-    return [str(position) for position in range(1, len(actions) + 1)]
+def _tag_of(action: Record) -> str:
+    for key in ("_tag", "__aid"):
+        if type(tag := action.get(key)) in (str, int) and tag != "":
+            return str(tag)
+    return ""
 
 
 def _are_actions(listed: Any, numbers: range) -> bool:

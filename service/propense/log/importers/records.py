@@ -18,6 +18,7 @@ from propense.log.values.refusals import UNSHOWN, BadValueError, Column, refusal
 Record = dict[str, Any]
 Numbered = tuple[int, Record]  # with its line
 
+_OF_IMPORTERS = ("weight", "logging_only")
 _MAY_NEST = (*DOCUMENT_FIELDS, "metrics", "metric_definitions")
 
 
@@ -34,7 +35,7 @@ class RecordChunks:
     """Makes one file's chunks.
 
     Records that an importer made come with the `names` of their fields in its format, for
-    messages, and may have a `weight`.
+    messages, and may have the keys in `_OF_IMPORTERS`.
     """
 
     def __init__(
@@ -56,8 +57,9 @@ class RecordChunks:
         for field, key in chosen.items():
             values = [record.get(key) for record in records]
             columns[field] = _column(values, numbers, field, source, names[field])
-        if self._names and "weight" in keys:
-            columns["weight"] = pa.array([record["weight"] for record in records])
+        for key in _OF_IMPORTERS:
+            if self._names and key in keys:
+                columns[key] = pa.array([record[key] for record in records])
         rows = np.array(numbers, dtype=np.int64)
         return Chunk(source, "line", rows, columns, names, self._lines.done, self._experiment)
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from propense.domain import limits
 from propense.domain.errors import LogError
+from propense.log.importers.action_names import action_names, kept_apart
 from propense.log.importers.records import Numbered, Record, RecordChunks, refuse_mappings
 from propense.log.read.batch import MAX_BYTES, MAX_ROWS
 from propense.log.read.chunk import Chunk
@@ -159,9 +160,11 @@ def _multiline(lines: list[_Line], source: str, query: Query) -> Record | None:
             f"{source}, line {actions[0].number}: an example's only action has the probability "
             f"{probability:g}; remove any empty line that splits the example"
         )
-    arms = [line.tag for line in actions]
-    if not all(arms) or len(set(arms)) < len(arms):
-        arms = [str(position) for position in range(1, len(actions) + 1)]
+    names = action_names([line.tag for line in actions], [line.features for line in actions])
+    arms = kept_apart(names)
+    if query.to_teach:  # Teaching weighs no row, so the chosen copy of a tag can bear that tag.
+        first = arms.index(names[chosen])
+        arms[first], arms[chosen] = arms[chosen], arms[first]
     record: Record = {"arm": arms[chosen], "reward": 0.0 - cost, "propensity": probability}
     if query.wants("context"):
         record["context"] = parse_features(shared.features if shared else "")

@@ -13,7 +13,6 @@ from propense.log.read.query import (
     OF_STAYS,
     OPTIONAL_FIELDS,
     PROBABILITY_PREFIX,
-    REQUIRED_FIELDS,
     Query,
 )
 
@@ -44,12 +43,17 @@ def choose_columns(
 
     def require(field: str, reason: str = "") -> str:
         reason += f"; if it has another name, pass --column {field}=NAME"
+        if field == "propensity":
+            reason += ", and if the split was fixed, state it with --propensity"
         return require_column(source, header, query.name_of(field), reason)
 
     for mapped, name in query.columns.items():
         if name:
             require_column(source, header, name, f", which --column {mapped}={name} asks for")
-    chosen = {field: require(field) for field in REQUIRED_FIELDS}
+    chosen = {field: require(field) for field in query.required}
+    for name in map(query.name_of, ("propensity", "probabilities") if query.split else ()):
+        if name and find_column(source, header, name):
+            raise LogError(f"{source} records its own {name}, so leave out --propensity")
     if query.challenged:
         reason = ", so it cannot compare a champion and a challenger; only Propense's log can"
         chosen |= {name: require_column(source, header, name, reason) for name in _TRIAL_COLUMNS}
@@ -81,7 +85,6 @@ def choose_columns(
     wanted |= {"source", "shown"} | ({"slot", "slot_features"} if "context" in wanted else set())
     wanted -= _foreign_names(header, query)
     if query.context_columns and "context" in wanted:
-        wanted -= {"context"}
         for name in _context_columns(source, header, query, own):
             chosen[CONTEXT_PREFIX + name] = name
     for optional in OPTIONAL_FIELDS:

@@ -43,7 +43,8 @@ def examples_in(batches: Iterable[Batch], query: Query) -> Iterator[dict[str, An
         rows = zip(_examples(batch), ids, batch.propensity.tolist(), batch.rows, strict=False)
         for example, given, propensity, row in rows:
             if not given:
-                so_far.update(to_json([example["arm"], propensity, example["reward"]]))
+                logged = None if query.split else propensity
+                so_far.update(to_json([example["arm"], logged, example["reward"]]))
             example["id"] = given or so_far.hexdigest()
             for field, longest in _LONGEST.items():
                 if len(example.get(field) or "") > longest:

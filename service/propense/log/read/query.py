@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from propense.domain.errors import LogError
+from propense.log.read.split import Split
 
 REQUIRED_FIELDS = ("arm", "propensity", "reward")
 OPTIONAL_FIELDS = (
@@ -49,8 +50,12 @@ class Query:
     fields: frozenset[str] = frozenset()
     # Further columns to read, each of numbers in [0, 1].
     probability_columns: tuple[str, ...] = ()
-    # Names or shell-style patterns of the columns that make up the context.
+    # Names or shell-style patterns of columns to add to the context.
     context_columns: tuple[str, ...] = ()
+    # The propensities of a log that records none.
+    split: Split | None = None
+    # Whether arms that look alike, such as `bold` and `BOLD`, are known to differ.
+    distinct_arms: bool = False
     experiment: str | None = None
     # Only the rows that had a challenger, which must all be of one trial.
     challenged: bool = False
@@ -83,10 +88,15 @@ class Query:
                     f"--column {name}= would ignore a field that is needed"
                     f"{_NEEDED_BY.get(name, '')}; write --column {name}=NAME"
                 )
-        if self.context_columns and self.columns.get("context"):
-            raise LogError("--context and --column context=NAME both give the context; keep one")
+        if self.split and "propensity" in self.columns:
+            raise LogError("--propensity and --column propensity=NAME both give it; keep one")
         if self.since and self.until and self.since >= self.until:
             raise LogError(f"--since ({self.since}) must be earlier than --until ({self.until})")
+
+    @property
+    def required(self) -> list[str]:
+        """The fields that every file must have."""
+        return [name for name in REQUIRED_FIELDS if not (self.split and name == "propensity")]
 
     @property
     def filters_by_time(self) -> bool:

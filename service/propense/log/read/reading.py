@@ -67,6 +67,7 @@ class LogReader:
         # Both count the rows of the last read.
         self.left_out: Mapping[str, int] = {}
         self.skipped: Mapping[str, int] = {}
+        self.logging_only_times: Sequence[int] = []
 
     def settled(self, read_all: Callable[[], Result]) -> Result:
         """Returns `read_all()`, calling it again whenever it finds two spellings of an id late."""
@@ -82,6 +83,7 @@ class LogReader:
         with self.spellings.arms.reading(), self.spellings.experiments.reading():
             selection = Selection(query, self.spellings.experiments)
             self.left_out, self.skipped = selection.left_out, selection.skipped
+            self.logging_only_times = selection.logging_only_times
             yield from self._batches(selection, progress)
 
     def _batches(self, selection: Selection, report: Callable[[float], None]) -> Iterator[Batch]:

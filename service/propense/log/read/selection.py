@@ -49,6 +49,7 @@ LEFT_OUT = {
     "repeat": "repeated for a sticky unit (each counts with its draw)",
     "holdout": "of the holdout",
     "baseline": "of shadow or Apprentice mode",
+    "logging_only": "of LoggingOnly mode",
     "unmeasured": "made while the metric was not defined",
     _NO_REPEAT: "not repeated",
     "no_unit": "without a unit",
@@ -82,6 +83,8 @@ class Selection:
         self.left_out: Counter[str] = Counter()  # rows, by the keys of LEFT_OUT
         self.skipped: Counter[str] = Counter()  # by the keys of SKIPPED
         self.in_apprentice_mode = False  # at the end of the last file
+        self.baseline_surprise = 0.0  # there too, as `LoggingOnly` measures it
+        self.logging_only_times: list[int] = []  # the first and last of those left out, by chunk
 
     def wants_experiment(self, name: str | None) -> bool:
         """Whether the query wants this experiment. None stands for a file that may have several."""
@@ -108,6 +111,8 @@ class Selection:
                 if self.query.filters_by_time:
                     self.wants_span(int(read.min()), int(read.max()))
                     part = part.take(np.flatnonzero((read >= self._since) & (read < self._until)))
+            if "logging_only" in part.columns and not self.query.to_teach:
+                part = self._online(part)
             if self.query.holdout:
                 part = self._with_units(self._without(part, "source", _not_served))
             elif self.query.repeats:
@@ -128,6 +133,12 @@ class Selection:
                     self.trial = _trial_of(part, self.trial)
             if len(part.rows):
                 yield part
+
+    def _online(self, chunk: Chunk) -> Chunk:
+        is_online = ~np.asarray(chunk.columns["logging_only"])
+        if "timestamp" in chunk.columns and len(times := chunk.columns["timestamp"][~is_online]):
+            self.logging_only_times += [int(times.min()), int(times.max())]
+        return self._only(chunk, is_online, "logging_only")
 
     def _with_units(self, chunk: Chunk) -> Chunk:
         """The rows that could have been held out, with a column that says which were.

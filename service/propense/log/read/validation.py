@@ -17,6 +17,7 @@ from propense.log.read.batch import NO_UNIT, Batch, Hashes
 from propense.log.read.chunk import Chunk
 from propense.log.read.hashes import hash_ids
 from propense.log.read.query import PROBABILITY_PREFIX, Query
+from propense.log.read.split import Split
 from propense.log.values.context import (
     in_slots,
     parse_list,
@@ -27,6 +28,7 @@ from propense.log.values.context import (
 from propense.log.values.distinct import distinct, is_text, plain
 from propense.log.values.ids import has_id, optional_ids, read_ids, shortened
 from propense.log.values.json_cells import make_lists, to_column
+from propense.log.values.lookalikes import appearance, shown_apart
 from propense.log.values.metrics import read_metric
 from propense.log.values.numbers import NumberReader
 from propense.log.values.own_fields import read_own_fields
@@ -90,6 +92,9 @@ def validate(chunk: Chunk, query: Query, numbers: NumberReader, spellings: Spell
     fields: dict[str, Any] = {
         name: read(name, _NUMBERS[name]) for name in _NUMBERS if name in chunk.columns
     }
+    if query.split:
+        with chunk.checking("arm"):
+            fields["propensity"] = _stated_propensities(arm, query.split)
     if "reward_low" in fields and "reward_high" in fields:
         with chunk.checking("reward_high"):
             require(fields["reward_low"] < fields["reward_high"], "expected more than reward_low")
@@ -133,6 +138,17 @@ def validate(chunk: Chunk, query: Query, numbers: NumberReader, spellings: Spell
             fields["context"] = in_slots(chunk, fields["context"], slots)
     columns = {n: read(PROBABILITY_PREFIX + n, _PROBABILITY) for n in query.probability_columns}
     return Batch(chunk.source, chunk.rows, chunk.experiment, probability_columns=columns, **fields)
+
+
+def _stated_propensities(arm: Column, split: Split) -> NDArray[np.float64]:
+    shares = np.array([*map(split.share_of, arm.dictionary.to_pylist())])[np.asarray(arm.indices)]
+    if not shares.all():
+        name = arm[row := int(shares.argmin())].as_py()
+        advice = f"expected an arm that has a share in {split}"
+        if alike := [one for one in split.shares if appearance(one) == appearance(name)]:
+            advice += ". If {} is {}, spell them alike".format(*shown_apart(name, alike[0]))
+        raise BadValueError(row, advice)
+    return np.asarray(shares)
 
 
 def _read_units(column: Column, untyped: bool) -> Hashes | None:

@@ -44,9 +44,30 @@ _ITEM = re.compile(rf"\s*+(?:np\.\w+\(({_VALUE})\)|({_VALUE}))(?:\s*+,\s*+|\s++|
 
 
 def read_context(chunk: Chunk, numbers: NumberReader) -> Documents | None:
-    """Each row's context, from `--context` columns or else the `context` column, if any."""
-    if keys := [key for key in chunk.columns if key.startswith(CONTEXT_PREFIX)]:
-        return context_from_columns(chunk, keys, numbers)
+    """Each row's context, from the `context` column and any `--context` columns."""
+    logged = _read_context_column(chunk, numbers)
+    if not (keys := [key for key in chunk.columns if key.startswith(CONTEXT_PREFIX)]):
+        return logged
+    added = context_from_columns(chunk, keys, numbers)
+    if logged is None or not any(logged.values):
+        return added
+    with chunk.checking("context"):
+        return combine({"logged": logged, "added": added}, len(added)).map(_joined)
+
+
+def _joined(parts: dict[str, Any]) -> dict[str, Any]:
+    logged, added = parts["logged"], parts["added"]
+    for name in sorted(logged.keys() & added.keys()):
+        # A CSV file's cell is the number 7 where JSON may have had the text "7".
+        if logged[name] != added[name] and str(logged[name]) != str(added[name]):
+            raise ValueError(
+                f"its field {name!r} differs from the column of that name, which has "
+                f"{added[name]!r}; rename the column, or leave it out of --context"
+            )
+    return dict(added | logged)
+
+
+def _read_context_column(chunk: Chunk, numbers: NumberReader) -> Documents | None:
     if "context" not in chunk.columns:
         return None
     with chunk.checking("context") as column:
