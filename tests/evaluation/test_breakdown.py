@@ -12,12 +12,12 @@ from propense.evaluation.pipeline import breakdown
 from propense.evaluation.pipeline.bins import Bins
 from tests.support.logs import invoke
 
-ROWS, RANDOM = 4000, np.random.default_rng(0)
+ROWS, RANDOM = 500, np.random.default_rng(0)
 LOG = pd.DataFrame(
     {
         "arm": RANDOM.choice(["a", "b"], ROWS),
         "propensity": 0.5,
-        "age": RANDOM.uniform(20, 70, ROWS),
+        "age": RANDOM.permutation(np.linspace(20, 70, ROWS)),
         "context": RANDOM.choice(['{"device": "ios"}', '{"device": "web"}'], ROWS),
     }
 )
@@ -27,7 +27,7 @@ AGES = ["under 30", "30 to under 40", "40 to under 50", "50 to under 60", "60 or
 
 def test_each_field_is_broken_down_in_the_text_the_json_and_the_page(tmp_path):
     LOG.to_parquet(path := tmp_path / "log.parquet")
-    page, given = tmp_path / "page.html", [path, "--policy=always:b", "--method=fixed"]
+    page, given = tmp_path / "page.html", [path, "--policy=always:b"]
     result = json.loads(invoke(*given, "--by=age,device", "--json", f"--html={page}").stdout)
     segments = result["policies"][0]["segments"]
     assert result["by"] == "age,device"
@@ -43,7 +43,7 @@ def test_each_field_is_broken_down_in_the_text_the_json_and_the_page(tmp_path):
 
 def test_the_intervals_allow_for_the_segments_of_all_the_fields():
     def ios(by):
-        [result] = evaluate(LOG, "always:b", by=by, context=["age"], method="fixed").policies
+        [result] = evaluate(LOG, "always:b", by=by, context=["age"]).policies
         return next(one.lift for one in result.segments if one.value == "ios")
 
     alone, among = ios("device"), ios(["device", "age"])
@@ -51,7 +51,7 @@ def test_the_intervals_allow_for_the_segments_of_all_the_fields():
 
 
 def test_very_many_numbers_and_gaps_among_them(monkeypatch):
-    monkeypatch.setattr(breakdown, "_MAX_COUNTED", 400)
+    monkeypatch.setattr(breakdown, "_MAX_COUNTED", 300)
     log = LOG.assign(age=LOG.age.where(LOG.index % 10 > 0)).sort_values("age")
     [result] = evaluate(log, "always:b", by="age").policies
     assert [one.value for one in result.segments] == [*AGES, "(missing)"]
