@@ -23,6 +23,7 @@ REDIS_ROLE = "redis-server|valkey-server"
 _FIRST_PORT = 12_000 + 1_000 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 _PORTS = iter(range(_FIRST_PORT, _FIRST_PORT + 1_000))
 ADMIN_KEY, DECIDE_KEY = "admin-0123456789abcdef", "decide-0123456789abcdef"
+PUBLIC_KEY = "public-0123456789abcdef"
 KEYS = {"PROPENSE_ADMIN_KEYS": ADMIN_KEY, "PROPENSE_DECIDE_KEYS": DECIDE_KEY}
 
 

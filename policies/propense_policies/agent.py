@@ -37,6 +37,9 @@ class Agent(Protocol):
         Among any of the candidates, the highest is the policy's choice. Padding has −∞.
         """
 
+    def merits(self, visits: VisitBatch) -> Floats:
+        """Shaped like `probabilities`: the higher, the more is expected of the candidate."""
+
 
 @dataclass
 class LearningAgent:
@@ -74,6 +77,9 @@ class LearningAgent:
             own = rows % estimates.shape[0]
             result[rows, :, :width] = self._priorities(estimates, own, width, count, random)
         return result
+
+    def merits(self, visits: VisitBatch) -> Floats:
+        return self.policy.merits(self._estimates(visits))
 
     def _priorities(
         self, estimates: Estimates, rows: Ints, width: int, count: int, random: np.random.Generator

@@ -88,6 +88,9 @@ class Capped:
                 found[:, is_barred, place] = found[np.isfinite(found)].min() - 1
         return found
 
+    def merits(self, visits: VisitBatch) -> Floats:
+        return self._priced().merits(visits)
+
     def _priced(self) -> Agent:
         if not isinstance(self.agent, LearningAgent):
             return self.agent

@@ -176,3 +176,18 @@ def test_many_choices_and_rewards_go_in_batches_and_fail_alone(client, name):
     )
     [arm] = client.experiment(name)["arms"]
     assert (arm["pulls"], arm["reward_sum"]) == (2097, 2094)
+
+
+def test_a_person_is_looked_up_and_erased_and_changes_are_audited(client, name):
+    user, device = uuid.uuid4().int % 10**15, f"anon/{name}?"
+    client.put_experiment(name, arms=[1, 2], policy={"type": "fixed", "arm": 2}, floor=0)
+    assert client.choose(name, unit=device).arm == "2"
+    assert client.merge(user, device) == "recorded"
+    order = {"unit": user, "name": "purchase", "item": 2, "id": 0}
+    assert client.send_events([order, order]) == ["recorded", "duplicate"]
+    person = client.unit(device)
+    assert (person["ids"], person["events"][0]["item"]) == (sorted([str(user), device]), "2")
+    client.erase(user)
+    assert client.unit(device)["events"] == client.unit(device)["decisions"] == []
+    assert [(one["experiment"], one["version"]) for one in client.audit(name)] == [(name, 1)]
+    assert client.history(name, "day")["step_s"] > client.history(name)["step_s"]

@@ -239,3 +239,33 @@ def test_refusals_that_a_fallback_hides_are_counted_and_shown(service, name):
         'propense_refusals_total{code="unknown_experiment",experiment=""',
     ]
     eventually(lambda: all(one in service.http.get("/metrics").text for one in series))
+
+
+@contextmanager
+def socks_proxy(greeting=b"\x05\x00"):
+    """The URL of a SOCKS 5 proxy that answers each request itself, with the host that it is for."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.rfile.read(self.rfile.read(2)[1])
+            self.wfile.write(greeting)
+            if head := self.rfile.read(5):
+                host = self.rfile.read(head[4] + 2)[:-2].decode()
+                self.wfile.write(b"\x05\x00\x00\x01" + bytes(6))
+                list(iter(self.rfile.readline, b"\r\n"))
+                self.wfile.write(reply(200, json.dumps({"experiments": [host]}).encode()))
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield f"socks5://127.0.0.1:{server.server_address[1]}"
+        server.shutdown()
+
+
+def test_a_socks_proxy():
+    url = "http://propense.invalid"
+    with socks_proxy() as proxy:
+        assert Client(url, proxy=proxy).experiments() == ["propense.invalid"]
+        assert asyncio.run(AsyncClient(url, proxy=proxy).experiments()) == ["propense.invalid"]
+    with socks_proxy(greeting=b"no") as proxy:
+        assert Client(url, proxy=proxy).choose("e", fallback="safe").reason == "unreachable"

@@ -6,7 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from harness.processes import DECIDE_KEY, KEYS, eventually
+from harness.processes import KEYS, PUBLIC_KEY, eventually
 from tests.support.docs import EXAMPLE, examples
 
 
@@ -20,13 +20,15 @@ def site(tmp_path):
 
 
 def test_a_click_that_leaves_the_page_is_rewarded(page, site, start_service, tmp_path):
-    service = start_service("--config", EXAMPLE, "--cors-origins", site, **KEYS)
-    [script] = examples("docs/client.md", "js", service)
+    service = start_service(
+        "--config", EXAMPLE, "--cors-origins", site, "--public-keys", PUBLIC_KEY, **KEYS
+    )
+    script = examples("docs/client.md", "js", service)[-1]
     decision = service.choose("headline")
     (tmp_path / "story.html").write_text("The story")
     (tmp_path / "front.html").write_text(
         f'<a href="story.html" data-decision="{decision["decision_id"]}">Read</a>'
-        f"<script>{script.replace('DECIDE_KEY', DECIDE_KEY)}</script>"
+        f"<script>{script.replace('PUBLIC_KEY', PUBLIC_KEY)}</script>"
     )
     page.goto(f"{site}/front.html")
     page.get_by_role("link").click()

@@ -54,7 +54,21 @@ const apps = {
   },
 };
 
+// Sends two rewards of 1 for one event, with the option that the manual asks for.
+async function rewardTwice(endpoint, key) {
+  const { PersonalizerClient } = require("@azure/cognitiveservices-personalizer");
+  const { ApiKeyCredentials, exponentialRetryPolicy } = require("@azure/ms-rest-js");
+  const credentials = new ApiKeyCredentials({ inHeader: { "Ocp-Apim-Subscription-Key": key } });
+  const client = new PersonalizerClient(credentials, endpoint, {
+    generateClientRequestIdHeader: true,
+    requestPolicyFactories: (usual) => [...usual, exponentialRetryPolicy(3, 1, 1, 1)], // sooner
+  });
+  const { eventId } = await client.rank({ actions });
+  for (const value of [1, 1]) await client.events.reward(eventId, { value });
+}
+
 async function main(name, endpoint, key, visits) {
+  if (name === "reward_twice") return rewardTwice(endpoint, key);
   const visit = await apps[name](endpoint, key);
   for (let number = 0; number < visits; number++) {
     const weather = Object.keys(BEST)[Math.floor(number / 2) % 2];

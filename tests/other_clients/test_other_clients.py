@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+import threading
 from collections import deque
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -17,11 +19,12 @@ from harness.processes import (
     eventually,
     keys_file,
 )
+from tests.support.events import earned
 
 HERE = Path(__file__).parent
 INSTALLED = HERE.parents[1] / ".tools" / "other-clients"
 PYTHON, NODE = [INSTALLED / "bin" / "python", HERE / "apps.py"], ["node", HERE / "apps.js"]
-LOOP_KEYS = {loop: f"key-for-the-loop-{loop}" for loop in ("npm-1", "npm-2")}
+LOOP_KEYS = {loop: f"key-for-the-loop-{loop}" for loop in ("npm-1", "npm-2", "npm-3")}
 MOST_VISITS, LAST = 3000, 100
 
 pytestmark = pytest.mark.skipif(
@@ -72,6 +75,27 @@ def test_personalizers_clients(guarded, command, client, loop):
     assert_traffic_moves_to_the_best(command, client, endpoint, LOOP_KEYS.get(loop, ADMIN_KEY))
     report = guarded.get(loop)
     assert (report["config"]["policy"]["type"], report["trouble"]) == ("auto", [])
+
+
+def test_the_first_npm_clients_retries_count_once_under_sum(guarded):
+    class LosesEveryOtherReply(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            reply = guarded.http.post(self.path, content=body, headers=self.headers.items())
+            paths.append(self.path)
+            self.send_response(reply.status_code if len(paths) % 2 else 502)
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+    paths, configuration = [], "/loops/npm-3/personalizer/v1.0/configurations/service"
+    guarded.http.put(configuration, json={"rewardAggregation": "sum"}).raise_for_status()
+    settings = environment(NODE_PATH=str(INSTALLED / "node_modules"), no_proxy="*", NO_PROXY="*")
+    with ThreadingHTTPServer(("127.0.0.1", 0), LosesEveryOtherReply) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()
+        url = f"http://127.0.0.1:{proxy.server_port}"
+        subprocess.run([*NODE, "reward_twice", url, LOOP_KEYS["npm-3"]], env=settings, check=True)
+        proxy.shutdown()
+    assert (len(paths), earned(guarded, "npm-3")) == (5, 2)
 
 
 def test_openfeatures_provider(guarded):

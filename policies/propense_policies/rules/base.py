@@ -44,6 +44,10 @@ class LearningPolicy(Policy):
         """
         return in_proportion(self.probabilities(estimates), random)
 
+    def merits(self, estimates: Any, /) -> Floats:
+        """Numbers that put the arms in order, even those that the policy gives no chance."""
+        return self.probabilities(estimates)
+
 
 class CountingPolicy(LearningPolicy):
     """A policy that goes by each arm's totals, whatever the context."""
@@ -56,6 +60,9 @@ class CountingPolicy(LearningPolicy):
     def quick_draw(self, stats: ArmStats, random: np.random.Generator) -> Ints | None:
         return None  # As the base does, but callers may name these arguments.
 
+    def merits(self, stats: ArmStats) -> Floats:
+        return stats.means
+
 
 class ContextualPolicy(LearningPolicy):
     """A policy that goes by a model's predictions from context and arm features."""
@@ -64,6 +71,9 @@ class ContextualPolicy(LearningPolicy):
 
     @abstractmethod
     def probabilities(self, predictions: Predictions) -> Floats: ...
+
+    def merits(self, predictions: Predictions) -> Floats:
+        return predictions.mean
 
 
 def in_proportion(weights: Floats, random: np.random.Generator) -> Floats:

@@ -3,13 +3,17 @@
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from propense_policies.arrays import Floats, normalised, over_arms
 from propense_policies.rules.base import LearningPolicy
 from propense_policies.state.offered import Offered, OfferedArms
 
-_Arm = Annotated[str, Field(min_length=1, max_length=256)]
+_Arm = Annotated[
+    str,
+    Field(min_length=1, max_length=256),
+    BeforeValidator(lambda arm: str(arm) if type(arm) is int else arm),
+]
 _Weight = Annotated[float, Field(ge=0, le=1e12)]
 
 

@@ -45,6 +45,9 @@ class Scores(LearningPolicy):
     def priorities(self, candidates: OfferedArms, random: np.random.Generator) -> Floats:
         return self.temperature * random.gumbel(size=candidates.shape) - self._gaps(candidates)
 
+    def merits(self, candidates: OfferedArms) -> Floats:
+        return -self._gaps(candidates)
+
     def _gaps(self, candidates: OfferedArms) -> Floats:
         """How far each is behind the best, in units of the scale."""
         # Quartered, so that no gap overflows. Only a status asks about arms that have no score.

@@ -51,6 +51,9 @@ class TrainedAgent:
         is_padding = visits.candidates[:, None] == NO_ARM
         return np.where(is_padding, -np.inf, in_proportion(weights, random))
 
+    def merits(self, visits: VisitBatch) -> Floats:
+        return self.probabilities(visits)
+
     def _probabilities(self, visits: VisitBatch, floor: float) -> Floats:
         result = np.zeros((len(visits), visits.candidates.shape[1]))
         for start in range(0, len(visits), _VISITS_AT_ONCE):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -22,12 +22,6 @@ from propense.http.exchange import Headers, Shortcut, Site
 RouteFinder = Callable[[Scope, Caller | None], Route | None]
 
 _OPEN_PATHS = {"/healthz", "/readyz", "/metrics", "/openapi.json", *console.PATHS}
-_PREFLIGHT = {
-    "access-control-allow-methods": "POST",
-    "access-control-allow-headers": "authorization, content-type, if-none-match, "
-    "ocp-apim-subscription-key, x-api-key",
-    "access-control-max-age": "7200",
-}
 _SHORTCUT_DIGITS = 4  # of the length of a body that is too short to need any of the limits
 _PLAIN = f"{string.ascii_letters}{string.digits}/._-".encode()  # in a path that needs no decoding
 _STRANGER = Caller("a stranger", "read", patterns=())
@@ -38,6 +32,7 @@ class Access:
     keyring: Keyring | None  # None if the service has no keys
     cors_origins: Sequence[str] = ()
     loopback_only: bool = True
+    trusted_proxies: Sequence[str] = ()
 
 
 def with_access(
@@ -52,9 +47,13 @@ def with_access(
 
     def admit(caller: Caller | None, role: Role | None, headers: dict[bytes, bytes]) -> Caller:
         if caller is None:
-            raise UnauthorizedError("send a valid key as Authorization: Bearer KEY")
+            raise UnauthorizedError(
+                "send a valid key as Authorization: Bearer KEY; only a public key may be in the "
+                "URL, as ?key=KEY"
+            )
         # An app that decides need not be a browser, and may reach the service by any name.
-        if keyring is None and (role != "decide" or headers.get(b"origin") not in may_decide):
+        decides = role in ("public", "decide")
+        if keyring is None and (not decides or headers.get(b"origin") not in may_decide):
             _refuse_other_sites(headers, access.loopback_only)
         if role:
             caller.require(role)
@@ -69,16 +68,16 @@ def with_access(
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         headers, route = dict(scope["headers"]), None
         # A helper is told whom its worker admitted, since its own keys may be newer or older.
-        caller = scope.get("caller") or (keyring.holder(_key_in(headers)) if keyring else ANYONE)
+        caller = scope.get("caller") or (_holder(keyring, headers, scope) if keyring else ANYONE)
         for find in finders:
             if route := find(scope, caller):
                 break
         is_from_worker = "caller" in scope  # which adds the headers for another origin itself
         origin = None if is_from_worker else headers.get(b"origin")
-        if route and route.role == "decide" and origin in origins:
+        if route and route.decides and origin in origins:
             send = _allowing(origin or b"", send)
             if scope["method"] == "OPTIONS":
-                return await Response(status_code=204, headers=_PREFLIGHT)(scope, receive, send)
+                return await _preflight(headers)(scope, receive, send)
         try:
             if route and route.finds_key and caller in (None, _STRANGER):
                 caller = _STRANGER
@@ -102,15 +101,36 @@ def with_access(
         if not is_short or b"origin" in headers or b"expect" in headers:
             return None
         caller = keyring.holder(_key_in(headers)) if keyring else ANYONE
-        if not caller or caller.role == "read" or target.translate(None, _PLAIN):
+        if not caller or not caller.has("decide") or target.translate(None, _PLAIN):
             return None
         scope = {"method": "POST", "path": target.decode(), "raw_path": target, "headers": listed}
         for find in finders:
             if route := find(scope, caller):
-                return partial(hot_path.direct, route, caller) if route.role == "decide" else None
+                return partial(hot_path.direct, route, caller) if route.decides else None
         return None
 
     return Site(app, shortcut)
+
+
+def _holder(keyring: Keyring, headers: dict[bytes, bytes], scope: Scope) -> Caller | None:
+    if key := _key_in(headers):
+        return keyring.holder(key)
+    # A beacon cannot have headers. A URL is copied to logs, so a key in it must be a public one.
+    query = dict(parse_qsl(scope["query_string"].decode("latin-1").replace("+", "%2B")))
+    caller = keyring.holder(query.get("key", "").encode())
+    return caller if caller and caller.is_public else None
+
+
+def _preflight(headers: dict[bytes, bytes]) -> Response:
+    """A listed origin may send any header, since clients and tracers add their own."""
+    allowed = {
+        "access-control-allow-methods": "POST",
+        "access-control-allow-headers": headers.get(b"access-control-request-headers", b"").decode(
+            "latin-1"
+        ),
+        "access-control-max-age": "7200",
+    }
+    return Response(status_code=204, headers=allowed)
 
 
 def _key_in(headers: dict[bytes, bytes]) -> bytes:
@@ -144,7 +164,7 @@ def _is_local(host: str) -> bool:
 def _allowing(origin: bytes, send: Send) -> Send:
     allowed = [
         (b"access-control-allow-origin", origin),
-        (b"access-control-expose-headers", b"etag, retry-after"),
+        (b"access-control-expose-headers", b"etag, retry-after, x-ms-error-code"),
         (b"vary", b"origin"),
     ]
 

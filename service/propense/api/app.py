@@ -24,8 +24,10 @@ from propense.api.hot_path import HotPath
 from propense.api.large_requests import WholeRequest
 from propense.api.ofrep import Ofrep
 from propense.api.personalizer.events import Events
+from propense.api.personalizer.retries import Retries
 from propense.api.personalizer.routes import Personalizer
 from propense.api.preview import preview_routes
+from propense.api.public import PublicRates
 from propense.api.refusal_counts import RefusalCounts
 from propense.api.refusals import problem, refusal
 from propense.api.segment import SegmentRoutes
@@ -39,6 +41,7 @@ from propense.serving.people import People
 from propense.serving.rewards import Rewarder
 from propense.serving.snapshots import Snapshots
 from propense.store.decisions.writes import DecisionStore
+from propense.store.rates.allowances import Allowances
 from propense.store.redis.link import Link
 
 
@@ -95,11 +98,13 @@ def create_app(link: Link, access: Access, people: People, delegate: Delegate | 
     store = DecisionStore(link, metrics.BATCH_SIZE.observe)
     decider = Decider(store, snapshots, Random(), metrics.decided.append, people, delegate)
     rewarder, refusals, taker = Rewarder(store, people), RefusalCounts(link), EventTaker(people)
+    rates = PublicRates(Allowances(link), access.trusted_proxies)
     finders = (
-        Handlers(decider, rewarder, refusals, has_helper=delegate is not None).route_of,
-        EventHandlers(taker).route_of,
-        SegmentRoutes(taker, access.keyring).route_of,
-        Personalizer(Events(decider, rewarder, refusals), link).route_of,
-        Ofrep(decider, link).route_of,
+        Handlers(decider, rewarder, refusals, rates, has_helper=delegate is not None).route_of,
+        EventHandlers(taker, rates).route_of,
+        SegmentRoutes(taker, access.keyring, rates).route_of,
+        Personalizer(Events(decider, rewarder, refusals, Retries(link)), link).route_of,
+        Ofrep(decider, link, rates).route_of,
     )
-    return App(with_access(access, finders, HotPath(refusals, delegate), app), decider, work)
+    hot_path = HotPath(refusals, rates, delegate)
+    return App(with_access(access, finders, hot_path, app), decider, work)

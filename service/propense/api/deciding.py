@@ -13,6 +13,7 @@ from starlette.types import Scope
 from propense.api import metrics
 from propense.api.hot_path import Route, refusing
 from propense.api.large_requests import LARGE_BYTES, LargeBodyError
+from propense.api.public import PublicRates
 from propense.api.refusal_counts import RefusalCounts
 from propense.api.refusals import refusal_in_batch
 from propense.domain.callers import Caller
@@ -24,6 +25,7 @@ from propense.domain.errors import (
     WrongMethodError,
 )
 from propense.domain.messages import ActivateRequest, ChooseRequest, RewardRequest, Status
+from propense.domain.public import check_choice, counting_once
 from propense.domain.validation import parse, split_batch
 from propense.serving.decider import Decider
 from propense.serving.rewards import Rewarder
@@ -41,8 +43,14 @@ class Handlers:
     """One worker's handlers, and their routes."""
 
     def __init__(
-        self, decider: Decider, rewarder: Rewarder, refusals: RefusalCounts, has_helper: bool
+        self,
+        decider: Decider,
+        rewarder: Rewarder,
+        refusals: RefusalCounts,
+        rates: PublicRates,
+        has_helper: bool,
     ) -> None:
+        self._rates = rates
         self._decider, self._rewarder, self._refusals = decider, rewarder, refusals
         self._most_bytes = LARGE_BYTES if has_helper else math.inf
         self._batches = asyncio.Semaphore(BATCHES_AT_ONCE)
@@ -54,7 +62,9 @@ class Handlers:
             "/reward/batch": self.reward_batch,
         }
         self._routes = {
-            path: Route(path, handler, most_bytes=LARGE_BYTES * (4 if "batch" in path else 1))
+            path: Route(
+                path, handler, role="public", most_bytes=LARGE_BYTES * (4 if "batch" in path else 1)
+            )
             for path, handler in handlers.items()
         }
 
@@ -67,6 +77,8 @@ class Handlers:
     async def choose(self, body: bytes, caller: Caller) -> bytes:
         request = parse(ChooseRequest, body)
         caller.check(request.experiment)
+        if caller.role == "public":
+            check_choice(request)
         page, _ = await self._decider.choose(request)
         first = page[0]
         reply: dict[str, Any] = {
@@ -85,7 +97,7 @@ class Handlers:
         return to_json(reply)
 
     async def reward(self, body: bytes, caller: Caller) -> bytes:
-        return await counted(self._rewarder.reward(_permitted(RewardRequest, body, caller)))
+        return await counted(self._rewarder.reward(_reward_request(body, caller)))
 
     async def activate(self, body: bytes, caller: Caller) -> bytes:
         request = _permitted(ActivateRequest, body, caller)
@@ -93,25 +105,26 @@ class Handlers:
 
     async def choose_batch(self, body: bytes, caller: Caller) -> bytes:
         async with self._batches:
-            bodies = self._split(body)
+            bodies = await self._split(body, caller)
             results = await each(partial(self.choose, caller=caller), bodies)
             return self._results(bodies, results, caller)
 
     async def reward_batch(self, body: bytes, caller: Caller) -> bytes:
         async def parsed(one: bytes) -> RewardRequest:
-            return _permitted(RewardRequest, one, caller)
+            return _reward_request(one, caller)
 
         async with self._batches:
-            items = await each(parsed, bodies := self._split(body))
+            items = await each(parsed, bodies := await self._split(body, caller))
             valid = [item for item in items if isinstance(item, RewardRequest)]
             done = iter(await each(counted, await self._rewarder.in_order(valid)))
             results = [item if isinstance(item, RequestError) else next(done) for item in items]
             return self._results(bodies, results, caller)
 
-    def _split(self, body: bytes) -> list[bytes]:
+    async def _split(self, body: bytes, caller: Caller) -> list[bytes]:
         """A batch takes turns with other requests, but cannot do so within one of its own."""
         if max(map(len, bodies := split_batch(body)), default=0) > self._most_bytes:
             raise LargeBodyError
+        await self._rates.charge_batch(caller, len(bodies))
         return bodies
 
     def _results(self, bodies: Sequence[bytes], results: list[Any], caller: Caller) -> bytes:
@@ -130,6 +143,11 @@ def _permitted(kind: type[Naming], body: bytes, caller: Caller) -> Naming:
         for name in filter(None, (request.experiment, by_id and by_id[0])):
             caller.check(name)
     return request
+
+
+def _reward_request(body: bytes, caller: Caller) -> RewardRequest:
+    request = _permitted(RewardRequest, body, caller)
+    return counting_once(request) if caller.role == "public" else request
 
 
 async def counted(rewarding: Awaitable[Status]) -> bytes:

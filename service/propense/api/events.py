@@ -11,6 +11,7 @@ from starlette.types import Scope
 from propense.api import metrics
 from propense.api.hot_path import Route, refusing
 from propense.api.large_requests import LARGE_BYTES
+from propense.api.public import PublicRates
 from propense.api.refusals import refusal_in_batch
 from propense.domain.callers import Caller
 from propense.domain.errors import RequestError, WrongMethodError
@@ -29,10 +30,10 @@ _RESULTS = {status: to_json({"status": status}) for status in ("recorded", "dupl
 class EventHandlers:
     """One worker's handlers, and their routes."""
 
-    def __init__(self, taker: EventTaker) -> None:
-        self._taker = taker
+    def __init__(self, taker: EventTaker, rates: PublicRates) -> None:
+        self._taker, self._rates = taker, rates
         self._routes = {
-            "/events": Route("/events", self.events, most_bytes=MOST_BYTES),
+            "/events": Route("/events", self.events, role="public", most_bytes=MOST_BYTES),
             "/units/merge": Route("/units/merge", self.merge),
         }
 
@@ -45,7 +46,8 @@ class EventHandlers:
         return route._replace(handler=refusing(WrongMethodError("POST")))
 
     async def events(self, body: bytes, caller: Caller) -> bytes:
-        results = await take_all(self._taker, split_batch(body, "events"), _parsed, caller)
+        await self._rates.charge_batch(caller, len(sent := split_batch(body, "events")))
+        results = await take_all(self._taker, sent, _parsed, caller)
         replies = (_RESULTS[one] if type(one) is str else _refused(one) for one in results)
         return b'{"results":[%b]}' % b",".join(replies)
 

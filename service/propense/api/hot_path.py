@@ -15,6 +15,7 @@ from propense.api.large_requests import (
     WholeRequest,
     replaying,
 )
+from propense.api.public import PublicRates
 from propense.api.refusal_counts import RefusalCounts
 from propense.api.refusals import refusal
 from propense.domain import limits
@@ -27,6 +28,7 @@ from propense.serving.decider import Delegate
 Handler = Callable[[bytes, Caller], Awaitable[bytes | Response]]
 
 _JSON_LINES = b"content-type: application/json\r\ncontent-length: %d\r\n"
+_NAMING_BYTES = 4096
 
 
 class Route(NamedTuple):
@@ -40,6 +42,11 @@ class Route(NamedTuple):
     experiment: str | None = None  # unless the body names it
     most_bytes: float = LARGE_BYTES  # for the worker itself; a larger body goes to its helper
     finds_key: bool = False  # If so, its handler also gets a caller whose headers had no key.
+
+    @property
+    def decides(self) -> bool:
+        """Whether it is one that an app calls as it serves its visitors."""
+        return self.role in ("public", "decide")
 
 
 def refusing(error: RequestError) -> Handler:
@@ -87,18 +94,25 @@ async def read_body(receive: Receive) -> bytes:
 class HotPath:
     """Runs routes, within the limits on what one worker holds at a time."""
 
-    def __init__(self, refusals: RefusalCounts, delegate: Delegate | None) -> None:
-        self._refusals, self._delegate = refusals, delegate
+    def __init__(
+        self, refusals: RefusalCounts, rates: PublicRates, delegate: Delegate | None
+    ) -> None:
+        self._refusals, self._rates, self._delegate = refusals, rates, delegate
         self._in_flight = self._bytes = 0
         self._large_replies = LargeReplies()
 
     async def answer(
         self, route: Route, caller: Caller, scope: Scope, receive: Receive, send: Send
     ) -> None:
+        body = b""
         try:
             body = await read_body(receive)
+            if caller.is_public:
+                caller = self._rates.located(caller, scope)
+                await self._rates.charge_body(caller, body)
         except RequestError as error:
-            route, body = route._replace(handler=refusing(error)), b""
+            route = route._replace(handler=refusing(error))
+            body = body[:_NAMING_BYTES]  # enough to tell which experiment was refused
         try:
             if len(body) > route.most_bytes and self._delegate:
                 raise LargeBodyError
@@ -122,7 +136,7 @@ class HotPath:
             self._hold(len(body))
             reply = await route.handler(body, caller)
         except RequestError as error:
-            if route.role == "decide":
+            if route.decides:
                 self._refusals.note(error, route.experiment or body, caller)
             reply = route.refuse(error)
         finally:

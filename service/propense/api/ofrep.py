@@ -12,6 +12,7 @@ from starlette.types import Scope
 
 from propense.api.deciding import BATCHES_AT_ONCE, each
 from propense.api.hot_path import Route, refusing
+from propense.api.public import PublicRates
 from propense.api.refusals import refusal_as
 from propense.domain.callers import Caller
 from propense.domain.errors import (
@@ -23,6 +24,7 @@ from propense.domain.errors import (
 )
 from propense.domain.messages import ChooseRequest
 from propense.domain.names import is_name
+from propense.domain.public import check_choice
 from propense.domain.validation import load_json, validated
 from propense.serving.decider import Decider
 from propense.store.experiments.reading import all_names
@@ -53,8 +55,8 @@ _CODES: dict[type[RequestError], str] = {
 class Ofrep:
     """The routes under /ofrep/."""
 
-    def __init__(self, decider: Decider, link: Link) -> None:
-        self._decider, self._link = decider, link
+    def __init__(self, decider: Decider, link: Link, rates: PublicRates) -> None:
+        self._decider, self._link, self._rates = decider, link, rates
         self._bulks = asyncio.Semaphore(BATCHES_AT_ONCE)
 
     def route_of(self, scope: Scope, caller: Caller | None) -> Route | None:
@@ -70,16 +72,16 @@ class Ofrep:
         else:
             handler = partial(self._bulk, dict(scope["headers"]).get(b"if-none-match", b""))
         label = "/ofrep/flag" if flag else "/ofrep/flags"
-        return Route(label, handler, refuse=partial(_refusal, flag), experiment=flag)
+        return Route(label, handler, role="public", refuse=partial(_refusal, flag), experiment=flag)
 
     async def _one(self, flag: str, body: bytes, caller: Caller) -> bytes:
         if not is_name(caller.check(flag)):
             raise UnknownExperimentError(flag[:64])
-        return to_json(await self._evaluate(_request(flag, body)))
+        return to_json(await self._evaluate(_request(flag, body, caller)))
 
     async def _bulk(self, known_tags: bytes, body: bytes, caller: Caller) -> Response:
         """Evaluates every flag. Providers fetch ahead of use, so the decisions are deferred."""
-        request = _request("any", body)
+        request = _request("any", body, caller)
         if request.unit and not request.key:
             # Providers poll. With a key they get the same decisions while those are open.
             request.key = (
@@ -88,15 +90,14 @@ class Ofrep:
 
         async def evaluate(flag: str) -> dict[str, Any] | None:
             config = await self._decider.config_of(flag)
-            if not (
-                config.arms or config.catalogue or config.catalogue_model
-            ):  # Its arms come with each request.
-                return None
+            if not (config.arms or config.catalogue or config.catalogue_model):
+                return None  # Its arms come with each request.
             fields = {"experiment": flag, "deferred": True}
-            return await self._evaluate(request.model_copy(update=fields))
+            return await self._evaluate(request.model_copy(update=fields), may_be_cached=True)
 
         async with self._bulks:
             names = list(filter(caller.reaches, await all_names(self._link)))
+            await self._rates.charge_batch(caller, len(names))
             results = await each(evaluate, names)
         flags = []
         for flag, result in zip(names, results, strict=True):
@@ -110,7 +111,9 @@ class Ofrep:
             return Response(status_code=304, headers=headers)
         return Response(reply, headers=headers, media_type="application/json")
 
-    async def _evaluate(self, request: ChooseRequest) -> dict[str, Any]:
+    async def _evaluate(
+        self, request: ChooseRequest, may_be_cached: bool = False
+    ) -> dict[str, Any]:
         flag = request.experiment
         config = await self._decider.config_of(flag)
         if request.unit is None and (config.sticky_s or config.holdout):
@@ -118,6 +121,10 @@ class Ofrep:
         [decision], offers = await self._decider.choose(request)
         if offers:
             config = await self._decider.config_of(flag)  # which that may have found to be newer
+        if may_be_cached and config.sticky_s and decision.source != "drawn":
+            # A provider shows the arm from its cache, under an old decision's id, and so cannot
+            # activate this one. What the unit then does still belongs to the arm's stay.
+            await self._decider.activate_if_seen(decision)
         told = ("decision_id", "propensity", "version", "source")
         return {
             "key": flag,
@@ -128,7 +135,7 @@ class Ofrep:
         }
 
 
-def _request(flag: str, body: bytes) -> ChooseRequest:
+def _request(flag: str, body: bytes, caller: Caller) -> ChooseRequest:
     try:
         document = load_json(body or b"{}")
     except RequestError as error:
@@ -142,7 +149,10 @@ def _request(flag: str, body: bytes) -> ChooseRequest:
     if not (isinstance(ours, dict) and ours.keys() <= set(_OUR_FIELDS)):
         raise RequestError(f"context.{_OURS}: expected an object of {', '.join(_OUR_FIELDS)}")
     fields = {"experiment": flag, "unit": None if unit == "" else unit, "context": context}
-    return validated(ChooseRequest, ours | fields)
+    request = validated(ChooseRequest, ours | fields)
+    if caller.is_public:
+        check_choice(request)
+    return request
 
 
 def _digest(content: bytes) -> str:

@@ -24,6 +24,7 @@ from propense.domain.messages import (
 
 _REFERENCE = "#/components/schemas/{model}"
 _MODELS: dict[type[BaseModel], None] = {}  # those that the document refers to
+_SENT_BY_APPS = "RewardRequest", "Event", "CatalogueItem", "Example"
 _ERRORS = {
     401: "The service has keys, and the request has none of them.",
     403: "The key has another role or other experiments; or, without keys, another site asks.",
@@ -33,6 +34,7 @@ _ERRORS = {
     412: "The experiment is no longer at the version in If-Match.",
     413: "The body is too large.",
     422: "The request is invalid; the message names the field.",
+    429: "A public key's allowance is used up for this address. See Retry-After.",
     503: "Redis did not answer in time, or the worker is overloaded. See Retry-After.",
 }
 
@@ -65,7 +67,7 @@ def _hot_path(
     name: str, summary: str, request: type[BaseModel], reply: type[BaseModel], *statuses: int
 ) -> dict[str, Any]:
     responses = {"200": {"description": "Stored in Redis.", "content": _json(reply)}}
-    for status in sorted((401, 403, 413, 422, 503, *statuses)):
+    for status in sorted((401, 403, 413, 422, 429, 503, *statuses)):
         responses[str(status)] = {"description": _ERRORS[status], "content": _json(ErrorReply)}
     operation = {"tags": ["deciding"], "operationId": name, "summary": summary}
     return {"post": operation | request_body(request) | {"responses": responses}}
@@ -88,8 +90,11 @@ def document_routes(app: FastAPI) -> APIRouter:
 
 def _document(app: FastAPI) -> dict[str, Any]:
     spec = get_openapi(title=app.title, version=app.version, routes=app.routes)
-    spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    spec["security"] = [{}, {"key": []}]
+    spec["components"]["securitySchemes"] = {
+        "key": {"type": "http", "scheme": "bearer"},
+        "public_key": {"type": "apiKey", "in": "query", "name": "key"},
+    }
+    spec["security"] = [{}, {"key": []}, {"public_key": []}]
     deciding = {
         "/choose": _hot_path("choose", "Choose an arm", ChooseRequest, ChooseReply, 404),
         "/reward": _hot_path("reward", "Reward a decision", RewardRequest, RewardReply, 404, 410),
@@ -109,5 +114,17 @@ def _document(app: FastAPI) -> dict[str, Any]:
     _, schemas = models_json_schema(
         [(model, "validation") for model in _MODELS], ref_template=_REFERENCE
     )
+    for name, schema in schemas["$defs"].items():
+        _leave_optional(schema, name in _SENT_BY_APPS)
     spec["components"]["schemas"] |= schemas["$defs"]
     return spec
+
+
+def _leave_optional(schema: dict[str, Any], is_sent_by_apps: bool) -> None:
+    """Generators of types take a field with a `default` to be one that must be there."""
+    for field in schema.get("properties", {}).values():
+        if field.get("default") is None:
+            field.pop("default", None)
+        elif is_sent_by_apps:
+            usual = f"By default {to_json(field.pop('default')).decode()}."
+            field["description"] = f"{field.get('description', '')} {usual}".lstrip()

@@ -6,6 +6,7 @@ from starlette.responses import Response
 
 from propense.api import metrics
 from propense.domain.errors import (
+    RateLimitError,
     RequestError,
     StoreUnavailableError,
     UnauthorizedError,
@@ -45,6 +46,8 @@ def refusal_as(error: RequestError, status: int, body: object) -> Response:
     if isinstance(error, UnavailableError):
         _count(error)
         response.headers["retry-after"] = "1"
+    elif isinstance(error, RateLimitError):
+        response.headers["retry-after"] = str(error.retry_after_s)
     elif isinstance(error, UnauthorizedError):
         response.headers["www-authenticate"] = "Bearer"
     elif isinstance(error, WrongMethodError):

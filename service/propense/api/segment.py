@@ -16,6 +16,7 @@ from starlette.types import Scope
 from propense.api import metrics
 from propense.api.events import MOST_BYTES, take_all
 from propense.api.hot_path import Route, refusing
+from propense.api.public import PublicRates
 from propense.api.refusals import problem, refusal_as
 from propense.domain import limits
 from propense.domain.callers import Caller, Keyring
@@ -73,33 +74,36 @@ class _Message(_Loose):
 class SegmentRoutes:
     """One worker's routes. A call that has no meaning here, such as `page`, is passed over."""
 
-    def __init__(self, taker: EventTaker, keyring: Keyring | None) -> None:
-        self._taker, self._keyring = taker, keyring
+    def __init__(self, taker: EventTaker, keyring: Keyring | None, rates: PublicRates) -> None:
+        self._taker, self._keyring, self._rates = taker, keyring, rates
 
     def route_of(self, scope: Scope, caller: Caller | None) -> Route | None:
         if (call := _PATHS.get(scope["path"])) is None:
             return None
-        handler = partial(self._answer, call, dict(scope["headers"]))
+        handler = partial(self._answer, call, scope)
         return Route(
             f"/v1/{call}",
             handler if scope["method"] == "POST" else refusing(WrongMethodError("POST")),
+            role="public",
             refuse=_refusal,
             most_bytes=MOST_BYTES,
             finds_key=True,
         )
 
-    async def _answer(
-        self, call: str, headers: dict[bytes, bytes], body: bytes, caller: Caller
-    ) -> bytes:
-        sent = load_json(_unzipped(body) if headers.get(b"content-encoding") == b"gzip" else body)
-        if not isinstance(sent, dict):
+    async def _answer(self, call: str, scope: Scope, body: bytes, caller: Caller) -> bytes:
+        headers = dict(scope["headers"])
+        body = _unzipped(body) if headers.get(b"content-encoding") == b"gzip" else body
+        if not isinstance(sent := load_json(body), dict):
             raise RequestError("body: expected an object")
         caller = self._holder(headers, sent) or caller
-        if not caller.has("decide"):
-            raise UnauthorizedError("writeKey: it must be a decide or admin key")
+        if not caller.has("public"):
+            raise UnauthorizedError("writeKey: it must be a public, decide or admin key")
+        if caller.is_public:
+            await self._rates.charge_body(caller := self._rates.located(caller, scope), body)
         messages = sent.get("batch") if call == "batch" else [sent | {"type": call}]
         if not isinstance(messages, list) or len(messages) > _MOST_MESSAGES:
             raise RequestError(f"batch: expected a list of at most {_MOST_MESSAGES} calls")
+        await self._rates.charge_batch(caller, len(messages))
         calls = [{"sentAt": sent.get("sentAt")} | one for one in messages if isinstance(one, dict)]
         merges = (
             self._merge(one, caller) for one in calls if one.get("type") in ("identify", "alias")

@@ -17,6 +17,7 @@ from propense.cli.options import (
 )
 from propense.cli.terminal import plain_errors, progress
 from propense.domain import limits
+from propense.domain.callers import Role
 from propense.domain.errors import SetupError
 
 ArchiveInterval = Annotated[
@@ -96,6 +97,12 @@ def serve(
             help="For the private Redis, such as 4gb. By default, half of this machine's.",
         ),
     ] = None,
+    public_keys: Annotated[
+        list[str] | None,
+        Option(
+            envvar="PROPENSE_PUBLIC_KEYS", metavar="KEY,...", help="For pages that anyone can read."
+        ),
+    ] = None,
     decide_keys: Annotated[
         list[str] | None,
         Option(envvar="PROPENSE_DECIDE_KEYS", metavar="KEY,...", help="For /choose and /reward."),
@@ -110,6 +117,14 @@ def serve(
             envvar="PROPENSE_CORS_ORIGINS",
             metavar="ORIGIN,...",
             help="Sites whose pages may call /choose and /reward.",
+        ),
+    ] = None,
+    trusted_proxies: Annotated[
+        list[str] | None,
+        Option(
+            envvar="PROPENSE_TRUSTED_PROXIES",
+            metavar="NETWORK,...",
+            help="Proxies whose X-Forwarded-For says where a public key's request came from.",
         ),
     ] = None,
     allow_no_keys: Annotated[
@@ -159,6 +174,11 @@ def serve(
         pseudonyms = pseudonyms_of(pseudonym_secret, old_pseudonym_secrets, forget_secret)
         replicas = _wait_replicas(wait_replicas)
         most_bytes = size_in_bytes("--max-memory", max_memory) if max_memory else None
+    keys_by_role: dict[Role, list[str]] = {
+        "public": comma_separated(public_keys),
+        "decide": comma_separated(decide_keys),
+        "admin": comma_separated(admin_keys),
+    }
     options = ServeOptions(
         host=host,
         port=port,
@@ -170,7 +190,8 @@ def serve(
         move_after_s=move_after,
         wait_replicas=replicas,
         max_memory=most_bytes,
-        keys=KeySources(comma_separated(decide_keys), comma_separated(admin_keys), keys_file),
+        keys=KeySources(keys_by_role, keys_file),
+        trusted_proxies=comma_separated(trusted_proxies),
         cors_origins=comma_separated(cors_origins),
         allow_no_keys=allow_no_keys,
         keep_alive_s=keep_alive,

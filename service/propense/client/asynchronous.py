@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 
 from propense.client.batches import in_batches
 from propense.client.connection import to_json
-from propense.client.deciding import Deciding, Json
+from propense.client.deciding import Deciding, Id, Json
 from propense.domain.names import check_name
 
 _ADMIN_DEADLINE_S = 300
@@ -47,6 +47,28 @@ class AsyncClient(Deciding):
         query = urlencode({"limit": limit} | ({"before": before} if before else {}))
         reply = await self._admin("GET", f"{_experiment(name)}/versions?{query}")
         return list(reply["versions"])
+
+    async def history(self, name: str, span: str = "minutes") -> Json:
+        """Decisions and rewards over the last `minutes`, `day` or `month`."""
+        return await self._admin("GET", f"{_experiment(name)}/history?{urlencode({'span': span})}")
+
+    async def audit(
+        self, experiment: str | None = None, *, before: int | None = None, limit: int = 100
+    ) -> list[Json]:
+        """The latest changes, and who made them. `before` takes the `id` of one."""
+        query = {"experiment": experiment, "before": before, "limit": limit}
+        given = {name: value for name, value in query.items() if value is not None}
+        return list((await self._admin("GET", f"audit?{urlencode(given)}"))["events"])
+
+    async def unit(self, unit: Id) -> Json:
+        """A person's ids, sticky arms, and latest events and decisions."""
+        return await self._admin("GET", f"units/{_in_path(unit)}")
+
+    async def erase(self, unit: Id) -> None:
+        """Erases a person from Redis, under all their ids. `propense erase` does so for the log."""
+        await self._connection.call(
+            "DELETE", f"units/{_in_path(unit)}", _ADMIN_DEADLINE_S, retry=True
+        )
 
     async def verdict(self, name: str) -> Json:
         """The live trial's verdict as `challenger`, which is None if there is no trial."""
@@ -108,7 +130,7 @@ class AsyncClient(Deciding):
         """Adds or replaces any number of items, and returns the catalogue's summary."""
         return await self._change_items(name, "items", b"items", items)
 
-    async def delete_items(self, name: str, ids: Iterable[str]) -> Json:
+    async def delete_items(self, name: str, ids: Iterable[Id]) -> Json:
         return await self._change_items(name, "delete", b"ids", ids)
 
     async def _change_items(self, name: str, route: str, field: bytes, each: Iterable[Any]) -> Json:
@@ -120,8 +142,8 @@ class AsyncClient(Deciding):
             )
         return summary or await self.catalogue(name)
 
-    async def item(self, name: str, id: str) -> Json:
-        return await self._admin("GET", f"{_catalogue(name)}/items/{quote(id, safe='')}")
+    async def item(self, name: str, id: Id) -> Json:
+        return await self._admin("GET", f"{_catalogue(name)}/items/{_in_path(id)}")
 
     async def items(self, name: str, *, cursor: str = "0", limit: int = 100) -> Json:
         """A page of `items`, and the `cursor` of the next."""
@@ -162,3 +184,7 @@ def _model(name: str) -> str:
 
 def _catalogue(name: str) -> str:
     return f"catalogues/{check_name(name)}"
+
+
+def _in_path(id: Id) -> str:
+    return quote(str(id), safe="")

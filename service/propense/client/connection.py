@@ -14,6 +14,7 @@ from uuid import UUID
 
 import httpcore
 import httpx
+import socksio
 
 from propense.client.transports import Transport
 from propense.domain.errors import NoAnswerError, ServiceError, SetupError
@@ -22,7 +23,13 @@ MakeTransport = Callable[[ssl.SSLContext, httpcore.Proxy | None], Transport]
 
 _ATTEMPTS = 4
 _FIRST_PAUSE_S = 0.01
-_BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, OSError)
+_BROKEN = (
+    httpcore.NetworkError,
+    httpcore.ProtocolError,
+    httpcore.ProxyError,
+    socksio.SOCKSError,
+    OSError,
+)
 
 
 def _plain(value: Any) -> Any:
@@ -42,7 +49,7 @@ def to_json(body: Mapping[str, Any]) -> bytes:
 
 def _parsed(url: str, whose: str, *schemes: str) -> httpx.URL:
     if not url.lower().startswith(schemes := ("http://", "https://", *schemes)):
-        raise SetupError(f"{whose} URL must begin with http:// or https://")
+        raise SetupError(f"{whose} URL must begin with {' or '.join(schemes)}")
     try:
         parsed = httpx.URL(url)
         # This also loads the codec, which a fork must not find half imported.

@@ -17,6 +17,7 @@ from propense.domain.errors import RequestError, ServiceError
 logger = logging.getLogger("propense.client")
 
 Json = dict[str, Any]
+Id = str | int  # A number is read as its digits.
 RewardStatus = Literal["recorded", "duplicate", "late", "unknown", "skipped", "unavailable"]
 
 _WARNING_SPACING_S = 10
@@ -75,17 +76,17 @@ class Deciding:
         experiment: str,
         *,
         context: Mapping[str, Any] | None = None,
-        arms: Sequence[str | Mapping[str, Any]] | None = None,
-        exclude: Sequence[str] | None = None,
-        key: str | None = None,
+        arms: Sequence[Id | Mapping[str, Any]] | None = None,
+        exclude: Sequence[Id] | None = None,
+        key: Id | None = None,
         fallback: str | Sequence[str] | None = None,
         deadline_s: float | None = None,
-        unit: str | None = None,
+        unit: Id | None = None,
         slots: int | Sequence[Mapping[str, Any]] | None = None,
         deferred: bool = False,
         baseline: str | None = None,
         filter: Mapping[str, Any] | None = None,
-        like: Sequence[str] | None = None,
+        like: Sequence[Id] | None = None,
     ) -> Choice:
         """Asks for an arm. With a `fallback`, any failure gives that arm by the deadline.
 
@@ -159,11 +160,14 @@ class Deciding:
         self, events: Iterable[Mapping[str, Any]], *, deadline_s: float = 60
     ) -> list[str | ServiceError]:
         """The status or the error of each event. One without an id gets one, for safe retries."""
-        bodies = [{**event, "id": event.get("id") or secrets.token_urlsafe(12)} for event in events]
+        bodies = [
+            {**event, "id": secrets.token_urlsafe(12)} if event.get("id") in (None, "") else event
+            for event in events
+        ]
         replies = await send_all(self._connection, "events", bodies, deadline_s, b"events")
         return [one if isinstance(one, ServiceError) else one["status"] for one in replies]
 
-    async def merge(self, unit: str, also: str, *, deadline_s: float | None = None) -> str:
+    async def merge(self, unit: Id, also: Id, *, deadline_s: float | None = None) -> str:
         """Makes two ids one person, as at a login. Raises ServiceError."""
         reply = await self._post("units/merge", {"unit": unit, "also": also}, deadline_s)
         return str(reply["status"])

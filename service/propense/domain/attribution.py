@@ -43,6 +43,7 @@ class Note(msgspec.Struct, array_like=True):
     item: str | None
     counted_as: str | None = None  # a field of EventCounts; a refusal by Redis stands as MATCHED
     credited: dict[str, tuple[bytes, str]] = {}  # each target's decision and arm
+    is_public: bool = False  # If so, a decision takes only one of its name.
 
 
 class Credit(NamedTuple):

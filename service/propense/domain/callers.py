@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from hashlib import blake2b
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from propense.domain.errors import ForbiddenError
 from propense.domain.names import is_name
 
-Role = Literal["decide", "read", "admin"]
+Role = Literal["public", "decide", "read", "admin"]
 
 LEAST_KEY_LENGTH = 16
 KEY_ADVICE = (
@@ -18,7 +18,19 @@ KEY_ADVICE = (
     "openssl rand -hex 24"
 )
 
-_KEYS_FOR = {"decide": "a decide or admin", "read": "a read or admin", "admin": "an admin"}
+_KEYS_FOR = {
+    "public": "a public, decide or admin",
+    "decide": "a decide or admin",
+    "read": "a read or admin",
+    "admin": "an admin",
+}
+
+
+class Allowance(NamedTuple):
+    """How many operations one address may have with a public key."""
+
+    per_minute: int = 300
+    per_day: int = 3_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +40,15 @@ class Caller:
     name: str
     role: Role
     patterns: tuple[str, ...] | None = None
+    allowance: Allowance = Allowance()  # noqa: RUF009 (it cannot be changed)
+    address: str = ""  # from which a public key's request came
+
+    @property
+    def is_public(self) -> bool:
+        return self.role == "public"
 
     def has(self, role: Role) -> bool:
-        return self.role in (role, "admin")
+        return self.role in (role, "admin") or (role == "public" and self.role == "decide")
 
     def require(self, role: Role) -> None:
         if not self.has(role):
@@ -76,7 +94,10 @@ class Keyring:
 
     def replace(self, callers: Mapping[str, Caller]) -> None:
         self._callers = {blake2b(key.encode()).digest(): one for key, one in callers.items()}
-        self.has_limited_keys = any(one.patterns is not None for one in callers.values())
+        # If so, those who reach the service must not all be told of every experiment.
+        self.has_limited_keys = any(
+            one.patterns is not None or one.is_public for one in callers.values()
+        )
 
     def holder(self, key: bytes) -> Caller | None:
         return self._callers.get(blake2b(key).digest())

@@ -30,7 +30,7 @@ JsonText = Annotated[bytes, "JSON text"]
 Doubles = Annotated[bytes, "little-endian doubles"]
 Timestamp = Annotated[int, "microseconds since 1970"]
 
-Aggregation = Literal["first", "sum", "last", "max"]
+Aggregation = Literal["first", "sum", "last", "max", "mean"]
 # Where an arm came from: the policy, a sticky unit's earlier draw, the holdout's policy, the app.
 Source = Literal["drawn", "repeat", "holdout", "baseline"]
 Contestant = Literal["champion", "challenger"]

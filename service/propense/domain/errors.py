@@ -157,6 +157,15 @@ class TooLargeError(RequestError):
     code = "too_large"
 
 
+class RateLimitError(RequestError):
+    status = 429
+    code = "rate_limited"
+
+    def __init__(self, message: str, retry_after_s: int) -> None:
+        super().__init__(message)
+        self.retry_after_s = retry_after_s
+
+
 class UnavailableError(RequestError):
     status = 503
     code = "overloaded"

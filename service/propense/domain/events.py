@@ -4,10 +4,10 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from propense.domain import limits
 from propense.domain.validation import EventName, Id, Strict
@@ -28,6 +28,18 @@ class Event(Strict):
     item: Id | None = Field(default=None, description="The id of an arm or an item.")
     id: Id | None = Field(default=None, description="A unit's events of one name take it once.")
     time: datetime | None = Field(default=None, description="By default now. Without a zone, UTC.")
+    age_s: float = Field(
+        default=0.0,
+        ge=0,
+        le=limits.WINDOW_S,
+        description="Or how long ago it was, from a sender whose clock may be wrong.",
+    )
+
+    @model_validator(mode="after")
+    def _has_one_time(self) -> Self:
+        if self.age_s and self.time:
+            raise ValueError("age_s: give either this or a time")
+        return self
 
 
 class EventBatch(Strict):
@@ -61,6 +73,7 @@ class Queued(msgspec.Struct, array_like=True, gc=False):
     id: str | None = None
     scope: str = ""  # the patterns of a key that is limited, with spaces between them
     received_us: int = 0
+    is_public: bool = False  # whether a public key sent it
 
 
 class EventCounts(BaseModel):
@@ -72,7 +85,9 @@ class EventCounts(BaseModel):
     item_not_shown: int = Field(default=0, description="No such decision showed its item.")
     late: int = Field(default=0, description="The decision's window had closed.")
     nothing_to_undo: int = Field(default=0, description="Negative, after no positive that matched.")
-    already_rewarded: int = Field(default=0, description="Only a decision's first reward counts.")
+    already_rewarded: int = Field(
+        default=0, description="Only the first counts, as under `first` or from a public key."
+    )
     out_of_range: int = Field(default=0, description="Its value lay outside the range.")
     refused: int = Field(default=0, description="The decision had no such metric, or was full.")
 

@@ -2,6 +2,7 @@
 
 HEAD_BYTES = 64 * 1024  # a request's first line and its headers
 BODY_BYTES = 2 * 1024 * 1024
+PUBLIC_BODY_BYTES = 64 * 1024  # with a public key
 ARMS = 5_000  # configured in an experiment, or candidates in one request
 CATALOGUE = 50_000  # arms configured for a trained model; one in the model file has no limit
 MODEL_BYTES = 256 * 1024 * 1024

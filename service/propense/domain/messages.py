@@ -4,7 +4,15 @@ from collections import Counter
 from functools import cache
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    Tag,
+    model_validator,
+)
 
 from propense.domain import limits
 from propense.domain.catalogue import Filter
@@ -196,9 +204,11 @@ class RewardBatch(Strict):
 class Example(Strict):
     """A decision that was made elsewhere, and what it earned."""
 
-    id: Annotated[str, Field(min_length=1, max_length=limits.EXAMPLE_ID_LENGTH)] = Field(
-        description="Of the decision. An experiment learns each id's slot only once."
-    )
+    id: Annotated[
+        str,
+        Field(min_length=1, max_length=limits.EXAMPLE_ID_LENGTH),
+        BeforeValidator(lambda id: str(id) if type(id) is int else id),
+    ] = Field(description="Of the decision. An experiment learns each id's slot only once.")
     arm: Id
     reward: float
     context: JsonObject | None = None

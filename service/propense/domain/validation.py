@@ -81,8 +81,39 @@ _OBJECT = core_schema.union_schema(
     serialization=core_schema.simple_ser_schema("any"),
 )
 
+
+def _digits(number: float) -> str:
+    if isinstance(number, float) and not (number.is_integer() and abs(number) < 2**53):
+        raise ValueError("an id is text or a whole number; send this one as text")
+    return str(int(number))
+
+
+_ID_TEXT = core_schema.str_schema(min_length=1, max_length=limits.ID_LENGTH, strict=True)
+_ID_NUMBER = core_schema.union_schema(
+    [
+        (core_schema.int_schema(gt=-(10**40), lt=10**40, strict=True), f"{BRANCH}whole"),
+        (core_schema.float_schema(strict=True), f"{BRANCH}float"),
+    ],
+    mode="left_to_right",
+)
+_ID = core_schema.union_schema(
+    [
+        (_ID_TEXT, f"{BRANCH}text"),
+        (core_schema.no_info_after_validator_function(_digits, _ID_NUMBER), f"{BRANCH}number"),
+    ],
+    mode="left_to_right",
+    serialization=core_schema.simple_ser_schema("str"),
+)
+_TEXT_ID_SCHEMA = {"type": "string", "minLength": 1, "maxLength": limits.ID_LENGTH}
+
 Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
-Id = Annotated[str, Field(min_length=1, max_length=limits.ID_LENGTH)]
+# Text, or a whole number, which is read as its digits.
+Id = Annotated[
+    str,
+    GetPydanticSchema(lambda _type, _handler: _ID),
+    WithJsonSchema({"anyOf": [_TEXT_ID_SCHEMA, {"type": "integer"}]}, mode="validation"),
+    WithJsonSchema(_TEXT_ID_SCHEMA, mode="serialization"),
+]
 EventName = Annotated[
     str, Field(min_length=1, max_length=limits.EVENT_NAME_LENGTH, pattern=r"^[^\x00-\x1f]*$")
 ]
@@ -90,7 +121,7 @@ EventName = Annotated[
 JsonObject = Annotated[
     dict[str, Any],
     GetPydanticSchema(lambda _type, _handler: _OBJECT),
-    WithJsonSchema({"type": "object"}),
+    WithJsonSchema({"type": "object", "additionalProperties": True}),
 ]
 
 
@@ -172,7 +203,8 @@ def describe(error: ValidationError) -> str:
     details = error.errors(include_url=False, include_input=False, include_context=False)[:40]
     details = [detail for detail in details if _FLAT not in detail["loc"]]
     # A value fails every branch of a union; only the branch of its own type has anything to say.
-    telling = [detail for detail in details if not _is_other_branch(detail)] or details[:1]
+    telling = [detail for detail in details if not _is_other_branch(detail)]
+    telling = telling or [max(details, key=lambda detail: _field(detail).count("."))]
     return "; ".join(map(_sentence, telling[:3]))
 
 

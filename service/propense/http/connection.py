@@ -154,7 +154,8 @@ class HttpConnection(asyncio.Protocol):
         if is_plain and parser.get_method() == b"POST" and (way := site.shortcut(target, headers)):
             self._arriving = Exchange(way)
         else:
-            self._arriving = AsgiExchange(site.app, parser, target, headers, self._on_receive)
+            request = parser, target, headers, self._transport.get_extra_info("peername")
+            self._arriving = AsgiExchange(site.app, *request, self._on_receive)
         self._unanswered.append(self._arriving)
 
     def on_body(self, body: bytes) -> None:

@@ -77,6 +77,7 @@ class AsgiExchange(Exchange):
         parser: httptools.HttpRequestParser,
         target: bytes,
         headers: Headers,
+        client: tuple[str, int] | None,
         on_receive: Callable[[bool], None],
     ) -> None:
         self._app, self._on_receive = app, on_receive
@@ -94,6 +95,7 @@ class AsgiExchange(Exchange):
             "query_string": url.query or b"",
             "root_path": "",
             "headers": headers,
+            "client": client,
         }
         self._awaits_consent = any(
             name == b"expect" and value.lower() == b"100-continue" for name, value in headers

@@ -148,7 +148,8 @@ def _notes_by_unit(lines: Sequence[Queued]) -> dict[str, list[Note]]:
         if line.unit and line.name and line.value is not None:
             mark = mark_of(line.name, line.id or f"\0{line.received_us} {at}")
             times = line.time_us, line.received_us
-            notes[line.unit].append(Note(mark, *times, line.name, line.value, line.item))
+            note = Note(mark, *times, line.name, line.value, line.item, is_public=line.is_public)
+            notes[line.unit].append(note)
     return notes
 
 

@@ -6,11 +6,11 @@ import tomllib
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
-from propense.domain.callers import KEY_ADVICE, Caller, Keyring, Role, is_usable
+from propense.domain.callers import KEY_ADVICE, Allowance, Caller, Keyring, Role, is_usable
 from propense.domain.errors import SetupError
 from propense.domain.validation import Name, Strict, describe
 
@@ -27,6 +27,14 @@ class _Key(Strict):
     key: str
     role: Role
     experiments: list[_Pattern] | None = Field(default=None, min_length=1)
+    per_minute: int = Field(default=Allowance().per_minute, ge=1, le=10**9)
+    per_day: int = Field(default=Allowance().per_day, ge=1, le=10**12)
+
+    @model_validator(mode="after")
+    def _only_public_keys_have_rates(self) -> Self:
+        if self.role != "public" and self.model_fields_set & set(Allowance._fields):
+            raise ValueError("only a public key takes per_minute and per_day")
+        return self
 
 
 class _File(Strict):
@@ -37,20 +45,23 @@ class _File(Strict):
 class KeySources:
     """Where a service's keys come from."""
 
-    decide_keys: list[str] = field(repr=False)
-    admin_keys: list[str] = field(repr=False)
+    by_role: dict[Role, list[str]] = field(repr=False)  # from --admin-keys and the like
     file: str | None
 
     def __bool__(self) -> bool:
-        return bool(self.decide_keys or self.admin_keys or self.file)
+        return bool(any(self.by_role.values()) or self.file)
 
     def from_flags(self) -> dict[str, Caller]:
-        if not all(map(is_usable, self.decide_keys + self.admin_keys)):
-            raise SetupError(KEY_ADVICE)
-        if set(self.decide_keys) & set(self.admin_keys):
-            raise SetupError("a key is both a decide key and an admin key; give each role its own")
-        callers = dict.fromkeys(self.decide_keys, Caller("--decide-keys", "decide"))
-        return callers | dict.fromkeys(self.admin_keys, Caller("--admin-keys", "admin"))
+        callers: dict[str, Caller] = {}
+        for role, listed in self.by_role.items():
+            if not all(map(is_usable, listed)):
+                raise SetupError(KEY_ADVICE)
+            for other in filter(None, map(callers.get, listed)):
+                raise SetupError(
+                    f"a key is in both {other.name} and --{role}-keys; give each role its own"
+                )
+            callers |= dict.fromkeys(listed, Caller(f"--{role}-keys", role))
+        return callers
 
     def read(self) -> dict[str, Caller]:
         """Each key's holder. No message of the SetupError has a key in it."""
@@ -61,7 +72,9 @@ class KeySources:
             if other := callers.get(one.key):
                 raise SetupError(f"{self.file}: [keys.{name}] has the same key as {other.name}")
             patterns = None if one.experiments is None else tuple(one.experiments)
-            callers[one.key] = Caller(name, one.role, patterns)
+            callers[one.key] = Caller(
+                name, one.role, patterns, Allowance(one.per_minute, one.per_day)
+            )
         return callers
 
 
@@ -87,7 +100,7 @@ class KeysInForce:
         self._sources = sources
         self.keyring = Keyring(sources.from_flags())
         # If even the first read fails, the file's keys may be limited ones.
-        self.keyring.has_limited_keys = bool(sources.file)
+        self.keyring.has_limited_keys |= bool(sources.file)
         self._last: object = None
         self._apply(self._read())
 

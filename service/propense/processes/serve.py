@@ -55,6 +55,7 @@ class ServeOptions:
     max_memory: int | None
     keys: KeySources
     cors_origins: list[str]
+    trusted_proxies: list[str]
     allow_no_keys: bool
     keep_alive_s: int
     request_timeout_s: float
@@ -131,7 +132,11 @@ def _access(options: ServeOptions, listener: socket.socket) -> dict[str, object]
     for origin in origins:
         if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
             raise SetupError(f"--cors-origins {origin}: name each one, as https://news.example")
-    return {"cors_origins": origins, "loopback_only": loopback_only}
+    try:
+        proxies = [str(ipaddress.ip_network(one, strict=False)) for one in options.trusted_proxies]
+    except ValueError as error:
+        raise SetupError(f"--trusted-proxies: {error}, such as 10.0.0.0/8") from None
+    return {"cors_origins": origins, "loopback_only": loopback_only, "trusted_proxies": proxies}
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,10 +1,12 @@
 """The arms that are eligible in a request."""
 
 import json
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product, repeat
+from typing import ClassVar
 from weakref import WeakKeyDictionary
 
 from msgspec.json import encode
@@ -29,6 +31,9 @@ class ArmSet:
     features: Mapping[str, JsonObject]  # as they were sent
     offer: PackedOffer
     has_own_features: bool = field(default=False, kw_only=True)  # that a request gave
+
+    most_rankings: ClassVar[int] = sys.maxsize  # that are drawn to fill a page's slots
+    joins_others: ClassVar[bool] = True  # in one batch, to be scored
 
     def includes(self, arm: str) -> bool:
         return arm in self.places

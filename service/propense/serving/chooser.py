@@ -121,6 +121,15 @@ class Chooser:
         parts = [await scoring[0]] if len(scoring) == 1 else await asyncio.gather(*scoring)
         return Distribution.of_one(arm_set, parts, self._policies.share)
 
+    async def by_merit(self, request: ChooseRequest, side: int) -> list[str]:
+        """The arms that a request brings, from the best, by the champion (0) or challenger (1)."""
+        if self.source == "baseline" or self._shelves:
+            return []
+        arm_set = self._arm_sets.of(request)
+        scorer = self._scorers[min(side, len(self._scorers) - 1)]
+        merits = await scorer.merits(arm_set, fields_of(request.context or {}))
+        return [arm_set.arms[at] for at in np.argsort(-merits, kind="stable").tolist()]
+
     def repeat(
         self, request: ChooseRequest, fresh: Distribution, page: Sequence[Decision]
     ) -> Distribution:

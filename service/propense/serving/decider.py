@@ -131,6 +131,20 @@ class Decider:
         vector = memoryview(first.probabilities).cast("d")
         return dict(zip(arms_of(offers[0]), vector, strict=False))
 
+    async def by_merit(self, request: ChooseRequest, first: Decision) -> list[str]:
+        """The request's eligible arms in the order of the policy that drew `first`, if one did."""
+        name = request.experiment
+        try:
+            snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
+            side = int(first.drawn_by == "challenger")
+            return await snapshot.chooser_for(b"").by_merit(request, side)
+        except (LargeModelsError, RequestError):  # The decision stands, so it must be answered.
+            return []
+
+    async def activate_if_seen(self, first: Decision) -> None:
+        """Counts a deferred page as shown, if its sticky unit has already seen these arms."""
+        await self._store.activate(first.experiment, first.token, if_seen=True)
+
     async def config_of(self, name: str) -> ExperimentConfig:
         """An experiment's configuration as of a moment ago."""
         try:

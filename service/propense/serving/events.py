@@ -1,18 +1,20 @@
 """Taking events and merges. Each is answered only once Redis holds it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from propense.domain import limits
 from propense.domain.callers import Caller
 from propense.domain.errors import ConflictError, RequestError
 from propense.domain.events import Event, MergeRequest
 from propense.domain.messages import Status
+from propense.domain.public import refusal_of_value
 from propense.domain.times import to_microseconds
 from propense.serving.people import People
 from propense.store.redis.memory import no_room
 
 _CLOCK_SLACK_US = 300_000_000  # by which a sender's clock may be ahead
+_UNSOUND_TIME = "time: expected one from 1970 until now; check its zone and the clock"
 
 
 class EventTaker:
@@ -23,16 +25,21 @@ class EventTaker:
 
     async def take(self, events: Sequence[Event], caller: Caller) -> list[Status | RequestError]:
         scope, latest_us = " ".join(caller.patterns or ()), time.time() * 1e6 + _CLOCK_SLACK_US
-        writes = []
+        is_public = caller.is_public
+        writes: list[Awaitable[bytes] | RequestError] = []
         for event in events:
-            time_us = to_microseconds(event.time) if event.time else 0
-            is_sound = event.time is None or 0 < time_us < latest_us
-            unit = self._stored_as(event.unit)
-            writes.append(self._records.add(unit, event, time_us, scope) if is_sound else None)
+            time_us = to_microseconds(event.time) if event.time else -round(event.age_s * 1e6)
+            if event.time and not 0 < time_us < latest_us:
+                writes.append(RequestError(_UNSOUND_TIME))
+            elif is_public and event.value != 1:
+                writes.append(refusal_of_value("value"))
+            else:
+                unit = self._stored_as(event.unit)
+                writes.append(self._records.add(unit, event, time_us, scope, is_public))
         results: list[Status | RequestError] = []
         for write in writes:
             try:
-                results.append(_status(await write if write else b"time"))
+                results.append(write if isinstance(write, RequestError) else _status(await write))
             except RequestError as error:
                 results.append(error)
         return results
@@ -41,6 +48,7 @@ class EventTaker:
         self, request: MergeRequest, caller: Caller, *, if_alone: bool = False
     ) -> Status:
         """With `if_alone`, it is refused if `also` has already been merged with someone else."""
+        caller.require("decide")
         caller.require_unlimited("units are merged everywhere")
         unit, also = self._stored_as(request.unit), self._stored_as(request.also)
         own, theirs = await self._records.records([unit, also])
@@ -64,10 +72,6 @@ def _status(reply: bytes) -> Status:
             return "recorded"
         case b"duplicate":
             return "duplicate"
-        case b"time":
-            raise RequestError(
-                "time: expected one from 1970 until now; check its zone and the clock"
-            )
         case b"old":
             raise ConflictError(
                 f"time: the unit has {limits.UNIT_EVENTS:,} later events, so whether this one has "

@@ -125,7 +125,7 @@ class ServedPolicies:
 
     def sources(self, catalogue: Catalogue, request: ChooseRequest) -> list[tuple[str, Source]]:
         """Each trained model's generator, as a retriever of this request's candidates."""
-        context = fields_of(request.context or {})
+        context = fields_of(request.context or {}) if self._trained else {}
         return [("model", agent.source(catalogue, context)) for agent in self._trained.values()]
 
     def new_arm_sets(self) -> ArmSets:

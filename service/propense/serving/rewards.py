@@ -10,6 +10,7 @@ from propense.domain import limits
 from propense.domain.decision import Decision, split_decision_id
 from propense.domain.errors import RequestError, UnknownDecisionError, WindowClosedError
 from propense.domain.messages import ActivateRequest, RewardRequest, Status
+from propense.domain.public import PUBLIC_ID
 from propense.serving.people import People
 from propense.store.decisions.records import unpack_summary
 from propense.store.decisions.writes import DecisionStore
@@ -73,7 +74,8 @@ class Rewarder:
                 f"unit: it has no open decision in {name!r}; either none was made with this "
                 "`unit`, or its reward window has closed"
             )
-        if sent.reward_id and len(visits) > 1:  # A retry belongs where its first attempt went.
+        # A retry belongs where its first attempt went.
+        if sent.reward_id and sent.reward_id != PUBLIC_ID and len(visits) > 1:
             recent, suffix = visits[-_RETRIED_VISITS:], sent.reward_id.encode()
             visits = await people.visits.having(name, recent, b"i", suffix) or visits
         return max(reversed(visits), key=lambda one: (sent.arm in one.arms, one.is_shown)).token

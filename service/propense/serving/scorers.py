@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from propense.serving.arm_sets import ArmSet
-from propense.serving.shelf import Shelf
 from propense_policies.agent import Agent
 from propense_policies.arrays import NO_ARM, Floats
 from propense_policies.slots import ranking_count
@@ -18,7 +18,6 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 JOBS_FOR_A_THREAD = 32
-_RANKINGS_OF_A_SHELF = 32
 
 _Visit = tuple[ArmSet, Features]
 
@@ -69,9 +68,7 @@ class _Ranking:
     def priorities(
         self, arm_set: ArmSet, contexts: Sequence[Features], random: np.random.Generator
     ) -> Floats:
-        count = ranking_count(len(contexts), len(arm_set.arms))
-        if isinstance(arm_set, Shelf):
-            count = min(count, _RANKINGS_OF_A_SHELF)
+        count = min(ranking_count(len(contexts), len(arm_set.arms)), arm_set.most_rankings)
         return self._agent.priorities(VisitBatch.among(arm_set.items, contexts), count, random)
 
     async def rank(
@@ -100,30 +97,38 @@ class CachedScorer(_Ranking):
     async def score(self, arm_set: ArmSet, context: Features) -> Floats:
         return self.probabilities(arm_set)
 
+    async def merits(self, arm_set: ArmSet, context: Features) -> Floats:
+        return np.asarray(self._agent.merits(VisitBatch.among(arm_set.items, [{}]))[0])
+
 
 class BatchScorer(_Ranking):
     """A scorer for an agent that reads the context. A `slow` one, a trained model, has a thread."""
 
     def __init__(self, agent: Agent, slow: bool = False) -> None:
         self._agent, self._slow = agent, slow
-        self._batcher = (
-            Batcher(self._by_arm_set, JOBS_FOR_A_THREAD) if slow else Batcher(self._together)
-        )
+        do, in_thread = (_by_arm_set, JOBS_FOR_A_THREAD) if slow else (_together, 0)
+        self._scoring = Batcher(partial(do, agent.probabilities), in_thread)
+        self._ordering = Batcher(partial(do, agent.merits), in_thread)
 
     def score(self, arm_set: ArmSet, context: Features) -> Awaitable[Floats]:
-        return self._batcher.submit((arm_set, context))
+        return self._scoring.submit((arm_set, context))
 
-    def _together(self, visits: Sequence[_Visit]) -> list[Floats]:
-        arm_sets, contexts = zip(*visits, strict=True)
-        if len(visits) > 1 and isinstance(arm_sets[0], Shelf):  # Each keeps its signals as arrays.
-            return [self._together([visit])[0] for visit in visits]
-        rows = self._agent.probabilities(_batch_of(arm_sets, contexts))
-        return [row[: len(arm_set.arms)] for arm_set, row in zip(arm_sets, rows, strict=True)]
+    def merits(self, arm_set: ArmSet, context: Features) -> Awaitable[Floats]:
+        return self._ordering.submit((arm_set, context))
 
-    def _by_arm_set(self, visits: Sequence[_Visit]) -> list[Floats]:
-        """Scores each arm set apart, as a trained model scores all of a batch's items."""
-        runs = groupby(visits, key=lambda visit: visit[0].offer.digest)
-        return [row for _, alike in runs for row in self._together(list(alike))]
+
+def _together(score: Callable[[VisitBatch], Floats], visits: Sequence[_Visit]) -> list[Floats]:
+    arm_sets, contexts = zip(*visits, strict=True)
+    if len(visits) > 1 and not arm_sets[0].joins_others:
+        return [_together(score, [visit])[0] for visit in visits]
+    rows = score(_batch_of(arm_sets, contexts))
+    return [row[: len(arm_set.arms)] for arm_set, row in zip(arm_sets, rows, strict=True)]
+
+
+def _by_arm_set(score: Callable[[VisitBatch], Floats], visits: Sequence[_Visit]) -> list[Floats]:
+    """Scores each arm set apart, as a trained model scores all of a batch's items."""
+    runs = groupby(visits, key=lambda visit: visit[0].offer.digest)
+    return [row for _, alike in runs for row in _together(score, list(alike))]
 
 
 def _batch_of(arm_sets: Sequence[ArmSet], contexts: Sequence[Features]) -> VisitBatch:

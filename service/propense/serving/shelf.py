@@ -47,6 +47,9 @@ class Shelf(ArmSet):
     make_offer: Callable[..., PackedOffer]
     found_by: Callable[[str], list[str]]
 
+    most_rankings = 32
+    joins_others = False  # It keeps its signals as arrays.
+
     def includes(self, arm: str) -> bool:
         return arm in self.places or self.is_eligible(arm)
 

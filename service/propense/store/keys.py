@@ -163,6 +163,17 @@ def active(shard: int) -> str:
     return f"propense:{{people {shard}}}:active"
 
 
+def allowance(key_name: str, address: str) -> tuple[str, str]:
+    """A hash tag, and the string that has what an address has used of a public key. It expires."""
+    digest = sticky_digest(f"{key_name} {address}")
+    return (tag := f"rates {digest[0] % SHARDS}"), f"propense:{{{tag}}}:{digest.hex()}"
+
+
+def unconfirmed(name: str, digest: str) -> str:
+    """String: the id of a reward that may or may not have been stored. It expires."""
+    return f"propense:{{{name}}}:unconfirmed:{digest}"
+
+
 def shard_of(unit: str) -> int:
     return person(unit)[0]
 

@@ -74,6 +74,13 @@ def test_cors_is_for_named_origins_and_deciding_only(guarded):
     assert allowed("OPTIONS", "/experiments/e", SITE)[1] is None
 
 
+@pytest.mark.parametrize("path", ["/choose", "/events", "/personalizer/v1.0/rank"])
+def test_a_listed_origin_may_send_the_headers_of_any_client_or_tracer(guarded, path):
+    wanted = "content-type,traceparent,x-ms-client-request-id,x-ms-useragent"
+    asking = {"origin": SITE, "access-control-request-headers": wanted}
+    assert guarded.options(path, headers=asking).headers["access-control-allow-headers"] == wanted
+
+
 OTHER_SITES = pytest.mark.parametrize(
     "headers",
     [
@@ -123,6 +130,7 @@ def test_without_keys_another_site_cannot_manage(service, name, headers):
     [
         (["--host", "0.0.0.0"], "--allow-no-keys"),
         (["--admin-keys", "short"], "at least 16"),
+        (["--trusted-proxies", "nginx"], "such as 10.0.0.0/8"),
         (["--cors-origins", "*"], "name each one"),
         (["--wait-replicas", "1"], "--redis-url"),
         (["--wait-replicas", "all"], "expected auto, or a number"),

@@ -45,7 +45,7 @@ def short(value):
         ('"key": ""', "key"),
         (f'"key": {LONG_ID}', "key"),
         ('"arms": []', "arms"),
-        ('"arms": [1]', "arms.0"),
+        ('"arms": [1.5]', "arms.0: an id is text or a whole number"),
         ('"arms": ["a", {"id": "a"}]', "arms: 'a' is listed more than once"),
         ('"arms": ["a", {"name": "b"}]', "arms.1.id"),
         ('"arms": [{"id": "b", "features": {"x": [NaN]}}]', "arms.0.features.x.0"),

@@ -40,7 +40,7 @@ def test_further_fields_travel_in_the_context(service, name):
         (None, b"[]", 400, "PARSE_ERROR"),
         (None, b'{"context": {}}', 400, "TARGETING_KEY_MISSING"),
         (None, b'{"context": []}', 400, "INVALID_CONTEXT"),
-        (None, b'{"context": {"targetingKey": 7}}', 400, "INVALID_CONTEXT"),
+        (None, b'{"context": {"targetingKey": 7.5}}', 400, "INVALID_CONTEXT"),
         (None, b'{"context": {"targetingKey": "u", "x": NaN}}', 400, "INVALID_CONTEXT"),
         (None, b'{"context": {"propense": {"experiment": "other"}}}', 400, "INVALID_CONTEXT"),
     ],
@@ -79,3 +79,25 @@ def test_a_bulk_evaluation_is_no_impression(start_service):
     assert pulls == {"shown": 1, "unshown": 0}
     service.http.patch("/experiments/shown", json={"blocked": [flags["shown"]["variant"]]})
     assert bulk("u", **known).status_code == 200
+
+
+@pytest.mark.parametrize("holdout", [None, {"share": 1}])
+def test_a_reward_by_unit_counts_for_the_sticky_arm_that_a_provider_shows_from_its_cache(
+    service, name, holdout
+):
+    service.put(name, arms=["a", "b"], sticky_s=600, holdout=holdout)
+
+    def fetched(unit, visit):
+        context = {"targetingKey": unit, "propense": {"key": f"{unit} {visit}"}}
+        flags = service.http.post(FLAGS, json={"context": context}).json()["flags"]
+        return next(flag for flag in flags if flag["key"] == name)
+
+    shown = fetched("saw", 1)
+    service.activate(shown["metadata"]).raise_for_status()
+    fetched("never-saw", 1)
+    assert fetched("saw", 2)["variant"] == shown["variant"]
+    fetched("never-saw", 2)
+    for unit in ("saw", "never-saw"):
+        service.http.post("/reward", json={"experiment": name, "unit": unit}).raise_for_status()
+    report = service.get(name)
+    assert (report["decisions"], report["rewards"]) == (2, 1)

@@ -88,6 +88,55 @@ def test_a_retried_reward_counts_once_under_sum(loop):
     assert loop.earned() == 0.5
 
 
+@pytest.mark.parametrize(("how", "total"), [("sum", 3.5), ("Average", 0.875), ("earliest", 1)])
+def test_rewards_without_ids_are_aggregated_as_personalizer_does(loop, how, total):
+    loop.configure(rewardAggregation="sum")
+    assert loop.configure(rewardAggregation=how)["rewardAggregation"] == how.lower()
+    path = f"events/{loop.rank()['eventId']}/reward"
+    for value in (1, 1, 0.5, 1):
+        loop.call("POST", path, {"value": value}).raise_for_status()
+    assert loop.earned() == pytest.approx(total)
+
+
+def test_a_range_of_its_owners_choosing_is_kept(loop, service, name):
+    service.http.patch(f"/experiments/{name}", json={"reward_range": [0, 50]})
+    loop.configure(rewardAggregation="sum")
+    assert service.get(name)["config"]["reward_range"] == [0, 50]
+
+
+def test_a_reward_without_an_id_that_is_retried_after_a_503_counts_once(start_service):
+    service = start_service("--workers", 2)
+    loop = Loop(service, "shop")
+    loop.configure(rewardAggregation="sum")
+    path = f"events/{loop.rank()['eventId']}/reward"
+    loop.call("POST", path, {"value": 0.5}).raise_for_status()
+    with service.private_redis() as redis:
+        # Writes wait until the pause is over, and reads do not.
+        redis.client_pause(60_000, all=False)
+        assert loop.call("POST", path, {"value": 1}).status_code == 503
+        redis.client_unpause()
+    for total in (1.5, 2.5):
+        loop.call("POST", path, {"value": 1}).raise_for_status()
+        assert loop.earned() == total
+
+
+@pytest.mark.parametrize("settings", [{}, {"rewardAggregation": "sum"}], ids=["earliest", "sum"])
+def test_a_rank_is_in_the_models_order(loop, settings):
+    loop.configure(**settings)
+    earns = {"nothing": 0, "little": 0.1, "much": 0.8, "most": 0.9}
+    actions = [{"id": arm} for arm in ("little", "nothing", "excluded", "most", "much")]
+
+    def is_in_order():
+        for _ in range(20):
+            ranked = loop.rank(actions=actions, excludedActions=["excluded"])
+            value = earns[winner := ranked["rewardActionId"]]
+            loop.call("POST", f"events/{ranked['eventId']}/reward", {"value": value})
+        others = [arm for arm in reversed(earns) if arm != winner]
+        return [one["id"] for one in ranked["ranking"]] == [winner, *others, "excluded"]
+
+    eventually(lambda: is_in_order() and is_in_order(), within=90)
+
+
 def test_slots_and_activation(loop, service, name):
     ranked = loop.rank("multislot/", slots=SLOTS, deferActivation=True)
     top, side = ranked["slots"]

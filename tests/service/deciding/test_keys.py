@@ -12,13 +12,13 @@ from propense.processes.keys import KeySources
 from propense_policies.trained.model import dump_model
 
 pytestmark = pytest.mark.slow
-ROLES = ("decide", "read", "admin")
+ROLES = ("public", "decide", "read", "admin")
 NAMED = {role: (f"0123456789-any-{role}", role) for role in ROLES}
 NAMED |= {f"own-{role}": (f"0123456789-own-{role}", role, ["own", "own-*"]) for role in ROLES}
 OPEN = {"/healthz", "/readyz", "/metrics"}
 FOREIGN = [
-    ("POST", "/ofrep/v1/evaluate/flags/{name}", "decide"),
-    ("POST", "/ofrep/v1/evaluate/flags", "decide"),
+    ("POST", "/ofrep/v1/evaluate/flags/{name}", "public"),
+    ("POST", "/ofrep/v1/evaluate/flags", "public"),
     *(
         (method, f"/loops/{{name}}/personalizer{version}/{path}", role)
         for version in ("", "/v1.0", "/v1.1-preview.3")
@@ -66,7 +66,11 @@ def every_route(service):
             manages = "admin" if "{unit}" in path else manages
             path = path.replace("{unit}", "{name}").replace("{id}", "item")
             decides = "deciding" in operation["tags"] and manages != "read"
-            yield method.upper(), path, "decide" if decides else manages
+            yield (
+                method.upper(),
+                path,
+                ("decide" if "merge" in path else "public") if decides else manages,
+            )
     yield from FOREIGN
 
 
@@ -84,7 +88,7 @@ def test_every_route_needs_a_key_and_its_role(guarded):
         path, body = template.format(name="secret"), about("secret", template)
         for bare in {path, path.removeprefix("/loops/secret")}:
             assert call(guarded, None, method, bare, json=body).status_code == 401, bare
-            for wrong in {"decide", "read"} - {role}:
+            for wrong in {"public", "decide", "read"} - {role, "decide" * (role == "public")}:
                 assert call(guarded, wrong, method, bare, json=body).status_code == 403, bare
         elsewhere, body = template.format(name="absent"), about("absent", template)
         if template != "/ofrep/v1/evaluate/flags":  # which would decide for `secret`
@@ -185,6 +189,7 @@ def test_keys_are_replaced_without_a_restart(start_service, tmp_path):
         ("[keys.a\n", "cannot be read as UTF-8 TOML"),
         ('[keys.a]\nkey = "hush-0123456789abcdef"', "keys.a.role"),
         ('[keys.a]\nkey = "hush-0123456789abcdef"\nrole = "owner"', "'decide', 'read' or 'admin'"),
+        ('[keys.a]\nkey = "hush-0123456789abcdef"\nrole = "read"\nper_day = 5', "only a public"),
         ('[keys.a]\nkey = "hush"\nrole = "read"', "at least 16"),
         (f'[keys.a]\nkey = "{ADMIN_KEY}"\nrole = "read"', "same key as --admin-keys"),
         *(
@@ -201,7 +206,7 @@ def test_keys_are_replaced_without_a_restart(start_service, tmp_path):
 def test_a_faulty_file_is_refused_without_showing_a_key(tmp_path, text, cause):
     (file := tmp_path / "keys.toml").write_text(text)
     with pytest.raises(SetupError, match=cause) as refusal:
-        KeySources([], [ADMIN_KEY], str(file)).read()
+        KeySources({"admin": [ADMIN_KEY]}, str(file)).read()
     assert not re.search("hush|0123456789", str(refusal.value))
 
 

@@ -163,3 +163,26 @@ def test_asking_again_without_deferring_activates(service, name):
     assert service.get(name)["decisions"] == 0
     assert service.choose(name, key="k") == prefetched
     assert service.get(name)["decisions"] == 1
+
+
+def test_a_mean_is_of_all_the_values_of_a_stay_however_they_come(service, name):
+    settings = {"reward_aggregation": "mean", "reward_range": [0, 10], "sticky_s": 60}
+    service.put(
+        name, arms=["a"], metrics={"stars": {"range": [0, 5]}}, reward_window_s=3, **settings
+    )
+    draw = service.choose(name, unit=5001, deferred=True)
+    for value in (1, 2):
+        service.reward(draw, reward=value).raise_for_status()
+    service.activate(draw)
+    repeat = service.choose(name, unit="5001")
+    for fields in [{"reward": 9, "reward_id": "x"}] * 2 + [
+        {"metric": "stars", "reward": n} for n in (2, 5)
+    ]:
+        service.reward(repeat, **fields).raise_for_status()
+    assert (repeat["source"], service.arms(name)["a"]["reward_sum"]) == ("repeat", pytest.approx(4))
+    rows = wait_for_rows(service.logs, name, 2)
+    assert [(row["unit"], row["reward"]) for row in rows] == [("5001", 1.5), ("5001", 9)]
+    assert (sum(row["stay_reward"] for row in rows), rows[1]["metrics"]) == (
+        pytest.approx(4),
+        '{"stars":3.5}',
+    )

@@ -226,3 +226,13 @@ def test_a_crash_repeats_nothing_and_a_window_waits_for_its_events(
 
     asyncio.run(scenario())
     assert not redis_server.client.keys("*:queue")
+
+
+def test_an_events_age_puts_it_before_a_later_decision(service, name):
+    service.put(name, **SHOP)
+    service.choose(name, unit=(unit := someone()))
+    assert send(service, purchase(unit, age_s=60), purchase(unit, age_s=1, time=ago(days=1))) == [
+        "recorded",
+        "age_s: give either this or a time",
+    ]
+    counted(service, name, no_decision=1)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from propense.api.personalizer.bodies import Fields, fields_in
+from propense.domain import limits
 from propense.domain.errors import RequestError, SpecError, UnknownExperimentError
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.specs import parse_served_policy
@@ -18,8 +19,12 @@ from propense.experiments.service import ExperimentService
 from propense.store.experiments.versions import ABSENT
 from propense_policies.rules.auto import Auto
 
-NEW_LOOP = ExperimentConfig(policy=Auto(), reward_range=(-1.0, 1.0), clip_rewards=True)
+# Personalizer's bounds are for each reward, so a sum has room for as many as a decision takes.
+_RANGE, _RANGE_OF_A_SUM = (-1.0, 1.0), (-1.0 * limits.REWARDS, 1.0 * limits.REWARDS)
+NEW_LOOP = ExperimentConfig(policy=Auto(), reward_range=_RANGE, clip_rewards=True)
 
+_OUR_AGGREGATIONS = {"earliest": "first", "average": "mean"}
+_THEIR_AGGREGATIONS = {ours: theirs for theirs, ours in _OUR_AGGREGATIONS.items()}
 _SOURCE = "Personalizer's API"  # of the versions that it makes
 _SERVICE_NOTE, _POLICY_NOTE = "personalizer_service", "personalizer_policy"
 _WITHOUT_EFFECT = {"model_export_frequency", "log_retention_days", "model_retrain_days"}
@@ -40,7 +45,9 @@ class _Service(BaseModel):
 
     reward_wait_time: timedelta
     default_reward: float
-    reward_aggregation: Annotated[Literal["earliest", "sum", "last", "max"], _case(str.lower)]
+    reward_aggregation: Annotated[
+        Literal["earliest", "sum", "average", "last", "max"], _case(str.lower)
+    ]
     exploration_percentage: float
     learning_mode: Annotated[Literal["Online", "Apprentice", "LoggingOnly"], _case(_as_mode)]
     model_export_frequency: timedelta = timedelta(seconds=1)
@@ -63,7 +70,7 @@ def _service_of(config: ExperimentConfig) -> _Service:
     ours = {
         "reward_wait_time": config.reward_window_s,
         "default_reward": config.default_reward,
-        "reward_aggregation": config.reward_aggregation.replace("first", "earliest"),
+        "reward_aggregation": _THEIR_AGGREGATIONS.get(how := config.reward_aggregation, how),
         "exploration_percentage": config.floor,
         "learning_mode": "Online" if config.mode == "live" else in_shadow,
     }
@@ -77,11 +84,15 @@ def _with_service(config: ExperimentConfig, given: Fields) -> ExperimentConfig:
     noted = service.model_dump(mode="json", include=_WITHOUT_EFFECT, exclude_defaults=True)
     if service.learning_mode == "LoggingOnly":
         noted["learning_mode"] = service.learning_mode
+    how, bounds = service.reward_aggregation, config.reward_range
+    if bounds in (_RANGE, _RANGE_OF_A_SUM):  # Any other is its owner's choice.
+        bounds = _RANGE_OF_A_SUM if how == "sum" else _RANGE
     return config.with_fields(
         {
+            "reward_range": bounds,
             "reward_window_s": service.reward_wait_time.total_seconds(),
             "default_reward": service.default_reward,
-            "reward_aggregation": service.reward_aggregation.replace("earliest", "first"),
+            "reward_aggregation": _OUR_AGGREGATIONS.get(how, how),
             "floor": service.exploration_percentage,
             "mode": "live" if service.learning_mode == "Online" else "shadow",
             "notes": _with_note(config, _SERVICE_NOTE, noted),

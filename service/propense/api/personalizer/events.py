@@ -8,10 +8,11 @@ import msgspec
 
 from propense.api.deciding import counted, each
 from propense.api.personalizer.bodies import fields_in, rank_request, reward_requests
+from propense.api.personalizer.retries import Retries
 from propense.api.refusal_counts import RefusalCounts
 from propense.domain.callers import ANYONE
 from propense.domain.errors import RequestError, UnknownDecisionError, WindowClosedError
-from propense.domain.messages import ActivateRequest
+from propense.domain.messages import ActivateRequest, RewardRequest
 from propense.domain.validation import validated
 from propense.serving.decider import Decider
 from propense.serving.rewards import Rewarder
@@ -29,7 +30,10 @@ class _Ranked(msgspec.Struct, gc=False):
 class Events:
     """The handlers of rank, reward and activate. Each returns the body of its reply."""
 
-    def __init__(self, decider: Decider, rewarder: Rewarder, refusals: RefusalCounts) -> None:
+    def __init__(
+        self, decider: Decider, rewarder: Rewarder, refusals: RefusalCounts, retries: Retries
+    ) -> None:
+        self._retries = retries
         self._decider, self._rewarder, self._refusals = decider, rewarder, refusals
         self._new_ids = random_pieces(16)
 
@@ -40,7 +44,10 @@ class Events:
             filled = [{"id": one.slot, "rewardActionId": one.arm} for one in page]
             return msgspec.json.encode({"slots": filled, "eventId": request.key})
         chances, winner = await self._decider.probabilities(page[0], offers), page[0].arm
-        ids = dict.fromkeys((winner, *arms.ids))
+        best_first = await self._decider.by_merit(request, page[0]) or sorted(
+            chances, key=chances.__getitem__, reverse=True
+        )
+        ids = dict.fromkeys((winner, *best_first, *arms.ids))
         ranking = list(map(_Ranked, ids, map(chances.get, ids, repeat(0.0))))
         return msgspec.json.encode(
             {"ranking": ranking, "eventId": request.key, "rewardActionId": winner}
@@ -49,7 +56,16 @@ class Events:
     async def reward(
         self, loop: str, body: bytes, slots: bool, event_id: str, request_id: str
     ) -> bytes:
-        requests = reward_requests(loop, event_id, fields_in(body), request_id, slots)
+        fields = fields_in(body)
+        adds_up = (await self._decider.config_of(loop)).reward_aggregation in ("sum", "mean")
+        if request_id or not adds_up:
+            await self._store(loop, reward_requests(loop, event_id, fields, request_id, slots))
+        else:
+            async with self._retries.request_id(loop, event_id, body) as id:
+                await self._store(loop, reward_requests(loop, event_id, fields, id, slots))
+        return b""
+
+    async def _store(self, loop: str, requests: list[RewardRequest]) -> None:
         if len(requests) == 1:
             await self._unless_unjoined(loop, counted(self._rewarder.reward(requests[0])))
         else:
@@ -57,7 +73,6 @@ class Events:
             for outcome in await each(partial(self._unless_unjoined, loop), rewarding):
                 if isinstance(outcome, RequestError):
                     raise outcome
-        return b""
 
     async def activate(self, loop: str, event_id: str) -> bytes:
         request = validated(ActivateRequest, {"experiment": loop, "key": event_id})

@@ -20,6 +20,7 @@ import { policyField } from "./policy.js";
 const AGGREGATIONS = {
   first: "count the first",
   sum: "add them up",
+  mean: "take their average",
   last: "count the last",
   max: "count the highest",
 };

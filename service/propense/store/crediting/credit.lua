@@ -5,8 +5,8 @@
 --       reaches; the time before which no event is left to credit; the number of units; for each its
 --       id, its notes, their life in milliseconds and when to look again or ""; and then the events.
 --       An event is its name, what it was counted as, what it counts as unless Redis refuses it, its
---       time, when it was received, and its number of credits. A credit is the place of its bucket in
---       KEYS, its token, its packed value, its arm, and its metric or "".
+--       time, when it was received, any id for its credits, and their number. A credit is the place
+--       of its bucket in KEYS, its token, its packed value, its arm, and its metric or "".
 -- Replies 0 if the revision has moved on.
 local COUNTS, WAITING, FIRST_NOTES = KEYS[DECIDING_KEYS + 1], KEYS[DECIDING_KEYS + 2], DECIDING_KEYS + 3
 local REASONS = { recorded = 'matched', late = 'late', duplicate = 'already_rewarded', range = 'out_of_range' }
@@ -35,12 +35,12 @@ local function count(reason, name, by)
   moves[reason .. ' ' .. name] = (moves[reason .. ' ' .. name] or 0) + by
 end
 while at <= #ARGV do
-  local name, before, reason, time, received, credits = unpack(ARGV, at, at + 5)
+  local name, before, reason, time, received, id, credits = unpack(ARGV, at, at + 6)
   local event, outcome = { time = tonumber(time), received = tonumber(received) }, nil
-  at = at + 6
+  at = at + 7
   for _ = 1, tonumber(credits) do
     local bucket, token, sent, arm, metric = unpack(ARGV, at, at + 4)
-    local reply = record_reward(KEYS[tonumber(bucket)], token, sent, false, arm, metric ~= '' and metric, false, event)
+    local reply = record_reward(KEYS[tonumber(bucket)], token, sent, false, arm, metric ~= '' and metric, id ~= '' and id, event)
     outcome = outcome == 'matched' and outcome or REASONS[reply[1] or reply] or 'refused'
     at = at + 5
   end

@@ -11,6 +11,7 @@ from propense.domain.attribution import Note, Verdict
 from propense.domain.decision import closing_time_us
 from propense.domain.events import EventCounts, mark_of
 from propense.domain.experiment import ExperimentConfig
+from propense.domain.public import PUBLIC_ID
 from propense.store import keys
 from propense.store.decisions.outcomes import pack_reward
 from propense.store.decisions.writes import REWARDING_LUA
@@ -92,7 +93,7 @@ async def commit(
     places: dict[int, int] = {}
     for note, credits, before in verdicts:
         arguments += note.name, before or "", note.counted_as or "", note.time_us, note.received_us
-        arguments.append(len(credits))
+        arguments += PUBLIC_ID + note.name if note.is_public else "", len(credits)
         for target, token, arm, value in credits:
             place = places.setdefault(closing_time_us(token) // 1_000_000, len(places))
             sent = pack_reward(value, mark_of(note.mark.hex(), target))

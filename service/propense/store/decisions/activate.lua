@@ -1,7 +1,8 @@
 #!lua flags=allow-oom
 -- Counts deferred decisions as shown, with any rewards that came before.
 -- KEYS: those of keys.for_deciding, then a bucket for each decision.
--- ARGV: arm limit, then (token, nonce) for each decision.
+-- ARGV: arm limit, then for each decision its token and a nonce. If "seen" follows the nonce, the
+--       decision is activated only if its sticky unit has already seen its arms.
 -- An activation is kept as its nonce, its time, whether it turned out to be a repeat, and the token
 -- of the draw of any stay that it joined.
 
@@ -42,16 +43,22 @@ local function credit_earlier_values(bucket, page)
   end
   for _, terms in ipairs(all_terms) do
     for place = 1, page.slots do
-      local raw = raw_of(get_field(bucket, outcome_field(page.token, place, terms.metric)))
+      local field = outcome_field(page.token, place, terms.metric)
+      local raw = raw_of(get_field(bucket, field))
       if raw then
-        credit(bucket, page, place, terms, raw, raw)
+        credit(bucket, page, place, terms, raw, raw, nil, nil, tonumber(get_field(bucket, count_field(field)) or 1))
       end
     end
   end
 end
 
-local function activate(bucket, token, nonce)
-  local page = read_decision(bucket, token)
+local function has_been_seen(page)
+  local held = page.unit and stored_binding(page.unit)
+  return held and held.seen and held.root == page.root
+end
+
+local function activate(bucket, token, sent)
+  local page, nonce, needs_seen = read_decision(bucket, token), sent:sub(1, 8), #sent > 8
   local earlier = get_field(bucket, 'a' .. token)
   if earlier and earlier:sub(1, 8) == nonce then
     return 'recorded'
@@ -60,7 +67,7 @@ local function activate(bucket, token, nonce)
   if refused then
     return refused
   end
-  if earlier or not page.deferred then
+  if earlier or not page.deferred or (needs_seen and not has_been_seen(page)) then
     return 'duplicate'
   end
 

@@ -25,13 +25,21 @@ local function terms_of(page, metric, definition)
 end
 
 -- An outcome before clipping, once `value` has joined what it was `before`, if it was anything.
-local function aggregated(how, value, before)
+-- For a mean, `share` is the value's part of all the values so far.
+local function aggregated(how, value, before, share)
   if not before or how == 'last' then
     return value
   elseif how == 'first' then
     return before
+  elseif how == 'mean' then
+    return before * (1 - share) + value * share
   end
   return how == 'max' and math.max(before, value) or math.max(math.min(before + value, LARGEST), -LARGEST)
+end
+
+-- The field of a bucket that has how many values a mean is of.
+local function count_field(outcome_name)
+  return 'm' .. outcome_name:sub(2)
 end
 
 -- What an outcome in a bucket was before clipping.
@@ -62,9 +70,10 @@ local function time_reward(draw, place, shown_at)
   end
 end
 
--- Adds a visit's value to its stay, and keeps in the visit's bucket what that has changed.
+-- Adds a visit's value to its stay, and keeps in the visit's bucket what that has changed. Where
+-- that value is already a mean, `count` is how many it is of.
 local draw = {}
-local function add_to_stay(bucket, page, stay, place, terms, value, is_timed)
+local function add_to_stay(bucket, page, stay, place, terms, value, count, is_timed)
   read_page(stay.token, stay.record, draw)
   terms = terms.metric and terms or terms_of(draw)
   local name, total = terms.metric or '', 0
@@ -73,7 +82,9 @@ local function add_to_stay(bucket, page, stay, place, terms, value, is_timed)
   end
   local outcome = string.char(place - 1) .. name
   local before = stay.outcomes[outcome]
-  local raw = aggregated(terms.how, value, before)
+  local all_count = count + (stay.outcomes[outcome .. ' count'] or 0)
+  stay.outcomes[outcome .. ' count'] = terms.how == 'mean' and all_count or nil
+  local raw = aggregated(terms.how, value, before, count / all_count)
   local counted, earlier = revise(draw, place, terms, raw, before)
   if is_timed and counted ~= earlier then
     time_reward(draw, place, stay.shown_at)
@@ -88,8 +99,8 @@ local function add_to_stay(bucket, page, stay, place, terms, value, is_timed)
 end
 
 -- Counts a `value` that took a slot's outcome from `before` to `raw`. Its delay runs from
--- `shown_at`, unless it came before the decision was shown.
-local function credit(bucket, page, place, terms, value, raw, before, shown_at)
+-- `shown_at`, unless it came before the decision was shown. It may then be the mean of `count`.
+local function credit(bucket, page, place, terms, value, raw, before, shown_at, count)
   -- A reported miss is not timed: it shows when the app gave up, not how long rewards take.
   local is_timed = shown_at and not terms.metric and not before and held_to(terms, raw) ~= terms.blank
   local stay = read_stay(page.root)
@@ -100,7 +111,7 @@ local function credit(bucket, page, place, terms, value, raw, before, shown_at)
     note_delay('delays', shown_at)
   end
   if stay then
-    return add_to_stay(bucket, page, stay, place, terms, value, is_timed)
+    return add_to_stay(bucket, page, stay, place, terms, value, count or 1, is_timed)
   end
   revise(page, place, terms, raw, before)
   if is_timed and page.is_learned then

@@ -6,7 +6,7 @@ A bucket names a record by its token. Every other field is a prefix and the toke
 - `r` is an outcome. All but the first slot's reward go on with the slot's place and any metric.
 - `c`, the slot's place and any metric, is the change that this outcome made to its stay.
 
-rewarding.lua also keeps its receipts there, and storing.lua the bucket's size.
+rewarding.lua also keeps its receipts and counts there, and storing.lua the bucket's size.
 """
 
 import struct

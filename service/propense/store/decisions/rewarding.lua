@@ -1,6 +1,7 @@
 -- Records a reward or a metric's value. It follows outcomes.lua, and ARGV[1] is the most rewards
 -- that a decision takes.
 
+local PUBLIC_ID = '$public_id' -- begins the id of a value that an outcome takes only once
 local late
 at_start(function()
   late = 0
@@ -66,7 +67,9 @@ local function record_reward(bucket, token, sent, slot, arm, metric, id, event)
   local value, nonce = struct.unpack('<dc8', sent)
   -- A receipt stops a resent write from counting twice. It holds the write's nonce, and is kept for
   -- a reward that has a reward_id or that is added to others.
-  local field, receipt = outcome_field(token, place or 1, metric), 'i' .. token .. (id or nonce)
+  local field = outcome_field(token, place or 1, metric)
+  local is_public = id and id:sub(1, #PUBLIC_ID) == PUBLIC_ID
+  local receipt = 'i' .. token .. (id or nonce) .. (is_public and field:sub(TOKEN_BYTES + 2) or '')
   local earlier, received = get_field(bucket, field), get_field(bucket, receipt)
   if received == nonce or (earlier and earlier:sub(9, 16) == nonce) then
     return 'recorded'
@@ -108,7 +111,11 @@ local function record_reward(bucket, token, sent, slot, arm, metric, id, event)
   end
 
   local before = raw_of(earlier)
-  local raw = aggregated(terms.how, value, before)
+  local count = terms.how == 'mean' and (get_field(bucket, count_field(field)) or 0) + 1
+  if count then
+    set_field(bucket, count_field(field), digits(count))
+  end
+  local raw = aggregated(terms.how, value, before, count and 1 / count)
   local reward = held_to(terms, raw)
   local outcome = struct.pack('<d', reward) .. nonce .. (raw ~= reward and struct.pack('<d', raw) or '')
   set_field(bucket, field, outcome)

@@ -14,6 +14,7 @@ from propense.domain import limits
 from propense.domain.decision import Decision, closing_time_us
 from propense.domain.errors import TooLargeError
 from propense.domain.messages import RewardRequest
+from propense.domain.public import PUBLIC_ID
 from propense.domain.stays import Origin
 from propense.store import keys
 from propense.store.decisions import records
@@ -36,7 +37,7 @@ _KEY_SAMPLE = Template(lua("decisions/key_sample")).substitute(keys_sampled=limi
 _STANDING = lua("decisions/standing")
 _STORING = *STUBS_LUA, ROOM_LUA, _UNITS, _KEY_SAMPLE, _VISITS, _CAPS, _STANDING
 _OUTCOMES = *STUBS_LUA, _UNITS, _LOST, _STANDING, lua("decisions/outcomes")
-REWARDING_LUA = *_OUTCOMES, lua("decisions/rewarding")
+REWARDING_LUA = *_OUTCOMES, Template(lua("decisions/rewarding")).substitute(public_id=PUBLIC_ID)
 _DECIDE = SharedScript("decisions/decide", *_STORING, lua("decisions/storing"))
 _ACTIVATE = SharedScript("decisions/activate", *_OUTCOMES)
 _REWARD = SharedScript("decisions/reward", *REWARDING_LUA)
@@ -119,9 +120,15 @@ class DecisionStore:
         write = token, pack_reward(sent.reward, next(self._nonces)), packed
         return self._submit((_REWARD, _reward, experiment), write)
 
-    def activate(self, experiment: str, token: bytes) -> "asyncio.Future[Any]":
-        """Replies recorded, duplicate, late or unknown."""
-        return self._submit((_ACTIVATE, _activate, experiment), (token, next(self._nonces)))
+    def activate(
+        self, experiment: str, token: bytes, *, if_seen: bool = False
+    ) -> "asyncio.Future[Any]":
+        """Replies recorded, duplicate, late or unknown.
+
+        With `if_seen`, it does nothing unless a sticky unit has already seen the decision's arms.
+        """
+        write = token, next(self._nonces) + b"seen" * if_seen
+        return self._submit((_ACTIVATE, _activate, experiment), write)
 
     async def read(self, one: Decision) -> tuple[list[Decision], list[PackedOffer]] | None:
         """An open decision whole, with those of its other slots and their offers."""

@@ -2,7 +2,7 @@
 -- Stores events in their units' records, and queues those that are new.
 -- KEYS: a shard's meta hash and its queue, its active units, then each event's record.
 -- ARGV: the shard's number, how long events are kept in microseconds, then each packed event. A
---       time of 0 stands for now. It ends in its line of the queue, from after the time.
+--       time of 0 or less counts from now. It ends in its line of the queue, from after the time.
 -- Replies for each: recorded, duplicate, old or no_room.
 local now, kept_for, has_space = clock_us(), tonumber(ARGV[2]), free_bytes() > 0
 local lines, active, replies, life, stamp = {}, {}, {}, digits(kept_for / 1000), digits(now)
@@ -12,7 +12,7 @@ local function add(record, packed)
   local mark, nonce, time, value, label, item, code, at = struct.unpack('<c8c4ddHc0Hc0c8', packed)
   local of_items = LATEST .. label
   local earlier, habits, oldest, floor, items = unpack(redis.call('HMGET', record, mark, 'habits', 'oldest', 'floor', of_items))
-  time = time == 0 and now or math.min(time, now)
+  time = time <= 0 and now + time or math.min(time, now)
   if earlier then
     return earlier:sub(1, 4) == nonce and 'recorded' or 'duplicate'
   elseif floor and time <= tonumber(floor) then -- It may be one of those that were dropped.

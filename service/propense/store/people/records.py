@@ -77,8 +77,10 @@ class PeopleStore:
         self._kept_us = kept_for_us(retain_days)
         self._random = random_pieces(MARK_BYTES)
 
-    def add(self, unit: str, event: Event, time_us: int, scope: str) -> "asyncio.Future[Any]":
-        """Stores an event, where a time of 0 is now. add_events.lua lists the replies."""
+    def add(
+        self, unit: str, event: Event, time_us: int, scope: str, is_public: bool = False
+    ) -> "asyncio.Future[Any]":
+        """Stores an event. A time of 0 or less counts from now. add_events.lua has the replies."""
         name, value, item, id = event.name, event.value, event.item, event.id
         random, (shard, tag, record) = next(self._random), keys.person(unit)
         label, of_item = f"{scope}\0{name}".encode(), item.encode() if item else b""
@@ -90,7 +92,9 @@ class PeopleStore:
             len(of_item).to_bytes(2, "little"),
             of_item,
             code_of(item) if item else _NO_CODE,
-            after_time("event", unit, name, value, item, id, scope),
+            after_time(
+                "event", unit, name, value, item, id, scope, *((0, True) if is_public else ())
+            ),
         )
         return self._write((_ADD, _add, tag, shard, self._kept_us), (record, packed))
 

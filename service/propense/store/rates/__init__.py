@@ -1,0 +1,1 @@
+"""How much of its allowance each address has used with a public key."""
