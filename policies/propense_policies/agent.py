@@ -37,8 +37,8 @@ class Agent(Protocol):
         Among any of the candidates, the highest is the policy's choice. Padding has −∞.
         """
 
-    def merits(self, visits: VisitBatch) -> Floats:
-        """Shaped like `probabilities`: the higher, the more is expected of the candidate."""
+    def with_merits(self, visits: VisitBatch) -> tuple[Floats, Floats]:
+        """`probabilities`, and numbers that put all the candidates in the policy's order."""
 
 
 @dataclass
@@ -78,8 +78,9 @@ class LearningAgent:
             result[rows, :, :width] = self._priorities(estimates, own, width, count, random)
         return result
 
-    def merits(self, visits: VisitBatch) -> Floats:
-        return self.policy.merits(self._estimates(visits))
+    def with_merits(self, visits: VisitBatch) -> tuple[Floats, Floats]:
+        estimates = self._estimates(visits)
+        return self._probabilities(visits, estimates), self.policy.merits(estimates)
 
     def _priorities(
         self, estimates: Estimates, rows: Ints, width: int, count: int, random: np.random.Generator

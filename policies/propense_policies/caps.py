@@ -88,8 +88,8 @@ class Capped:
                 found[:, is_barred, place] = found[np.isfinite(found)].min() - 1
         return found
 
-    def merits(self, visits: VisitBatch) -> Floats:
-        return self._priced().merits(visits)
+    def with_merits(self, visits: VisitBatch) -> tuple[Floats, Floats]:
+        return self.probabilities(visits), self._priced().with_merits(visits)[1]
 
     def _priced(self) -> Agent:
         if not isinstance(self.agent, LearningAgent):

@@ -51,8 +51,8 @@ class TrainedAgent:
         is_padding = visits.candidates[:, None] == NO_ARM
         return np.where(is_padding, -np.inf, in_proportion(weights, random))
 
-    def merits(self, visits: VisitBatch) -> Floats:
-        return self.probabilities(visits)
+    def with_merits(self, visits: VisitBatch) -> tuple[Floats, Floats]:
+        return (probabilities := self.probabilities(visits)), probabilities
 
     def _probabilities(self, visits: VisitBatch, floor: float) -> Floats:
         result = np.zeros((len(visits), visits.candidates.shape[1]))

@@ -57,7 +57,7 @@ class Chooser:
 
     def ready(self, request: ChooseRequest) -> Distribution | None:
         """The request's distribution, unless that has to be waited for."""
-        if not self._caches or request.filter or request.like:
+        if not self._caches or request.filter or request.like or request.wants_probabilities:
             return None
         own_arms = request.arms is not None or request.exclude
         arm_set = self._arm_sets.of(request) if own_arms else self._arm_sets.usual
@@ -117,18 +117,14 @@ class Chooser:
             priorities = [await scorer.rank(*wanted) for scorer in self._scorers if layout.free]
             return self._for_slots(arm_set, layout, priorities)
         context = fields_of(request.context or {})
+        if request.wants_probabilities:
+            both = [await scorer.with_merits(arm_set, context) for scorer in self._scorers]
+            found = Distribution.of_one(arm_set, [one[:, 0] for one in both], self._policies.share)
+            found.merits = [one[:, 1] for one in both]
+            return found
         scoring = [scorer.score(arm_set, context) for scorer in self._scorers]
         parts = [await scoring[0]] if len(scoring) == 1 else await asyncio.gather(*scoring)
         return Distribution.of_one(arm_set, parts, self._policies.share)
-
-    async def by_merit(self, request: ChooseRequest, side: int) -> list[str]:
-        """The arms that a request brings, from the best, by the champion (0) or challenger (1)."""
-        if self.source == "baseline" or self._shelves:
-            return []
-        arm_set = self._arm_sets.of(request)
-        scorer = self._scorers[min(side, len(self._scorers) - 1)]
-        merits = await scorer.merits(arm_set, fields_of(request.context or {}))
-        return [arm_set.arms[at] for at in np.argsort(-merits, kind="stable").tolist()]
 
     def repeat(
         self, request: ChooseRequest, fresh: Distribution, page: Sequence[Decision]

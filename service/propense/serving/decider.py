@@ -47,11 +47,14 @@ class Decider:
         self._pages = Pages(random, people.pseudonyms)
         self._on_stored, self._delegate = on_stored, delegate
 
-    async def choose(self, sent: ChooseRequest) -> Drawn:
+    async def choose(
+        self, sent: ChooseRequest, drawn_from: list[Distribution] | None = None
+    ) -> Drawn:
         """A decision for each slot, and their offers, which are left out if the key had decided.
 
         A draw is discarded only for reasons that do not depend on the arm it gave, so the one that
-        is kept still has its stated propensity.
+        is kept still has its stated propensity. Its distribution is added to any `drawn_from`,
+        unless a helper drew it.
         """
         name, snapshots = sent.experiment, self._snapshots
         try:
@@ -100,6 +103,8 @@ class Decider:
                 elif reply == DRAW_AGAIN:
                     snapshot = await snapshots.refresh(name)
                     continue
+                if drawn_from is not None:
+                    drawn_from.append(fresh)
                 return page, offers
         except LargeModelsError as error:
             return await self._hand_over(sent, error.models)
@@ -130,16 +135,6 @@ class Decider:
             first, offers = stored[0][0], stored[1]
         vector = memoryview(first.probabilities).cast("d")
         return dict(zip(arms_of(offers[0]), vector, strict=False))
-
-    async def by_merit(self, request: ChooseRequest, first: Decision) -> list[str]:
-        """The request's eligible arms in the order of the policy that drew `first`, if one did."""
-        name = request.experiment
-        try:
-            snapshot = self._snapshots.recent(name) or await self._snapshots.refresh(name)
-            side = int(first.drawn_by == "challenger")
-            return await snapshot.chooser_for(b"").by_merit(request, side)
-        except (LargeModelsError, RequestError):  # The decision stands, so it must be answered.
-            return []
 
     async def activate_if_seen(self, first: Decision) -> None:
         """Counts a deferred page as shown, if its sticky unit has already seen these arms."""

@@ -55,7 +55,7 @@ class Distribution:
     first `of_champion` rankings are the champion's and the others are the challenger's.
     """
 
-    __slots__ = ("_of_champion", "_rankings", "_sampler", "marginals", "offers")
+    __slots__ = ("_of_champion", "_rankings", "_sampler", "marginals", "merits", "offers")
 
     def __init__(
         self,
@@ -66,6 +66,7 @@ class Distribution:
     ) -> None:
         self._of_champion = of_champion
         self.marginals = marginals
+        self.merits: Sequence[Floats] = ()  # by each policy, if the request wants the arms in order
         self.offers: Sequence[PackedOffer] = [marginal.arm_set.offer for marginal in marginals]
         self._sampler, self._rankings = Sampler(weights), rankings
 
@@ -100,6 +101,13 @@ class Distribution:
         chance = share * marginal.contested[1].item(places[0])
         is_challenger = uniform() * marginal.probabilities.item(places[0]) < chance
         return places, "challenger" if is_challenger else "champion"
+
+    def best_first(self, drawn_by: Contestant | None) -> list[str]:
+        """The arms in the order of the policy that drew, or none without `merits`."""
+        if not self.merits:
+            return []
+        order = (-self.merits[-1 if drawn_by == "challenger" else 0]).argsort(kind="stable")
+        return list(map(self.marginals[0].arm_set.arms.__getitem__, order.tolist()))
 
     def chance_of(self, arm: str, side: int) -> float:
         """That of the arm in any slot, under the champion (0) or the challenger (1)."""

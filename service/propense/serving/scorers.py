@@ -86,6 +86,7 @@ class CachedScorer(_Ranking):
         self._agent = agent
         self._reads_features = reads_features
         self._last: tuple[object, Floats] | None = None
+        self._ordered: tuple[ArmSet, Floats] | None = None
 
     def probabilities(self, arm_set: ArmSet) -> Floats:
         key = arm_set.offer.digest if self._reads_features else arm_set.arms
@@ -97,8 +98,11 @@ class CachedScorer(_Ranking):
     async def score(self, arm_set: ArmSet, context: Features) -> Floats:
         return self.probabilities(arm_set)
 
-    async def merits(self, arm_set: ArmSet, context: Features) -> Floats:
-        return np.asarray(self._agent.merits(VisitBatch.among(arm_set.items, [{}]))[0])
+    async def with_merits(self, arm_set: ArmSet, context: Features) -> Floats:
+        if self._ordered is None or self._ordered[0] is not arm_set:
+            visit = VisitBatch.among(arm_set.items, [{}])
+            self._ordered = arm_set, _with_merits(self._agent, visit)[0]
+        return self._ordered[1]
 
 
 class BatchScorer(_Ranking):
@@ -108,13 +112,18 @@ class BatchScorer(_Ranking):
         self._agent, self._slow = agent, slow
         do, in_thread = (_by_arm_set, JOBS_FOR_A_THREAD) if slow else (_together, 0)
         self._scoring = Batcher(partial(do, agent.probabilities), in_thread)
-        self._ordering = Batcher(partial(do, agent.merits), in_thread)
+        self._ordering = Batcher(partial(do, partial(_with_merits, agent)), in_thread)
 
     def score(self, arm_set: ArmSet, context: Features) -> Awaitable[Floats]:
         return self._scoring.submit((arm_set, context))
 
-    def merits(self, arm_set: ArmSet, context: Features) -> Awaitable[Floats]:
+    def with_merits(self, arm_set: ArmSet, context: Features) -> Awaitable[Floats]:
         return self._ordering.submit((arm_set, context))
+
+
+def _with_merits(agent: Agent, visits: VisitBatch) -> Floats:
+    """Each candidate's probability and its merit, on a last axis."""
+    return np.stack(np.broadcast_arrays(*agent.with_merits(visits)), axis=-1)
 
 
 def _together(score: Callable[[VisitBatch], Floats], visits: Sequence[_Visit]) -> list[Floats]:

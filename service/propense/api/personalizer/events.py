@@ -15,6 +15,7 @@ from propense.domain.errors import RequestError, UnknownDecisionError, WindowClo
 from propense.domain.messages import ActivateRequest, RewardRequest
 from propense.domain.validation import validated
 from propense.serving.decider import Decider
+from propense.serving.distributions import Distribution
 from propense.serving.rewards import Rewarder
 from propense.store.decisions.writes import random_pieces
 
@@ -39,14 +40,14 @@ class Events:
 
     async def rank(self, loop: str, body: bytes, slots: bool) -> bytes:
         request, arms = rank_request(loop, body, self._new_ids, slots)
-        page, offers = await self._decider.choose(request)
+        drawn_from: list[Distribution] = []
+        page, offers = await self._decider.choose(request, drawn_from)
         if slots:
             filled = [{"id": one.slot, "rewardActionId": one.arm} for one in page]
             return msgspec.json.encode({"slots": filled, "eventId": request.key})
         chances, winner = await self._decider.probabilities(page[0], offers), page[0].arm
-        best_first = await self._decider.by_merit(request, page[0]) or sorted(
-            chances, key=chances.__getitem__, reverse=True
-        )
+        best_first = drawn_from[0].best_first(page[0].drawn_by) if drawn_from else None
+        best_first = best_first or sorted(chances, key=chances.__getitem__, reverse=True)
         ids = dict.fromkeys((winner, *best_first, *arms.ids))
         ranking = list(map(_Ranked, ids, map(chances.get, ids, repeat(0.0))))
         return msgspec.json.encode(
