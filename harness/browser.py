@@ -1,5 +1,9 @@
 """The parts of the console's pages, found as a user would find them."""
 
+import re
+
+from playwright.sync_api import expect
+
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -13,6 +17,15 @@ def field(page, label):
 
 def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
+
+
+def unfold(page, title):
+    page.locator("details:not([open]) > summary", has_text=title).click()
+
+
+def sign_in(page, key):
+    field(page, "Admin key").fill(key)
+    press(page, "Continue")
 
 
 def arm_rows(page):
@@ -34,3 +47,13 @@ def sticks_out(page):
             .filter((one) => one.scrollWidth > one.clientWidth + 1 && one.clientWidth > 1)
             .map((one) => `${one.tagName}.${one.className}`)"""
     )
+
+
+def saved(page, service, name, version):
+    expect(page.get_by_text(f"Version {version} ·")).to_be_visible()
+    return service.get(name)["config"]
+
+
+def refused(page, label, complaint):
+    expect(field(page, label)).to_have_attribute("aria-invalid", "true")
+    expect(field(page, label)).to_have_accessible_description(re.compile(complaint))

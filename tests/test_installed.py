@@ -29,6 +29,9 @@ def test_the_demo_runs_the_whole_loop():
     for line in ("automatic promotion", "These matter: reader.follows", "uniform       0.2223"):
         assert line in result.stdout
     assert re.search(r"who follows sport: sport-", result.stdout), result.stdout
+    assert re.search(r"buys oolong: oolong-(?s:.*)best sellers.*: better", result.stdout), (
+        result.stdout
+    )
 
 
 def test_a_demo_that_is_terminated_leaves_nothing_running():

@@ -1,3 +1,4 @@
 from tests.support.browser import browser, page
+from tests.support.typescript import app
 
-__all__ = ["browser", "page"]
+__all__ = ["app", "browser", "page"]

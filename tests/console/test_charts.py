@@ -1,6 +1,7 @@
 """The charts and the notices over time, with an experiment's clock moved forward."""
 
 import asyncio
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,3 +109,37 @@ def test_a_notice_goes_once_its_trouble_has_passed(page, apart, name):
     expect(notice).to_be_visible()
     move_clock(apart, name, 13 * MINUTE)
     expect(notice).to_be_hidden()
+
+
+def test_a_window_of_days(page, apart, name):
+    apart.put(name, arms=["a"], reward_window_s=7 * DAY)
+    told = send(apart, name, 0, [{}] * 20)
+    for days, some, status in ((6, told[:12], 200), (8, told[12:], 410)):
+        move_clock(apart, name, days * DAY)
+        assert {apart.reward(decision).status_code for decision in some} == {status}
+    visit(page, apart, name)
+    delays = region(page, "Reward delays")
+    expect(delays).to_contain_text("The window of 7 days has cut off 40.0%")
+    expect(delays.locator("dd").first).to_have_text(re.compile(r"^[5-8](\.\d)? days"))
+    expect(page.get_by_text(re.compile(r"8 of the last \d+ rewards came after"))).to_be_visible()
+
+
+def test_a_raised_window_is_not_blamed_for_the_old_one(page, apart, name):
+    apart.put(name, arms=["a"], reward_window_s=10)
+    told = send(apart, name, 0, [{}] * 1000, step=MINUTE)
+    for decision in told[:6]:
+        assert apart.reward(decision).status_code == 410
+    move_clock(apart, name, 2 * MINUTE)
+    visit(page, apart, name)
+    wrong = region(page, "Is anything wrong?")
+    expect(wrong.locator(".hint")).to_have_text("Rewards are late.")
+
+    apart.http.patch(f"/experiments/{name}", json={"reward_window_s": DAY})
+    for decision in told[6:12]:
+        assert apart.reward(decision).status_code == 410
+    move_clock(apart, name, 8 * MINUTE)
+    expect(wrong.locator(".hint")).to_have_text("The archive is behind.")  # There is no archiver.
+    delays = region(page, "Reward delays")
+    expect(delays).to_contain_text("No reward has come since the window was set to 1 day")
+    apart.reward(apart.choose(name)).raise_for_status()
+    expect(delays).to_contain_text("The window of 1 day has cut off 0.0%")

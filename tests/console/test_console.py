@@ -56,7 +56,7 @@ def test_trouble_shows_on_a_narrow_screen(page, service, name):
     for address, awaited in (
         (f"#/experiments/{name}", "It gets no rewards"),
         ("#/", "New experiment"),
-        ("#/audit", "Erase a unit"),
+        ("#/audit", "create"),
         (f"#/experiments/{name}/edit", "Reward window"),
     ):
         page.goto(f"{service.url}/{address}")
@@ -67,7 +67,7 @@ def test_trouble_shows_on_a_narrow_screen(page, service, name):
 def test_a_first_visit_with_keys_and_a_keyboard_alone(page, start_service):
     def tab_to(element):
         expect(element).to_be_visible()
-        for _ in range(40):
+        for _ in range(60):
             if element.evaluate("one => one === document.activeElement"):
                 return
             page.keyboard.press("Tab")
@@ -114,9 +114,12 @@ def test_the_audit_trail_and_an_erasure(page, start_service):
     expect(cell(rows, "Did")).to_have_text(["patch", "create"])
     expect(cell(rows.first, "Changed")).to_have_text("floor")
 
-    page.get_by_role("link", name="Audit trail", exact=True).click()
+    page.get_by_role("link", name="Users", exact=True).click()
     field(page, "Unit").fill("team/7")
-    press(page, "Erase")
+    press(page, "Look up")
+    press(page, "Erase this user")
+    expect(page.get_by_text("Erased from Redis")).to_be_visible()
+    page.get_by_role("link", name="Audit trail", exact=True).click()
     expect(cell(rows.first, "Did")).to_have_text("erase unit")
     assert service.get("e")["sticky_units"] == 0
 

@@ -1,26 +1,14 @@
 """Creating and changing experiments in the console, also when others get in the way."""
 
-import re
-
 import pytest
 from playwright.sync_api import expect
 
-from harness.browser import cell, field, press, region, visit
+from harness.browser import cell, field, press, refused, region, saved, sign_in, visit
 from harness.processes import eventually, keys_file
 from propense.domain.experiment import ExperimentConfig
 from tests.support.shelves import put_items
 
 TRIAL = {"arms": ["a", "b"], "challenger": {"policy": {"type": "ucb"}}}
-
-
-def saved(page, service, name, version):
-    expect(page.get_by_text(f"Version {version} ·")).to_be_visible()
-    return service.get(name)["config"]
-
-
-def refused(page, label, complaint):
-    expect(field(page, label)).to_have_attribute("aria-invalid", "true")
-    expect(field(page, label)).to_have_accessible_description(re.compile(complaint))
 
 
 def lose_replies(page, method):
@@ -41,7 +29,7 @@ def freeze(page):
 
 
 def test_errors_stand_beside_their_fields(page, service, name):
-    page.goto(f"{service.url}/#/new")
+    page.goto(f"{service.url}/#/new/custom")
     for label, text in {"Name": name, "Arms": "a\na", "Reward window": "0", "alpha": "-1"}.items():
         field(page, label).fill(text)
     press(page, "Create")
@@ -58,7 +46,7 @@ def test_errors_stand_beside_their_fields(page, service, name):
 
 
 def test_no_experiment_is_half_made(page, service, name):
-    page.goto(f"{service.url}/#/new")
+    page.goto(f"{service.url}/#/new/custom")
     field(page, "Name").fill(name)
     page.keyboard.press("Enter")
     expect(field(page, "Arms")).to_be_focused()
@@ -82,6 +70,7 @@ def test_no_experiment_is_half_made(page, service, name):
     press(page, "Create")
     assert saved(page, service, name, 1)["arms"] == []
     visit(page, service, name, "/edit")
+    field(page, "Every request brings its own arms").uncheck()
     field(page, "Arms").fill('[\n  {"id": "a",\n   "features": {"x": 1}},\n  "Hi {name}"\n]')
     press(page, "Save")
     assert saved(page, service, name, 2)["arms"] == [{"id": "a", "features": {"x": 1}}, "Hi {name}"]
@@ -202,6 +191,7 @@ def test_two_people_s_changes_are_both_shown_and_both_kept(page, service, name):
     service.http.patch(f"/experiments/{name}", json={"floor": 0.3})
     press(page, "Save")
     expect(page.get_by_text("You both changed floor")).to_be_visible()
+    field(page, "Replace their floor with mine").check()
     press(page, "Save")
     config = saved(page, service, name, 4)
     assert (config["floor"], config["reward_window_s"]) == (0.2, 99)
@@ -226,7 +216,7 @@ def test_a_stale_page_changes_nothing_and_says_so(page, service, name, button):
 
 
 def test_a_lost_reply_is_blamed_on_nobody(page, service, name):
-    page.goto(f"{service.url}/#/new")
+    page.goto(f"{service.url}/#/new/custom")
     field(page, "Name").fill(name)
     field(page, "Arms").fill("a\nb")
     for method in ("PUT", "PATCH", "POST"):
@@ -287,17 +277,13 @@ def test_versions_have_values_and_like_policies_their_differences(page, service,
 
 
 def test_a_key_that_was_replaced_is_asked_for_and_the_form_kept(page, start_service, tmp_path):
-    def sign_in(key):
-        field(page, "Admin key").fill(key)
-        press(page, "Continue")
-
     old, new, reader = "o" * 16, "n" * 16, "r" * 16
     file = keys_file(tmp_path / "keys.toml", {"ops": (old, "admin")})
     service = start_service("--keys-file", file)
     service.http.headers["x-api-key"] = old
     service.put("e", arms=["a"])
     visit(page, service, "e", "/edit")
-    sign_in(old)
+    sign_in(page, old)
     field(page, "Floor").fill("30%")
     keys_file(file, {"ops": (new, "admin"), "viewer": (reader, "read")})
     service.http.headers["x-api-key"] = new
@@ -307,9 +293,9 @@ def test_a_key_that_was_replaced_is_asked_for_and_the_form_kept(page, start_serv
     page.get_by_role("dialog").get_by_role("button", name="Cancel").click()
     expect(field(page, "Floor")).to_have_value("30%")
     press(page, "Save")
-    sign_in(reader)
+    sign_in(page, reader)
     expect(page.get_by_text("a read key is not enough")).to_be_visible()
-    sign_in(new)
+    sign_in(page, new)
     assert saved(page, service, "e", 2)["floor"] == 0.3
 
     keys_file(file, {"ops": (old, "admin")})

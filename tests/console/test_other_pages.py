@@ -59,7 +59,6 @@ def test_behind_a_tls_proxy_under_a_prefix(page, proxied):
     page.goto(address)
     field(page, "Admin key").fill(ADMIN_KEY)
     press(page, "Continue")
-    expect(page.get_by_text(f"curl {address}choose")).to_be_visible()
     page.get_by_role("link", name="New experiment").click()
     field(page, "Name").fill("e")
     field(page, "Arms").fill("a\nb")
@@ -68,6 +67,17 @@ def test_behind_a_tls_proxy_under_a_prefix(page, proxied):
     press(page, "Preview")
     expect(page.get_by_role("columnheader", name="Chance", exact=True)).to_be_visible()
     assert service.get("e")["config"]["arms"] == ["a", "b"]
+    expect(page.get_by_label("Code")).to_contain_text(f"'{address}choose'")
+
+    page.get_by_role("link", name="Catalogues").click()
+    field(page, "Name of the catalogue").fill("teas")
+    field(page, "File").set_input_files({"name": "a.csv", "mimeType": "", "buffer": b"id\ngreen"})
+    press(page, "Check the file")
+    press(page, "Load 1 item")
+    expect(page.get_by_role("button", name="Take off green")).to_be_visible()
+    for link, awaited in (("Events", "No events yet"), ("Users", "Look up")):
+        page.get_by_role("link", name=link, exact=True).click()
+        expect(page.get_by_text(awaited, exact=True)).to_be_visible()
 
     page.get_by_role("link", name="API").click()
     page.get_by_text("POST /choose", exact=True).click()
@@ -105,3 +115,7 @@ def test_reports_fit_a_narrow_screen_and_no_legend_hides_a_line(page, tmp_path):
         assert not sticks_out(page)
     expect(page.locator("tbody th")).to_have_count(12)
     expect(page.locator("svg").filter(has_text="epsilon")).to_have_count(0)
+    lead, key = page.get_by_text("has the least regret"), page.get_by_label("Key")
+    tops = [one.bounding_box()["y"] for one in (lead, key, page.locator("svg").first)]
+    assert (tops, key.locator("li").count()) == (sorted(tops), 12)
+    expect(lead.locator("..")).to_contain_text("cannot tell it from epsilon_greedy")

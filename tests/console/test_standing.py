@@ -50,7 +50,12 @@ def test_the_four_questions_through_a_trial(page, service, name):
     send_batches(service, name, [{}] * 1000, complaints)
     expect(answer(page, BETTER)).to_have_text("No, it does harm")
     expect(region(page, WRONG)).to_contain_text("A worse challenger still has traffic")
-    expect(verdicts).to_have_text(["Better", "WorseNot proved safe, within 0.05"])
+    expect(verdicts).to_have_text(["WorseNot proved safe, within 0.05", "Better"])
+    expect(page.locator(".lead").first).to_have_text("No, it does harm")
+    page.agrees = False
+    press(page, "Promote")
+    assert page.questions[-1].startswith("It is proved to harm the guardrail complaint.")
+    page.agrees = True
     expect(cell(region(page, "Metrics"), "By arm")).to_contain_text("b: 0.")
     press(page, "End trial")
     expect(answer(page, BETTER)).to_have_text("No trial is running")
@@ -66,7 +71,7 @@ def test_an_undecided_trial_says_how_much_more_it_needs(page, service, name):
         for decision in [one for one in told if one["arm"] == arm][:count]:
             service.reward(decision)
     visit(page, service, name)
-    expect(region(page, BETTER)).to_contain_text("more rows would settle it")
+    expect(region(page, BETTER)).to_contain_text("that may take about")
     expect(region(page, "Trial")).to_contain_text("more decisions would settle it")
 
 

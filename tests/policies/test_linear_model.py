@@ -7,7 +7,7 @@ from propense_policies.agent import LearningAgent
 from propense_policies.arrays import NO_ARM
 from propense_policies.reward_models.ridge import sums
 from propense_policies.state.summed import Summed
-from propense_policies.visits import Item, VisitBatch
+from propense_policies.visits import Feedback, Item, VisitBatch
 from tests.support.learning import teach
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -134,3 +134,24 @@ def test_a_stored_model_goes_on_as_if_it_had_not_been():
     assert means(teach(restored, rows[100:]), *asked) == pytest.approx(
         means(teach(model, rows[100:]), *asked)
     )
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.3])
+def test_no_effect_of_noise_is_called_sure(rate):
+    random = np.random.default_rng(0)
+    for count in (30, 300, 3000) * 5:
+        agent = LearningAgent.new(POLICIES["linucb"](), 0.05)
+        contexts = [
+            {"city": f"c{random.zipf(1.5) % 30}", "age": random.normal()} for _ in range(count)
+        ]
+        items = [Item(f"a{n}", {"size": n, "kind": "xy"[n % 2]}) for n in range(4)]
+        rewards, rows = 1.0 * (random.random(count) < rate), np.arange(count)
+        played = random.integers(4, size=count)
+        agent.learn(Feedback(contexts, rows, items, played, np.ones(count), rewards, rewards), 0)
+        model = agent.state.model
+        found = [
+            *model.explain().feature_effects,
+            *(one for item in items for one in model.effects_for(item.id)),
+        ]
+        assert found
+        assert not any(one.sure for one in found)

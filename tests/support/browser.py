@@ -23,16 +23,21 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Says yes to each question. An alert, an error or a call to another host fails the test."""
+    """It keeps the `questions` that it is asked, and says yes while it `agrees`.
+
+    An alert, an error or a call to another host fails the test.
+    """
     faults = []
 
     def answer(dialog):
-        if dialog.type != "confirm":
+        if dialog.type not in ("confirm", "beforeunload"):
             faults.append(dialog.message)
-        dialog.accept()
+        page.questions.append(dialog.message)
+        dialog.accept() if page.agrees else dialog.dismiss()
 
     with browser.new_context(ignore_https_errors=True, timezone_id="UTC") as context:
         page = context.new_page()
+        page.questions, page.agrees = [], True
         page.on("dialog", answer)
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Content Security" in line.text and faults.append(line))

@@ -14,6 +14,7 @@ class Effect(BaseModel):
     effect: float = Field(
         description="Reward added by this value, or by one standard deviation of a number."
     )
+    sure: bool = Field(default=False, description="Whether it is more than chance would give.")
 
 
 class SegmentReport(BaseModel):
@@ -23,6 +24,7 @@ class SegmentReport(BaseModel):
     share: float = Field(description="Of the latest visitors.")
     arm: str
     reward: float = Field(description="Predicted.")
+    runner_up: str | None = None
     runner_up_reward: float
 
 

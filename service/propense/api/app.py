@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from propense.api import metrics, openapi
 from propense.api.access import Access, with_access
+from propense.api.arrivals import arrival_routes
 from propense.api.audit import audit_routes
 from propense.api.catalogues import catalogue_routes
 from propense.api.console import console_routes
@@ -21,6 +22,7 @@ from propense.api.experiments import experiment_routes, model_routes
 from propense.api.health import health_routes
 from propense.api.heavy_work import Call, HeavyWork
 from propense.api.hot_path import HotPath
+from propense.api.key import key_routes
 from propense.api.large_requests import WholeRequest
 from propense.api.ofrep import Ofrep
 from propense.api.personalizer.events import Events
@@ -76,6 +78,8 @@ def create_app(link: Link, access: Access, people: People, delegate: Delegate | 
     app.include_router(catalogue_routes())
     app.include_router(audit_routes(link))
     app.include_router(unit_routes(link, people))
+    app.include_router(arrival_routes(link))
+    app.include_router(key_routes())
     app.include_router(health_routes(link))
     app.include_router(console_routes())
     app.include_router(openapi.document_routes(app))

@@ -41,8 +41,8 @@ class EventHandlers:
         route = self._routes.get(scope["path"])
         if route is None or scope["method"] == "POST":
             return route
-        if route.label == "/units/merge" and scope["method"] in ("GET", "DELETE"):
-            return None  # It is about the unit of that name.
+        if scope["method"] == "GET" or (route.label, scope["method"]) == ("/units/merge", "DELETE"):
+            return None  # It lists the events, or is about the unit named "merge".
         return route._replace(handler=refusing(WrongMethodError("POST")))
 
     async def events(self, body: bytes, caller: Caller) -> bytes:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, RootModel
 
 from propense.api.heavy_work import HeavyWork
 from propense.api.hot_path import body_chunks, read_body
-from propense.api.openapi import errors, request_body
+from propense.api.openapi import FILE_BODY, errors, request_body
 from propense.api.parameters import CheckedName, ExpectedVersion, KeyHolder, Service
 from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
@@ -21,7 +21,6 @@ from propense.experiments.verdicts import VerdictReport, live_verdict
 from propense.store.trained.models import Upload
 
 _Fields = RootModel[dict[str, Any]]
-_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
 class ExperimentList(BaseModel):
@@ -187,7 +186,7 @@ def model_routes(work: HeavyWork) -> APIRouter:
     @router.put(
         "/{name}",
         responses={201: {"model": ModelSummary, "description": "Created."}, **errors(413, 422)},
-        openapi_extra={"requestBody": {"required": True, "content": _FILE}},
+        openapi_extra=FILE_BODY,
     )
     async def put_model(
         service: Service, caller: KeyHolder, name: CheckedName, request: Request, response: Response

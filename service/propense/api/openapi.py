@@ -24,6 +24,8 @@ from propense.domain.messages import (
 
 _REFERENCE = "#/components/schemas/{model}"
 _MODELS: dict[type[BaseModel], None] = {}  # those that the document refers to
+_FILE = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+FILE_BODY = {"requestBody": {"required": True, "content": _FILE}}
 _SENT_BY_APPS = "RewardRequest", "Event", "CatalogueItem", "Example"
 _ERRORS = {
     401: "The service has keys, and the request has none of them.",
@@ -110,7 +112,10 @@ def _document(app: FastAPI) -> dict[str, Any]:
             "merge_units", "Make two ids one", MergeRequest, RewardReply, 409
         ),
     }
-    spec["paths"] = deciding | spec["paths"]
+    others = spec["paths"]
+    spec["paths"] = {
+        path: deciding.get(path, {}) | others.get(path, {}) for path in deciding | others
+    }
     _, schemas = models_json_schema(
         [(model, "validation") for model in _MODELS], ref_template=_REFERENCE
     )

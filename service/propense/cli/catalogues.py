@@ -17,7 +17,9 @@ app = new_app("Manage the items that a recommender shows.")
 @app.command(no_args_is_help=True)
 def load(
     name: Name,
-    paths: Annotated[list[str], Argument(metavar="FILE...", help="CSV, Parquet or JSON Lines.")],
+    paths: Annotated[
+        list[str], Argument(metavar="FILE...", help="Spreadsheets, CSV, Parquet or JSON Lines.")
+    ],
     id_column: Annotated[
         str, Option("--id", metavar="COLUMN", help="Holds each item's id.")
     ] = "id",

@@ -1,4 +1,4 @@
-"""`propense demo`: a real service, simulated readers, and an evaluation of their log."""
+"""`propense demo`: a real service, simulated readers and customers, and their results."""
 
 import os
 import re
@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from propense.cli.demo_shop import open_shop, show_shop
 from propense.cli.terminal import plain_errors, print_table
 from propense.domain.errors import SetupError
 from propense.simulation import news_site
@@ -41,7 +42,7 @@ def demo(
         bool, typer.Option(help="Go on sending readers until Ctrl-C, to watch in the console.")
     ] = False,
 ) -> None:
-    """Run the whole loop over real HTTP with simulated readers, in about a minute."""
+    """Run the whole loop over real HTTP with simulated readers and customers, in about a minute."""
     from propense.client.blocking import Client
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service is stopped too
@@ -56,11 +57,12 @@ def demo(
             f"A news site fills {len(news_site.SLOTS)} slots from {len(news_site.STORIES)} "
             f"stories. Its readers are simulated.\nWatch it at {url}/#/experiments/{_NAME}"
         )
-        site = news_site.Readers(seed=1)
+        site, customers = news_site.Readers(seed=1), open_shop(client)
         _start_without_context(client, site)
         _run_trial(client, site)
         _show_findings(client, site)
         _compare_with_truth(Path(folder) / "logs")
+        show_shop(client, customers, url)
         if stay:
             print("\nThe readers keep coming, until Ctrl-C.", flush=True)
         with suppress(KeyboardInterrupt):

@@ -135,11 +135,12 @@ def study(
 def _print_tables(
     simulation: "Simulation", comparisons: dict[str, list["SimulatedPolicy"]]
 ) -> None:
-    from propense.report.simulation_table import HEADINGS, LEGEND, cells, setting
+    from propense.report.simulation_table import HEADINGS, LEGEND, cells, conclusion, setting
 
     out = console()
     out.print(printable(setting(simulation)))
     for title, results in comparisons.items():
         rows = ([result.policy, *cells(result)] for result in results)
         print_table([title or "Policy", *HEADINGS], rows)
+        out.print(printable(" ".join(conclusion(results))))
     out.print(LEGEND)

@@ -1,10 +1,15 @@
 // Shows the page that the address names, and keeps it current.
-// A page is {title, content, refresh?}. Its `refresh` leaves alone whatever has the focus.
+// A page is {title, content, refresh?, isUnsaved?}. Its `refresh` leaves alone whatever has the focus.
 
 import { auditPage } from "./pages/audit.js";
+import { cataloguePage } from "./pages/catalogue.js";
+import { cataloguesPage } from "./pages/catalogues.js";
+import { eventsPage } from "./pages/events.js";
 import { experimentPage } from "./pages/experiment.js";
 import { formPage } from "./pages/form.js";
 import { listPage } from "./pages/list.js";
+import { newPage } from "./pages/new.js";
+import { usersPage } from "./pages/users.js";
 import { el, fill } from "./shared/dom.js";
 import { key } from "./shared/key.js";
 
@@ -14,11 +19,14 @@ const REST = 10;
 const main = document.querySelector("main");
 const connection = document.querySelector("#connection");
 const forgetKey = document.querySelector("#forget-key");
-let visit = 0;
+let [visit, shown] = [0, null];
 
 async function addressedPage() {
   const [, section, name, action] = location.hash.split("/").map(decodeURIComponent);
-  if (section === "new") return formPage();
+  if (section === "new") return name === "custom" ? formPage() : newPage(name, action);
+  if (section === "catalogues") return name ? cataloguePage(name) : cataloguesPage();
+  if (section === "events") return eventsPage();
+  if (section === "users") return usersPage();
   if (section === "audit") return auditPage(name);
   if (section !== "experiments" || !name) return listPage();
   return action === "edit" ? formPage(name) : experimentPage(name);
@@ -34,9 +42,11 @@ function failurePage(error) {
 
 async function open() {
   const mine = ++visit;
+  shown = null;
   key.mayAskAgain();
   const page = await addressedPage().catch(failurePage);
   if (mine !== visit) return;
+  shown = page;
   document.title = `${page.title} · Propense`;
   connection.hidden = true;
   forgetKey.hidden = !key.get();
@@ -61,9 +71,21 @@ async function refresh(page, mine) {
   if (error) fill(connection, `These figures are no longer current. ${error.message}`);
 }
 
+const mayLeave = () =>
+  !shown?.isUnsaved?.() || confirm("Leave this page, and lose what is not saved?");
+
 forgetKey.addEventListener("click", () => {
+  if (!mayLeave()) return;
   key.forget();
   open();
 });
-addEventListener("hashchange", open);
+addEventListener("hashchange", ({ oldURL }) =>
+  mayLeave() ? open() : history.pushState(null, "", oldURL),
+);
+addEventListener("beforeunload", (event) => shown?.isUnsaved?.() && event.preventDefault());
+// The second click of a double click would act on an answer that nobody has read yet.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.form && event.target.type === "submit")
+    event.preventDefault();
+});
 open();

@@ -6,6 +6,7 @@ PUBLIC_BODY_BYTES = 64 * 1024  # with a public key
 ARMS = 5_000  # configured in an experiment, or candidates in one request
 CATALOGUE = 50_000  # arms configured for a trained model; one in the model file has no limit
 MODEL_BYTES = 256 * 1024 * 1024
+TABLE_BYTES = 32 * 1024 * 1024  # of items, that the console uploads
 ITEMS = 2_000_000  # in a catalogue
 FILTER_TERMS, FILTER_VALUES, LIKE = 16, 1_000, 50
 SLOTS = 50

@@ -16,7 +16,7 @@ from pydantic_core import ErrorDetails, core_schema, from_json, to_json
 
 from propense.domain import limits
 from propense.domain.errors import RequestError
-from propense.domain.names import NAME_PATTERN
+from propense.domain.names import NAME_PATTERN, NAME_RULE
 from propense_policies.features.fields import FieldError, FieldLimits, Flattened
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -27,6 +27,7 @@ BRANCH = "\0"
 _SCREENED_BYTES = 128 * 1024
 _MOST_BRACKETS = 2 * limits.CATALOGUE + 2 * limits.ARMS
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+_ONE_LINE = r"^[^\x00-\x1f]*$"
 _DEEPEST = 3  # as in a challenger, its policy, and that one's weights
 _OBJECTS = ("context", "features")  # which stop at their own limits, and name the field
 
@@ -115,7 +116,7 @@ Id = Annotated[
     WithJsonSchema(_TEXT_ID_SCHEMA, mode="serialization"),
 ]
 EventName = Annotated[
-    str, Field(min_length=1, max_length=limits.EVENT_NAME_LENGTH, pattern=r"^[^\x00-\x1f]*$")
+    str, Field(min_length=1, max_length=limits.EVENT_NAME_LENGTH, pattern=_ONE_LINE)
 ]
 # A context, or an arm's features.
 JsonObject = Annotated[
@@ -225,11 +226,18 @@ def _is_other_branch(detail: ErrorDetails) -> bool:
 
 
 def _field(detail: ErrorDetails) -> str:
-    parts = [str(part)[:64] for part in detail["loc"] if not str(part).startswith(BRANCH)]
+    parts = [
+        str(part)[:64] for part in detail["loc"] if not str(part).startswith((BRANCH, "[key]"))
+    ]
     return ".".join(parts) or "body"
 
 
 def _problem(detail: ErrorDetails) -> str:
     if detail["type"] == "extra_forbidden":
         return "unknown field"
+    if detail["type"] == "string_pattern_mismatch":
+        if NAME_PATTERN in detail["msg"]:
+            return NAME_RULE
+        if _ONE_LINE in detail["msg"]:
+            return "it may have no control characters"
     return detail["msg"].removeprefix("Value error, ")[:500]

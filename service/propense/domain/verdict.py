@@ -16,6 +16,13 @@ Verdict = Literal["better", "worse", "undecided", "not_estimable"]
 LiveMethod = Literal["exact", "asymptotic"]
 
 _ROUNDING = 1e-13  # of the range, by which a policy can seem to differ from itself
+_TIME_NEEDED = "About how long `more_rows_needed` would take, at the rate so far."
+
+
+def time_for(more_rows: int | None, rows: int, span_s: tuple[float, float]) -> float | None:
+    """How long so many more rows would take, where `rows` were made over this span."""
+    length_s = span_s[1] - span_s[0]
+    return more_rows * length_s / rows if more_rows and rows and length_s > 0 else None
 
 
 def default_method(bounds: tuple[float, float]) -> LiveMethod:
@@ -104,6 +111,10 @@ class TrialVerdict(MetricVerdict):
     """The verdict on the reward, and on each guardrail. `lost` counts the values of them all."""
 
     more_rows_needed: int | None = Field(description="If undecided, and more would settle it.")
+    more_time_needed_s: float | None = Field(default=None, description=_TIME_NEEDED)
+    total_gain: float | None = Field(
+        default=None, description="That of all the traffic that the challenger has had."
+    )
     guardrails: dict[str, GuardrailVerdict]
     method: LiveMethod
     since_version: int = Field(description="The trial's first.")
@@ -145,6 +156,7 @@ class HoldoutVerdict(BaseModel):
     verdict: Verdict = Field(description="`better` if the rest beats the holdout.")
     reason: str = ""
     more_rows_needed: int | None
+    more_time_needed_s: float | None = Field(default=None, description=_TIME_NEEDED)
     since_version: int = Field(description="The first with this holdout.")
 
     @computed_field  # type: ignore[prop-decorator]

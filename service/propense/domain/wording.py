@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel, Field
 
 if TYPE_CHECKING:
-    from propense.domain.verdict import GuardrailVerdict, HoldoutVerdict, TrialVerdict, Verdict
+    from propense.domain.verdict import (
+        GuardrailVerdict,
+        HoldoutVerdict,
+        MetricVerdict,
+        TrialVerdict,
+        Verdict,
+    )
 
 Tone = Literal["good", "bad", "unsure", "unknown"]
 
@@ -34,6 +40,27 @@ def of_verdict(verdict: "Verdict", *sentences: str) -> Words:
 def of_guardrail(one: "GuardrailVerdict") -> Words:
     within = "" if one.margin is None else f", within {one.margin:.3g}"
     return of_verdict(one.verdict, ("Safe" if one.safe else "Not proved safe") + within)
+
+
+def against_champion(one: "MetricVerdict", metric: str, more: float | None) -> str:
+    """A trial's reason in terms of the gain, where the evaluator speaks of the smaller lift."""
+    gain = one.gain
+    if one.verdict == "not_estimable" or gain is None or gain.value is None:
+        return one.reason
+    if one.verdict != "undecided":
+        least, is_more = f"{max(gain.low, -gain.high):.3g}", gain.low > 0
+        if metric:
+            side = "higher" if is_more else "lower"
+            return f"Its {metric} is at least {least} {side} per {one.per} than the champion's."
+        side = "more" if is_more else "less"
+        return f"It earns at least {least} {side} per {one.per} than the champion."
+    span = f"Its gain over the champion could be anywhere from {gain.low:+.3g} to {gain.high:+.3g}."
+    if metric:
+        return span
+    if not more:
+        return f"{span} The estimate is too near zero to say how much traffic would settle it."
+    rounded = float(f"{more:.2g}")
+    return f"{span} If the estimate holds, about {rounded:,.0f} more {one.per}s would settle it."
 
 
 def overall(verdict: "Verdict", guardrails: Mapping[str, "GuardrailVerdict"]) -> Words:

@@ -49,8 +49,10 @@ class CatalogueService:
             return item
         raise UnknownItemError((await self.summary(name)).name, id)
 
-    async def page(self, name: str, cursor: str, count: int) -> ItemPage:
+    async def page(self, name: str, cursor: str, count: int, search: str) -> ItemPage:
         await self.summary(name)
+        if search.strip():
+            return await items.search_page(self._link, name, cursor, count, search.strip())
         return await items.read_page(self._link, name, cursor, count)
 
     async def put_items(self, name: str, sent: Sequence[CatalogueItem]) -> CatalogueSummary:

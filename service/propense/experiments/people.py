@@ -1,6 +1,7 @@
 """All that Redis holds of one person, for an admin to look at."""
 
 import asyncio
+import time
 from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
@@ -26,6 +27,7 @@ class DecisionReport(BaseModel):
     experiment: str
     time: datetime
     arms: list[str] = Field(description="One for each slot.")
+    shown: bool | None = Field(description="Null for a deferred one that has closed.")
 
 
 class UnitReport(BaseModel):
@@ -47,6 +49,7 @@ async def unit_report(link: Link, people: People, unit: str) -> UnitReport:
             experiment=one.name,
             time=_time(visit.decided_us),
             arms=list(visit.arms),
+            shown=visit.is_shown or (False if visit.closes_us > time.time() * 1e6 else None),
         )
         for one, some in zip(experiments, visits, strict=True)
         for visit in some[-_MOST_LISTED:]

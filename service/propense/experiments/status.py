@@ -13,6 +13,7 @@ from propense.experiments.standing import ArmReport, IntervalMethod, Leader, Sta
 from propense.experiments.trouble import (
     Trouble,
     trouble_with_activations,
+    trouble_with_blocks,
     trouble_with_events,
     trouble_with_slots,
     trouble_with_units,
@@ -48,7 +49,7 @@ class DelayReport(BaseModel):
     median_s: float | None
     p90_s: float | None
     p99_s: float | None
-    cut_off: float | None = Field(description="The share that came after the window had closed.")
+    cut_off: float | None = Field(description="The share that the present window has cut off.")
 
 
 class MetricReport(BaseModel):
@@ -58,6 +59,12 @@ class MetricReport(BaseModel):
     decisions: int
     mean: float | None = Field(description="For each decision. Null before the first.")
     by_arm: dict[str, float] = Field(description="For the latest arms, in decisions without slots.")
+
+
+class RefusalReport(BaseModel):
+    code: str
+    requests: int
+    message: str = Field(description="Of the latest.")
 
 
 class ExperimentSummary(BaseModel):
@@ -80,6 +87,7 @@ class ExperimentReport(ExperimentSummary):
     sticky_units: int = Field(description="That have an arm to keep.")
     metrics: list[MetricReport]
     events: dict[str, EventCounts] = Field(description="By each name that the experiment has.")
+    refusals: list[RefusalReport] = Field(description="Of the last five to ten minutes.")
     holdout: HoldoutVerdict | None = Field(description="Null until a decision of one has closed.")
     waiting_for: str | None = Field(description="Why an automatic trial has not finished yet.")
 
@@ -128,6 +136,7 @@ class Reports:
             trouble=[
                 *troubles(activity, stored.config),
                 *trouble_with_units(units, stored.config),
+                *trouble_with_blocks(stored.config, stored.arms),
                 *trouble_with_events(events),
                 *trouble_with_activations(totals),
                 *trouble_with_slots(trial or live.evidence),
@@ -141,6 +150,7 @@ class Reports:
             sticky_units=units,
             metrics=_metric_reports(stored.config, totals),
             events=events,
+            refusals=[RefusalReport(**one._asdict()) for one in activity.refusals],
             holdout=totals.holdout.verdict if totals.holdout else None,
             waiting_for=trial and trial.waiting_for,
         )
@@ -170,11 +180,11 @@ def _slot_reports(counts: ArmCounts) -> list[SlotReport]:
 
 
 def _delay_report(stored: StoredExperiment, activity: Activity) -> DelayReport:
-    delays, sent = stored.delays, activity.rewards + activity.late
+    delays, sent = stored.delays, activity.window.rewards + activity.window.late
     return DelayReport(
         rewards=round(delays.counts.sum()),
         median_s=delays.quantile_s(0.5),
         p90_s=delays.quantile_s(0.9),
         p99_s=delays.quantile_s(0.99),
-        cut_off=activity.late / sent if sent else None,
+        cut_off=activity.window.late / sent if sent else None,
     )

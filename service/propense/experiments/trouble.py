@@ -2,7 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping
+from difflib import get_close_matches
+from itertools import islice
 from typing import Literal
 
 from pydantic import BaseModel
@@ -10,9 +12,9 @@ from pydantic import BaseModel
 from propense.domain.errors import UnknownDecisionError, WindowClosedError
 from propense.domain.events import EventCounts
 from propense.domain.experiment import ExperimentConfig
-from propense.domain.losses import LostValues
 from propense.domain.verdict import TrialVerdict
 from propense.store.experiments.history import Activity
+from propense.store.experiments.refusals import Refused
 from propense.store.redis.memory import NEARLY_FULL
 from propense.store.verdicts.totals import ClosedTotals
 
@@ -24,6 +26,7 @@ _LEAST_LATE, _LATE_SHARE = 5, 0.05
 _LEAST_REFUSED = _LEAST_LOST = 5
 _FEW, _MOST_BETWEEN_UNITS = 20, 10_000  # decisions without a unit: from the start, and later
 _FALSE_ALARM = 1e-4
+_MOST_BLOCKS_CHECKED, _MOST_COMPARED = 3, 100
 
 
 class Trouble(BaseModel):
@@ -42,27 +45,21 @@ class Trouble(BaseModel):
         "activation_depends_on_arm",
         "slots_interact",
         "events_out_of_range",
+        "all_arms_blocked",
+        "unknown_arm_blocked",
     ]
     message: str
 
 
 def troubles(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
-    yield from _with_losses(activity.losses, config)
+    yield from _with_losses(activity, config)
     yield from _with_holdout(activity, config)
-    if activity.unrewarded_s > min(config.reward_window_s, _PATIENCE_S) and _rewards_are_due(
-        activity
-    ):
+    yield from _with_rewards(activity, config)
+    if config.arms and set(config.blocked).issuperset(config.arm_ids):
         yield Trouble(
-            code="rewards_stopped",
-            message=f"The last {activity.unrewarded_decisions:,} decisions have had no reward. "
-            "Check that your app still sends its rewards.",
-        )
-    sent = activity.recent_late + activity.recent_rewards
-    if activity.recent_late >= max(_LEAST_LATE, _LATE_SHARE * sent):
-        yield Trouble(
-            code="rewards_late",
-            message=f"{activity.recent_late:,} of the last {sent:,} rewards came after their "
-            "window had closed, and were not counted. Raise reward_window_s.",
+            code="all_arms_blocked",
+            message="Every arm is blocked, so each request that brings no others is refused, and "
+            "your app shows its fallback.",
         )
     if activity.archive_lag_s > _PATIENCE_S:
         yield Trouble(
@@ -77,22 +74,49 @@ def troubles(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
             "Check the learner's messages, or give it more cores or replicas.",
         )
     yield from _with_redis(activity)
-    for code, requests, message in activity.refusals:
-        if requests < _LEAST_REFUSED or code == WindowClosedError.code:  # Those are counted above.
-            continue
-        if code == UnknownDecisionError.code and message.startswith("key:"):
-            yield Trouble(
-                code="rewards_late",
-                message=f"In the last few minutes, {requests:,} rewards had a key with no open "
-                "decision, and were not counted. A key is forgotten when its window closes, so "
-                "raise reward_window_s, or check that /choose and /reward get the same key.",
-            )
-        else:
+    for refused in activity.refusals:
+        is_about_lateness = refused.code == WindowClosedError.code or _had_no_open_key(refused)
+        if refused.requests >= _LEAST_REFUSED and not is_about_lateness:
             yield Trouble(
                 code="requests_refused",
-                message=f"{requests:,} requests were refused as {code} in the last few minutes. "
-                f"An app with a fallback may not notice. The latest: {message}",
+                message=f"{refused.requests:,} requests were refused as {refused.code} in the last "
+                "few minutes. An app with a fallback may not notice. The latest: "
+                + refused.message,
             )
+
+
+def _had_no_open_key(refused: Refused) -> bool:
+    return refused.code == UnknownDecisionError.code and refused.message.startswith("key:")
+
+
+def _with_rewards(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
+    by_key = sum(one.requests for one in activity.refusals if _had_no_open_key(one))
+    has_waited = activity.unrewarded_s > min(config.reward_window_s, _PATIENCE_S)
+    if has_waited and _rewards_are_due(activity) and by_key < _LEAST_REFUSED:
+        yield Trouble(
+            code="rewards_stopped",
+            message=f"The last {activity.unrewarded_decisions:,} decisions have had no reward. "
+            "Check that your app sends its rewards.",
+        )
+    late = min(activity.recent_late, activity.window.late)
+    sent = late + min(activity.recent_rewards, activity.window.rewards)
+    if late >= max(_LEAST_LATE, _LATE_SHARE * sent):
+        yield Trouble(
+            code="rewards_late",
+            message=f"{late:,} of the last {sent:,} rewards came after their window had closed, "
+            "and were not counted. Raise reward_window_s.",
+        )
+    if by_key >= _LEAST_REFUSED:
+        cause = (
+            "They may be of decisions from before the window was changed. If this goes on,"
+            if activity.window.is_new
+            else "A key is forgotten when its window closes, so raise reward_window_s, or"
+        )
+        yield Trouble(
+            code="rewards_late",
+            message=f"In the last few minutes, {by_key:,} rewards had a key with no open decision, "
+            f"and were not counted. {cause} check that /choose and /reward get the same key.",
+        )
 
 
 def _with_redis(activity: Activity) -> Iterator[Trouble]:
@@ -115,9 +139,11 @@ def _with_redis(activity: Activity) -> Iterator[Trouble]:
         )
 
 
-def _with_losses(losses: Sequence[LostValues], config: ExperimentConfig) -> Iterator[Trouble]:
+def _with_losses(activity: Activity, config: ExperimentConfig) -> Iterator[Trouble]:
     sums: defaultdict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for loss in losses:
+    for loss in activity.losses:
+        if loss.kind == "late" and loss.version < activity.window.since_version:
+            continue
         sums[loss.kind, loss.metric][0] += loss.values
         sums[loss.kind, loss.metric][1] += abs(loss.total)
     for (kind, metric), (count, total) in sums.items():
@@ -128,7 +154,7 @@ def _with_losses(losses: Sequence[LostValues], config: ExperimentConfig) -> Iter
             yield Trouble(
                 code="metric_late",
                 message=f"{what} came after their window had closed, and were not counted. Raise "
-                "reward_window_s.",
+                + ("its window_s." if config.metrics[metric].window_s else "reward_window_s."),
             )
         elif kind == "clipped":
             low, high = config.metrics[metric].range if metric else config.reward_range
@@ -185,10 +211,24 @@ def trouble_with_slots(verdict: TrialVerdict | None) -> Iterator[Trouble]:
 
 
 def _rewards_are_due(activity: Activity) -> bool:
-    if not activity.rewards:
+    if not (sent := activity.rewards + activity.late):
         return activity.unrewarded_decisions >= _DECISIONS_BEFORE_FIRST_REWARD
-    rate = activity.rewards / max(activity.decisions - activity.unrewarded_decisions, 1)
+    rate = sent / max(activity.decisions - activity.unrewarded_decisions, 1)
     return rate * activity.unrewarded_decisions >= _REWARDS_MISSED
+
+
+def trouble_with_blocks(config: ExperimentConfig, played: Container[str]) -> Iterator[Trouble]:
+    """A blocked id that is no arm, but is much like one, has most likely been misspelt."""
+    known = set(config.arm_ids)
+    unknown = (arm for arm in config.blocked if arm not in known and arm not in played)
+    served = {arm.casefold(): arm for arm in islice(known - set(config.blocked), _MOST_COMPARED)}
+    for arm in islice(unknown, _MOST_BLOCKS_CHECKED):
+        for alike in get_close_matches(arm.casefold(), served, n=1, cutoff=0.7):
+            yield Trouble(
+                code="unknown_arm_blocked",
+                message=f"{arm!r} is blocked, but is no arm. If {served[alike]!r} was meant, that "
+                "is still shown.",
+            )
 
 
 def trouble_with_units(units: int, config: ExperimentConfig) -> Iterator[Trouble]:

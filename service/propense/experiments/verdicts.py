@@ -13,7 +13,8 @@ from propense.domain.findings import Finding, Judged, Measure, together
 from propense.domain.losses import LostValues
 from propense.domain.observation import Observation
 from propense.domain.steps import Step, next_step
-from propense.domain.verdict import Lift, TrialVerdict
+from propense.domain.verdict import Lift, TrialVerdict, time_for
+from propense.domain.wording import against_champion
 from propense.experiments.so_far import standing_so_far
 from propense.store.redis.link import Link
 from propense.store.verdicts.losses import read_losses
@@ -62,9 +63,16 @@ def verdict_of(
     reward, found = judged.pop(REWARD).verdict(), findings[REWARD]
     guardrails = {name: one.as_guardrail() for name, one in judged.items()}
     reward.lost = together([one.lost for one in (reward, *guardrails.values())])
+    more_rows = found.more_rows_needed if reward.verdict == "undecided" else None
+    more = more_rows and more_rows * found.observations / found.rows
+    for name, one in {REWARD: reward, **guardrails}.items():
+        one.reason = against_champion(one, name, more)
+    gain = reward.gain.value if reward.gain and reward.verdict != "not_estimable" else None
     verdict = TrialVerdict(
         **dict(reward),
-        more_rows_needed=found.more_rows_needed if reward.verdict == "undecided" else None,
+        more_rows_needed=more_rows,
+        more_time_needed_s=time_for(more_rows, found.rows, found.span_s),
+        total_gain=gain and gain * found.share * found.observations,
         guardrails=guardrails,
         method=challenger.method_for(config.reward_range),
         since_version=trial.since_version,

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from propense.report.figures import BLUE, GREEN, INK, RED, panel
 from propense.report.formats import compact, percent
 from propense.report.html import Html, element, join, note, page, section, table
-from propense.report.simulation_table import HEADINGS, LEGEND, cells, setting
+from propense.report.simulation_table import HEADINGS, LEGEND, cells, conclusion, setting
 from propense.simulation.results import Curve, SimulatedPolicy, Simulation
 from propense.studies.ten_arms import Study
 
@@ -56,9 +56,13 @@ def _comparison(anchor: str, heading: str, results: Sequence[SimulatedPolicy]) -
         )
         for curve, caption in _PANELS.items()
     )
-    rows = ([_key(place, result), *cells(result)] for place, result in enumerate(results))
+    keys = [_key(place, result) for place, result in enumerate(results)]
+    rows = ([key, *cells(result)] for key, result in zip(keys, results, strict=True))
     summary = table(["Policy", *HEADINGS], rows, numeric=range(1, len(HEADINGS) + 1))
-    return section(anchor, heading, element("div", panels, class_="panels"), summary)
+    winner, sureness = conclusion(results)
+    lead = element("p", element("strong", winner), " ", sureness)
+    legend = element("ul", (element("li", key) for key in keys), class_="key", aria_label="Key")
+    return section(anchor, heading, lead, legend, element("div", panels, class_="panels"), summary)
 
 
 def _line_style(place: int) -> tuple[str, str]:

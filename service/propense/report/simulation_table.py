@@ -1,7 +1,9 @@
 """A simulation's figures in words, the same on a page and in a terminal."""
 
+from collections.abc import Sequence
+
 from propense.report.formats import counted, number
-from propense.simulation.results import SimulatedPolicy, Simulation, Spread
+from propense.simulation.results import SimulatedPolicy, Simulation, Spread, leaders
 
 HEADINGS = ("Total reward", "Per play", "Regret", "Regret, p95", "Best arm", "Floor", "Runs")
 LEGEND = (
@@ -14,6 +16,21 @@ LEGEND = (
 def setting(simulation: Simulation) -> str:
     plays = counted(simulation.horizon, "play")
     return f"{simulation.description}. {plays} a run, seed {simulation.seed}."
+
+
+def conclusion(results: Sequence[SimulatedPolicy]) -> tuple[str, str]:
+    """Who has won, and how sure that is."""
+    best, *alike = leaders(results)
+    regret = number(best.regret.mean, within=_deviation(best.regret))
+    if len(results) == 1:
+        return f"{best.policy} has a regret of {regret}.", "Add a policy to compare it with."
+    winner = f"{best.policy} has the least regret, {regret}."
+    if min(one.runs for one in results) < 2:
+        return winner, "One run cannot tell policies apart, so ask for more."
+    if not alike:
+        return winner, "It beats every other, at 95%."
+    names = ", ".join(one.policy for one in alike)
+    return winner, f"At 95%, these runs cannot tell it from {names}."
 
 
 def cells(result: SimulatedPolicy) -> list[str]:

@@ -1,5 +1,6 @@
 """What a simulation found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -97,6 +98,22 @@ class SimulatedPolicy:
             "runs": self.runs,
             "floor": self.floor,
         }
+
+
+def leaders(results: Sequence[SimulatedPolicy]) -> list[SimulatedPolicy]:
+    """The policy with the least regret, and then those that cannot be told from it at 95%."""
+    best, *others = sorted(results, key=lambda one: one.regret.mean)
+    # The best was picked from all, so every pair counts as a comparison.
+    level = 1 - 0.05 / max(len(results) * len(others), 1)
+    return [best, *(one for one in others if not _regrets_more(one, best, level))]
+
+
+def _regrets_more(one: SimulatedPolicy, other: SimulatedPolicy, level: float) -> bool:
+    """Welch's test, with the fewest degrees of freedom that it can have."""
+    if (runs := min(one.runs, other.runs)) < 2:
+        return False
+    error = np.sqrt(sum((each.regret.deviation or 0.0) ** 2 / each.runs for each in (one, other)))
+    return bool(one.regret.mean - other.regret.mean > stdtrit(runs - 1, level) * error + 1e-9)
 
 
 @dataclass(frozen=True)

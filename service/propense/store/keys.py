@@ -163,6 +163,11 @@ def active(shard: int) -> str:
     return f"propense:{{people {shard}}}:active"
 
 
+def arrivals(shard: int) -> str:
+    """Hash: how many events of each name a shard has taken, and when the latest."""
+    return f"propense:{{people {shard}}}:arrivals"
+
+
 def allowance(key_name: str, address: str) -> tuple[str, str]:
     """A hash tag, and the string that has what an address has used of a public key. It expires."""
     digest = sticky_digest(f"{key_name} {address}")

@@ -113,6 +113,7 @@ def test_a_limited_key_learns_nothing_of_other_experiments_through_any_route(gua
                 "/models",
                 "/catalogues",
                 "/audit",
+                "/key",
                 "/ofrep/v1/evaluate/flags",
             ):
                 assert present.status_code == 200
@@ -213,3 +214,18 @@ def test_a_faulty_file_is_refused_without_showing_a_key(tmp_path, text, cause):
 def test_the_service_does_not_start_without_its_keys_file(tmp_path):
     result = run("propense", "serve", "--port", 0, "--data-dir", tmp_path, "--keys-file", "absent")
     assert (result.returncode, "absent: cannot be read" in result.stderr) == (1, True)
+
+
+def test_a_limited_key_sees_only_its_own_events_arrive(guarded):
+    guarded.put("own-3", arms=["a"], reward_events={"shared": 1})
+    for holder, name in (("decide", "shared"), ("decide", "hush"), ("own-decide", "mine")):
+        call(guarded, holder, "POST", "/events", json={"events": [{"unit": "u", "name": name}]})
+
+    def seen(holder):
+        return {
+            one["name"]: one["received"]
+            for one in call(guarded, holder, "GET", "/events").json()["events"]
+        }
+
+    assert seen("own-read") == {"shared": 1, "mine": 1}
+    assert seen("read") == {"shared": 1, "mine": 1, "hush": 1}

@@ -20,7 +20,7 @@ from propense_policies.visits import Item, VisitBatch
 _VISITS = 1000
 _ARMS, _PLAYS = 50, 300  # at most so many arms, from so many of the latest decisions
 _FACTORS = 3
-_SEGMENTS = 12
+_MOST_SEGMENTS, _MOST_STEPS = 250, 12
 _MAX_LISTED = 1024
 
 
@@ -78,6 +78,7 @@ def _best_arms(
             share=members.mean(),
             arm=items[first].id,
             reward=means[first],
+            runner_up=items[second].id if second != first else None,
             runner_up_reward=means[second],
         )
 
@@ -89,7 +90,7 @@ def _best_arms(
     for factor in list(factors.values())[:_FACTORS]:
         members = factor.encode(contexts).dense(factor.width)
         sizes = members.sum(axis=0)
-        for column in sorted(np.argsort(-sizes)[:_SEGMENTS].tolist()):
+        for column in sorted(np.argsort(-sizes)[:_MOST_SEGMENTS].tolist()):
             if sizes[column]:
                 yield best(factor.describe(column) or {}, members[:, column])
 
@@ -97,6 +98,6 @@ def _best_arms(
 def _in_segments(factor: Factor) -> Factor:
     """The factor or, for a line, a curve or fine steps, the quarters of its number."""
     factor = factor.source if isinstance(factor, Lately) else factor
-    if isinstance(factor, Parabola) or (isinstance(factor, Steps) and factor.count > _SEGMENTS):
+    if isinstance(factor, Parabola) or (isinstance(factor, Steps) and factor.count > _MOST_STEPS):
         factor = factor.source
     return Steps(factor, 4) if isinstance(factor, Rank) else factor

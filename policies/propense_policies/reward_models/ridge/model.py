@@ -13,7 +13,7 @@ from propense_policies.features.vocabulary import Vocabulary
 from propense_policies.reward_models.base import Predictions, RewardModel
 from propense_policies.reward_models.data import FittingData
 from propense_policies.reward_models.report import Effect, ModelReport
-from propense_policies.reward_models.ridge.effects import strongest
+from propense_policies.reward_models.ridge.effects import Doubt, strongest
 from propense_policies.reward_models.ridge.sums import RIDGE, RidgeSums
 from propense_policies.stored import stored
 from propense_policies.visits import Feedback, VisitBatch, features_of, ids_of
@@ -44,6 +44,7 @@ class Ridge(RewardModel):
     usual_context: Floats
     reward_width: float
     left_out: list[str]
+    feature_gram: Floats | None = None
 
     @classmethod
     def fit(cls, data: FittingData, earlier: Self | None) -> Self:
@@ -97,6 +98,9 @@ class Ridge(RewardModel):
             usual_context=np.sum([one.gram[0] for one in arms], axis=0) / max(pulls, 1e-300),
             reward_width=width,
             left_out=sums.fields_left_out(),
+            feature_gram=None
+            if shared is None
+            else sums.shared.gram[: len(shared), : len(shared)].copy(),
         )
 
     @cached_property
@@ -113,7 +117,11 @@ class Ridge(RewardModel):
     def explain(self) -> ModelReport:
         effects = []
         if self.shared is not None and self.places:
-            effects = strongest(self.features, self.shared @ self.usual_context, self.reward_width)
+            doubt, weights = None, self.shared @ self.usual_context
+            if (gram := self.feature_gram) is not None:
+                covariance = np.asarray(np.linalg.inv(gram + RIDGE * np.eye(len(gram))), float)
+                doubt = self._doubt(covariance, self.totals.sum(axis=1))
+            effects = strongest(self.features, weights, self.reward_width, doubt)
         fields = sorted({name for name, _ in self.context.keys[1:]})
         return ModelReport(context_fields=fields, left_out=self.left_out, feature_effects=effects)
 
@@ -121,7 +129,16 @@ class Ridge(RewardModel):
         if (place := self.places.get(arm)) is None:
             return []
         of_features = 0 if self.shared is None else self.usual_features[place] @ self.shared
-        return strongest(self.context, self.weights[place] + of_features, self.reward_width)
+        doubt = self._doubt(self.covariance[place], self.totals[:, place])
+        return strongest(self.context, self.weights[place] + of_features, self.reward_width, doubt)
+
+    def _doubt(self, covariance: Floats, totals: Floats) -> Doubt:
+        """That of a regression with these totals. A good arm's rewards vary more than the rest."""
+        pulls, (total, squares) = max(totals[0], 1.0), totals[1:]
+        spread = math.sqrt(max(squares / pulls - (total / pulls) ** 2, 0.0)) / self.reward_width
+        reach = min(squares / max(abs(total), 1e-300) / self.reward_width, 1.0) or 1.0
+        count = self.weight_count + len(self.features.keys)
+        return Doubt(covariance, max(self.noise, spread), reach, count)
 
     def means(self, visits: VisitBatch) -> Floats:
         return self._tables(visits, with_variance=False)[0]

@@ -1,7 +1,20 @@
 // The four questions at the top of an experiment's page, each with a short answer.
 
 import { el, named } from "../shared/dom.js";
-import { TROUBLE, amount, challengerName, chance, count, counted, listed } from "../shared/words.js";
+import {
+  amount,
+  challengerName,
+  chance,
+  count,
+  counted,
+  listed,
+  relative,
+  troubleNames,
+} from "../shared/words.js";
+import { noun, outlook } from "./gains.js";
+import { holdoutShare } from "./holdout.js";
+import { tellingFields } from "./model.js";
+import { harms } from "./trial.js";
 
 export function answers(report, verdict) {
   const all = {
@@ -10,15 +23,18 @@ export function answers(report, verdict) {
     "Is the challenger better?": challenged(report.config, verdict),
     "Is anything wrong?": wrong(report, verdict),
   };
-  return Object.entries(all).map(([question, [tone, answer, ...detail]]) =>
-    el(
-      "section",
-      { class: `card answer ${tone}`, "aria-label": question },
-      el("h2", {}, question),
-      el("p", { class: "lead" }, answer),
-      el("p", { class: "hint" }, detail),
-    ),
-  );
+  const rank = ([, [tone]]) => (tone === "bad" ? 0 : 1); // Harm comes before good news.
+  return Object.entries(all)
+    .sort((a, b) => rank(a) - rank(b))
+    .map(([question, [tone, answer, ...detail]]) =>
+      el(
+        "section",
+        { class: `card answer ${tone}`, "aria-label": question },
+        el("h2", {}, question),
+        el("p", { class: "lead" }, answer),
+        el("p", { class: "hint" }, detail),
+      ),
+    );
 }
 
 // Each of these gives [tone, answer, ...detail].
@@ -29,14 +45,16 @@ function working({ decisions, rewards, recent_decisions: recent, holdout, troubl
   const traffic = `${counted(decisions, "decision")}${lately} and ${counted(rewards, "reward")}.`;
   if (trouble.some(({ code }) => code === "rewards_stopped"))
     return ["bad", "It gets no rewards", traffic];
-  if (!recent) return ["", "It is idle", traffic];
-  if (holdout?.verdict === "better" || holdout?.verdict === "worse") {
+  if (holdout?.verdict === "worse" || (recent && holdout?.verdict === "better")) {
     const [rest, held] = [holdout.rest_mean, holdout.holdout_mean].map(amount);
-    const detail = `It earns ${rest} a ${holdout.per}, and the holdout ${held}. There have been ${traffic}`;
+    const share =
+      holdoutShare(holdout) == null ? "" : `, which is ${relative(holdoutShare(holdout))}`;
+    const detail = `It earns ${rest} a ${noun(holdout.per)} against the holdout's ${held}${share}. There have been ${traffic}`;
     return holdout.verdict === "better"
       ? ["good", "It beats its holdout", detail]
       : ["bad", "Its holdout earns more", detail];
   }
+  if (!recent) return ["", "It is idle", traffic];
   return rewards ? ["good", "Decisions and rewards flow", traffic] : ["", "No reward yet", traffic];
 }
 
@@ -47,15 +65,25 @@ export const isAhead = (leader) => leader.chance > 0.75;
 
 function learned(report) {
   const { leader, model, config } = report;
-  const fields = listed(model?.fields_that_matter ?? [], 4);
-  if (fields) return ["good", "Who likes what", `The best arm depends on ${fields}.`];
-  if (model?.context_fields.length && !model.fields_that_matter)
-    return ["", "Who likes what", `Its model goes by ${listed(model.context_fields, 4)}.`];
+  const fields = listed(tellingFields(report), 4);
+  const depending = model?.fields_that_matter ? "The best arm depends" : "What arms earn depends";
+  if (fields) return ["good", "Who likes what", `${depending} on ${fields}.`];
+  if (config.catalogue && model?.pulls)
+    return [
+      "",
+      "What each user likes",
+      `Its ranker has learned from ${counted(Math.round(model.pulls), "item")} that were shown.`,
+    ];
   if (!leader) return ["", "Nothing yet", "It takes results from two arms to compare them."];
   const arm = named(leader.arm);
   if (isPersonal(report)) {
-    const none = model?.fields_that_matter ? " No field has shown an effect yet." : "";
-    return ["", [arm, " earns most"], `Arms may have had different visitors, so this is no ranking.${none}`];
+    const none = model ? " No field has shown an effect yet." : "";
+    const answer = isAhead(leader) ? [arm, " earns most"] : "No clear difference";
+    return [
+      "",
+      answer,
+      `Arms may have had different visitors, so their means are no ranking.${none}`,
+    ];
   }
   const lately = config.half_life_s ? " of late" : "";
   if (leader.proven)
@@ -70,13 +98,20 @@ function learned(report) {
 function challenged(config, verdict) {
   if (!config.challenger || !verdict) return ["", "No trial is running", "Start one under Edit."];
   const { tone, answer, label } = verdict.overall;
-  const more = verdict.more_rows_needed;
-  const traffic = more ? ` About ${count(more)} more rows would settle it, if the estimate holds.` : "";
-  return [tone, answer, `On ${counted(verdict.rows, "row")}, ${challengerName(config)} is ${label}.`, traffic];
+  const [harm] = harms(verdict);
+  if (harm) return [tone, answer, harm];
+  const { relative: share } = verdict.gain;
+  const gain =
+    share != null && /^(better|worse)$/.test(verdict.verdict)
+      ? ` Its gain is ${relative(share)}.`
+      : "";
+  const standing = `On ${counted(verdict.rows, "row")}, ${challengerName(config)} is ${label}.`;
+  return [tone, answer, `${standing}${gain} ${outlook(verdict, config)}`];
 }
 
-function wrong({ trouble }, verdict) {
-  const problems = [...new Set(trouble.map(({ code }) => TROUBLE[code]))];
+function wrong(report, verdict) {
+  const problems = troubleNames(report);
+  if (report.holdout?.verdict === "worse") problems.push("The holdout earns more than the rest");
   // An automatic trial that is worse waits only while it is learning, and says so itself.
   if (verdict?.overall.tone === "bad" && !verdict.waiting_for)
     problems.push("A worse challenger still has traffic");

@@ -77,7 +77,8 @@ const explanation = (report, hasInitial) =>
     allowsForSlots(report) && "The assumed mean is an estimate for the best slot. ",
     hasInitial && "The assumed mean adds the initial counts, as a counting policy does. ",
     "Intervals hold however often you look, if an arm's mean is steady. ",
-    report.intervals === "variance" && "They go by the rewards' variance, so they are approximate. ",
+    report.intervals === "variance" &&
+      "They go by the rewards' variance, so they are approximate. ",
     isPersonal(report) && "Arms may have had different visitors, so their means do not rank them. ",
-    "The chance is for a request without context.",
+    !report.config.catalogue && "The chance is for a request without context.",
   );

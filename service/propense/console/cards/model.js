@@ -1,34 +1,58 @@
 // What a contextual model has learned: which fields matter, and which arm wins for whom.
 
-import { badge, card, el, hint, named } from "../shared/dom.js";
-import { table } from "../shared/tables.js";
+import { badge, card, el, hint, named, renew } from "../shared/dom.js";
+import { longTable } from "../shared/tables.js";
 import { amount, count, percent, shortly, signed } from "../shared/words.js";
 
-const [MOST_FIELDS, MOST_ARMS, MOST_EFFECTS] = [24, 12, 3];
-const LEAST_SHARE = 0.2; // of the strongest effect; smaller ones are mostly noise
+const MOST_FIELDS = 24;
 
-export function modelCard({ model, arms }) {
-  if (!model) return null;
-  const isAuto = Boolean(model.fields_that_matter);
+const sure = (effects) => effects.filter((effect) => effect.sure);
+
+/** The fields that there is evidence for, under `auto` or a linear model. */
+export function tellingFields({ model, arms }) {
+  if (!model || model.fields_that_matter) return model?.fields_that_matter ?? [];
+  return [...new Set(arms.flatMap((arm) => sure(arm.effects)).map(({ field }) => field))];
+}
+
+export function modelCard() {
+  const [fields, note] = [el("div"), hint()];
+  const [segments, effects] = [longTable("visitors", "Share"), longTable("arms' effects", "Arm")];
+  segments.node.className = "wraps";
+  effects.node.className = "text";
+  const node = card("Who likes what", fields, segments.node, effects.node, note);
+
+  function show({ model, arms, config }) {
+    node.hidden = !model;
+    if (!model) return;
+    const [best, found] = [model.best_arms ?? [], effectRows(arms, model.feature_effects)];
+    [segments.node.hidden, effects.node.hidden] = [!best.length, !found.length];
+    renew(fields, fieldLists(model));
+    segments.show(segmentColumns(new Set(config.blocked)), best);
+    effects.show(EFFECT_COLUMNS, found);
+    const isEmpty = !model.fields_that_matter && !found.length;
+    renew(
+      note,
+      !model.pulls
+        ? "The model has had nothing to learn from yet."
+        : isEmpty
+          ? `In ${count(model.pulls)} pulls, no field has shown an effect beyond chance.`
+          : `These are a model's estimates from ${count(model.pulls)} pulls, and no verdict.`,
+    );
+  }
+
+  return { node, show };
+}
+
+function fieldLists(model) {
   const lists = [
     ["These change which arm is best", model.fields_that_matter, "good"],
     ["These affect all arms alike", model.fields_that_affect_all_arms, ""],
     ["These have shown no effect", model.fields_that_do_not_matter, ""],
     ["Too early to tell", model.fields_undecided, ""],
-    ["These are in use", !isAuto && model.context_fields, ""],
+    ["It reads these", !model.fields_that_matter && model.context_fields, ""],
     ["These are partly left out", model.left_out, "bad"],
   ].filter(([, fields]) => fields?.length);
-  return card(
-    "Who likes what",
-    el("dl", { class: "fields" }, lists.map(fieldList)),
-    model.best_arms?.length > 0 && segments(model.best_arms),
-    effects(arms, model.feature_effects),
-    hint(
-      model.pulls
-        ? `These are a model's estimates from ${count(model.pulls)} pulls, and no verdict.`
-        : "The model has had nothing to learn from yet.",
-    ),
-  );
+  return el("dl", { class: "fields" }, lists.map(fieldList));
 }
 
 function fieldList([heading, fields, tone]) {
@@ -37,15 +61,24 @@ function fieldList([heading, fields, tone]) {
   return el("div", {}, el("dt", {}, heading), el("dd", {}, badges, more));
 }
 
-function segments(bestArms) {
-  const rows = bestArms.map(({ when, share, arm, reward, runner_up_reward: next }) => [
-    named(Object.entries(when).map(condition).join(" and ") || "Everyone together"),
-    percent(share),
+const visitors = ({ when }) =>
+  Object.entries(when).map(condition).join(" and ") || "Everyone together";
+
+function segmentColumns(blocked) {
+  const best = ({ arm, runner_up: next }) => [
     named(arm),
-    amount(reward),
-    amount(next),
-  ]);
-  return table(["Visitors", "Share", "Best arm", "Its reward", "Next best"], rows, "wraps");
+    blocked.has(arm) && [
+      badge("bad", "blocked"),
+      next && !blocked.has(next) && hint("next is ", named(next)),
+    ],
+  ];
+  return [
+    { heading: "Visitors", by: visitors, cell: (one) => named(visitors(one)) },
+    { heading: "Share", by: (one) => one.share, cell: (one) => percent(one.share) },
+    { heading: "Best arm", by: (one) => one.arm, cell: best },
+    { heading: "Its reward", by: (one) => one.reward, cell: (one) => amount(one.reward) },
+    { heading: "Next best", cell: (one) => amount(one.runner_up_reward) },
+  ];
 }
 
 function condition([field, value]) {
@@ -54,22 +87,24 @@ function condition([field, value]) {
   return `${field} ${Object.entries(value).map(words).join(", ")}`;
 }
 
-/** A linear model's strongest effects, for its busiest arms and for the arms' features. */
-function effects(arms, ofFeatures) {
-  const least = (all) => LEAST_SHARE * Math.max(...all.map(({ effect }) => Math.abs(effect)));
-  const strongest = (all, sign) =>
-    all
-      .filter(({ effect }) => sign * effect > least(all))
-      .sort((a, b) => sign * (b.effect - a.effect))
-      .slice(0, MOST_EFFECTS)
+/** A linear model's effects that chance does not explain, for each arm and for the arms' features. */
+const effectRows = (arms, ofFeatures) =>
+  [...arms, { id: "Any arm, by its features", effects: ofFeatures }]
+    .map(({ id, effects }) => ({ id, effects: sure(effects) }))
+    .filter(({ effects }) => effects.length);
+
+const withSign =
+  (sign) =>
+  ({ effects }) =>
+    effects
+      .filter(({ effect }) => sign * effect > 0)
       .map((one) => el("div", {}, named(cause(one)), ` (${signed(one.effect)})`));
-  const busiest = arms.filter((arm) => arm.effects.length).sort((a, b) => b.pulls - a.pulls);
-  const rows = [
-    ...busiest.slice(0, MOST_ARMS).map((arm) => [named(arm.id), arm.effects]),
-    ...(ofFeatures.length ? [["Any arm, by its features", ofFeatures]] : []),
-  ].map(([label, all]) => [label, strongest(all, 1), strongest(all, -1)]);
-  return rows.length > 0 && table(["Arm", "Earns more when", "Earns less when"], rows, "text");
-}
+
+const EFFECT_COLUMNS = [
+  { heading: "Arm", by: ({ id }) => id, cell: ({ id }) => named(id) },
+  { heading: "Earns more when", cell: withSign(1) },
+  { heading: "Earns less when", cell: withSign(-1) },
+];
 
 function cause({ field, value, squared }) {
   if (value != null) return `${field} is ${value}`;

@@ -1,38 +1,33 @@
-// The smaller cards of an experiment: its holdout, metrics, slots and reward delays.
+// The smaller cards of an experiment: its events, metrics, slots and reward delays.
 
-import { card, el, figures, hint, named, verdictBadge } from "../shared/dom.js";
-import { durationText, shareText } from "../shared/quantities.js";
+import { card, el, figures, hint, named } from "../shared/dom.js";
+import { durationText } from "../shared/quantities.js";
 import { table } from "../shared/tables.js";
-import { amount, count, percent, policyName, roughDuration, signed } from "../shared/words.js";
+import { amount, count, percent, roughDuration, unmatched } from "../shared/words.js";
 import { isPersonal } from "./answers.js";
-import { liftInterval } from "./intervals.js";
 
 const MOST_ARMS = 8;
 
 export const outcomeCards = (report) => [
-  report.config.holdout && holdoutCard(report),
+  Object.keys(report.events).length > 0 && eventsCard(report),
   report.metrics.length > 0 && metricsCard(report),
   report.slots.length > 0 && slotsCard(report),
   report.delays.rewards > 0 && delaysCard(report),
 ];
 
-function holdoutCard({ holdout, config }) {
-  const { share, policy } = config.holdout;
-  const who = `${shareText(share)} of the units always get ${policyName(policy)}.`;
-  if (!holdout)
-    return card("Holdout", el("p", {}, who), hint("The gain shows once decisions have closed."));
+function eventsCard({ events }) {
+  const rows = Object.entries(events).map(([name, counts]) => [
+    named(name),
+    count(counts.matched),
+    unmatched(counts).map(([number, why]) => el("div", {}, `${count(number)} ${why}`)),
+  ]);
   return card(
-    "Holdout",
-    figures([
-      ["The holdout earns", amount(holdout.holdout_mean)],
-      ["The rest earn", amount(holdout.rest_mean)],
-      ["Gain", [signed(holdout.gain.value), verdictBadge(holdout.words)]],
-    ]),
-    liftInterval(holdout.gain),
-    holdout.words.sentences.map((one) => el("p", {}, one)),
+    "Events",
+    table(["Event", "Matched", "Did not match"], rows, "text"),
     hint(
-      `${who} Figures are for each ${holdout.per}, from ${count(holdout.rows)} closed rows since `,
-      `version ${holdout.since_version}. The 95% interval is approximate.`,
+      "These are the events that it names. ",
+      el("a", { href: "#/events" }, "See all that arrive"),
+      ".",
     ),
   );
 }
@@ -87,8 +82,9 @@ function delaysCard({ delays, config }) {
       ["99% within", roughDuration(delays.p99_s)],
     ]),
     hint(
-      `The window of ${window} has cut off ${percent(delays.cut_off ?? 0)} of the rewards that `,
-      "were sent by decision id.",
+      delays.cut_off == null
+        ? `No reward has come since the window was set to ${window}.`
+        : `The window of ${window} has cut off ${percent(delays.cut_off)} of its rewards, not counting those sent by key.`,
     ),
   );
 }

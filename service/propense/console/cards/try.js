@@ -1,58 +1,115 @@
 // Previews a decision, which teaches nothing. A real decision and its reward must be asked for.
 
+import { usualSlots } from "../connect/plan.js";
 import { armsField } from "../editing/arms-field.js";
-import { boxField, jsonField, numberField, submitting, valuesOf } from "../editing/fields.js";
+import {
+  boxField,
+  field,
+  jsonField,
+  numberField,
+  row,
+  submitting,
+  textField,
+  valuesOf,
+} from "../editing/fields.js";
 import { call } from "../shared/api.js";
 import { card, el, fill, hint, named } from "../shared/dom.js";
 import { table } from "../shared/tables.js";
 import { percent } from "../shared/words.js";
 
 const [ARMS_SHOWN, ARMS_IN_A_SLOT] = [8, 3];
+const SOURCES = {
+  repeat: " This unit keeps its arm.",
+  holdout: " This unit is in the holdout.",
+  baseline: " In shadow mode, the baseline is served.",
+};
 
 export function tryCard(name) {
   const fields = {
+    unit: textField("Unit", "", "Optional: a user's id."),
+    slots: numberField("Slots", null, "Optional: how many to fill.", null),
     context: jsonField("Context", {}, 'Optional, such as {"device": "ios"}.'),
     arms: armsField("Arms of this request", [], "One on each line.", 3),
-    slots: numberField("Slots", null, "Optional: how many to fill.", null),
+    filter: jsonField("Filter", {}, 'Optional, such as {"price": {"max": 30}}.'),
+    baseline: armsField(
+      "Baseline",
+      [],
+      "What the app would show. With slots, one on each line.",
+      2,
+    ),
   };
   const real = boxField("Make a real decision", false, "It is logged and learned from.");
-  const reward = numberField("Reward", null, "What this decision really earned.", null);
   const [button, result] = [el("button", {}, "Preview"), el("div", { role: "status" })];
+  const rewarding = el("div");
   real.input.addEventListener("change", () => fill(button, real.value() ? "Choose" : "Preview"));
-  let decision;
+  let isShadow;
 
   async function ask() {
-    const { arms, ...others } = valuesOf(fields);
+    const { arms, filter, baseline, ...others } = valuesOf(fields);
     const body = { experiment: name, ...others, arms: arms.length ? arms : null };
-    decision = real.value() ? await call("POST", "choose", body) : null;
-    rewardForm.hidden = !decision;
-    fill(result, decision ? chosen(decision) : chances(await call("POST", "preview", body)));
+    if (Object.keys(filter).length) body.filter = filter;
+    fill(rewarding);
+    if (!real.value()) return fill(result, chances(await call("POST", "preview", body)));
+    const decision = await call("POST", "choose", {
+      ...body,
+      ...(isShadow && baselines(baseline, body.slots)),
+    });
+    fill(result, chosen(decision));
+    fill(rewarding, rewardForm(decision));
   }
+
+  function show(report) {
+    const { arms, policy, mode, catalogue } = report.config;
+    if (isShadow === undefined && usualSlots(report) > 1)
+      fields.slots.input.value = usualSlots(report);
+    isShadow = mode === "shadow";
+    // The policy `scores` needs each request to bring the arms with their scores.
+    fields.arms.node.hidden = Boolean(catalogue) || (arms.length > 0 && policy.type !== "scores");
+    [fields.filter.node.hidden, fields.baseline.node.hidden] = [!catalogue, !isShadow];
+  }
+
+  const { unit, slots, ...wide } = fields;
+  const { submit, failure } = submitting(() => fields, ask);
+  const inputs = [row(unit, slots), ...[...Object.values(wide), real].map((one) => one.node)];
+  const form = el("form", { onsubmit: submit }, inputs, failure, button);
+  const intro = hint("A preview shows each arm's chance. Nothing is logged or learned from it.");
+  return { node: card("Try it", intro, form, result, rewarding), show };
+}
+
+function baselines(arms, slots) {
+  if (arms.length !== (slots ?? 1))
+    throw new Error(
+      `baseline: In shadow mode, give the arm that the app would show${slots > 1 ? " in each slot" : ""}.`,
+    );
+  return slots ? { slots: arms.map((baseline) => ({ baseline })) } : { baseline: arms[0] };
+}
+
+function rewardForm(decision) {
+  const filled = decision.slots ?? [{ arm: decision.arm }];
+  const options = filled.map(({ id, arm }, place) =>
+    el("option", { value: place }, `${id}: ${arm}`),
+  );
+  const slot = field("In the slot", el("select", {}, options), "", (place) => filled[place]);
+  const reward = numberField("Reward", null, "What this decision really earned.", null);
+  const news = el("p", { role: "status" });
 
   async function send() {
     if (reward.value() == null) throw new Error("reward: give a number");
-    const slot = decision.slots?.[0].id;
-    const body = { decision_id: decision.decision_id, reward: reward.value(), slot };
-    const { status } = await call("POST", "reward", body);
-    const news = status === "recorded" ? "Recorded the reward for " : "The first reward stands for ";
-    fill(result, el("p", {}, news, el("strong", {}, named(decision.arm)), "."));
+    const { id, arm } = slot.value();
+    // The same reward, sent again, counts once even where rewards add up.
+    const body = { reward: reward.value(), slot: id, reward_id: `console ${id} ${reward.value()}` };
+    const { status } = await call("POST", "reward", { decision_id: decision.decision_id, ...body });
+    const what =
+      status === "recorded" ? "Recorded the reward for " : "An earlier reward stands for ";
+    fill(news, what, el("strong", {}, named(arm)), ".");
   }
 
-  const form = ({ submit, failure }, inputs, action) =>
-    el("form", { onsubmit: submit }, ...inputs.map((one) => one.node), failure, action);
-  const sending = submitting(() => ({ reward }), send);
-  const rewardForm = form(sending, [reward], el("button", {}, "Send reward"));
-  rewardForm.hidden = true;
-  const asking = submitting(() => fields, ask);
-  const chooseForm = form(asking, [...Object.values(fields), real], button);
-  const intro = hint("A preview shows each arm's chance. Nothing is logged or learned from it.");
-  // The policy `scores` needs each request to bring the arms with their scores.
-  const show = ({ arms, policy }) =>
-    (fields.arms.node.hidden = arms.length > 0 && policy.type !== "scores");
-  return { node: card("Try it", intro, chooseForm, result, rewardForm), show };
+  const { submit, failure } = submitting(() => ({ reward, slot }), send);
+  const inputs = filled.length > 1 ? row(slot, reward) : reward.node;
+  return el("form", { onsubmit: submit }, inputs, failure, el("button", {}, "Send reward"), news);
 }
 
-const chosen = ({ arm, propensity, slots }) =>
+const chosen = ({ arm, propensity, slots, source }) => [
   (slots ?? [{ arm, propensity }]).map((one) =>
     el(
       "p",
@@ -61,7 +118,9 @@ const chosen = ({ arm, propensity, slots }) =>
       el("strong", {}, named(one.arm)),
       `, which had a chance of ${percent(one.propensity)}.`,
     ),
-  );
+  ),
+  hint(SOURCES[source]),
+];
 
 function chances({ slots }) {
   if (slots[0].slot == null) {

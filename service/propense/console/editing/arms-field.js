@@ -1,11 +1,13 @@
 // A list of arms as text: an id or a JSON object on each line, or else a JSON list.
+// An id is kept as it is typed, with any quotes and brackets.
 
 import { el } from "../shared/dom.js";
 import { parseJson } from "../shared/quantities.js";
 import { field } from "./fields.js";
 
-// Any line that might be a part of some JSON must be valid JSON, or a slip would become an arm.
-const LIKE_JSON = /^[[\]{}"“]|["'”]\s*:|^(id|features)\s*:|[{[]$/;
+// A line that is plainly a part of some JSON must be valid, or a slip would become an arm.
+const LIKE_JSON =
+  /^[[\]{}\s,]+$|^\[\s*["{]|^\{\s*["'“]?\w+["'”]?\s*:|^["'“]?(id|features)["'”]?\s*:/;
 
 export function armsField(label, arms, help, rows = 6) {
   const input = el("textarea", { rows, spellcheck: "false" }, arms.map(line).join("\n"));
@@ -13,12 +15,13 @@ export function armsField(label, arms, help, rows = 6) {
 }
 
 function line(arm) {
-  const isPlain = typeof arm === "string" && !LIKE_JSON.test(arm) && !/^\s|\s$|[\n\r]/.test(arm);
-  return isPlain ? arm : JSON.stringify(arm);
+  if (typeof arm !== "string") return JSON.stringify(arm);
+  return LIKE_JSON.test(arm) || /^\s|\s$|[\n\r]/.test(arm) ? JSON.stringify({ id: arm }) : arm;
 }
 
 function parseArms(text) {
-  const whole = /^\s*[[{]/.test(text) && (jsonIn(text) ?? jsonIn(`[${text}]`));
+  const isJson = LIKE_JSON.test(text.trim().split("\n")[0]);
+  const whole = isJson && (jsonIn(text) ?? jsonIn(`[${text}]`));
   if (whole) return [whole].flat().map((arm, place) => checked(arm, `Arm ${place + 1}`));
   return text.split("\n").flatMap((typed, place) => {
     const one = typed.trim();
@@ -35,10 +38,14 @@ function jsonIn(text) {
   }
 }
 
+const isId = (value) => typeof value === "string" || Number.isSafeInteger(value);
+
 function checked(arm, where) {
-  if (typeof arm === "string" || typeof arm?.id === "string") return arm;
+  if (isId(arm)) return String(arm);
+  if (isId(arm?.id))
+    return Object.keys(arm).length > 1 ? { ...arm, id: String(arm.id) } : String(arm.id);
   throw new Error(
     `${where} looks like JSON, but is not an arm such as {"id": "a", "features": {"x": 1}}. ` +
-      "If it is an id, write it as a JSON string, in double quotes.",
+      'If it is an id, write it as {"id": "…"}.',
   );
 }

@@ -1,16 +1,16 @@
 // How two configurations differ, and how two people's changes to one are put together.
 
-import { el } from "../shared/dom.js";
+import { el, named } from "../shared/dom.js";
 import { durationText, shareText } from "../shared/quantities.js";
 import { table } from "../shared/tables.js";
-import { count, listed, policyName, shortly } from "../shared/words.js";
+import { count, idOf, policyName, shortly } from "../shared/words.js";
 
-const MOST_SHOWN = 20;
+const [MOST_SHOWN, MOST_LINES] = [20, 8];
+const [LONG_TEXT, AROUND_A_CHANGE] = [80, 30];
 const POLICY = /^((challenger|holdout)\.)?policy$/;
 const LISTS_OF_ARMS = ["arms", "blocked"];
 
 const isObject = (value) => value instanceof Object && !Array.isArray(value);
-const idOf = (arm) => arm.id ?? arm;
 const byId = (arms) => new Map(arms.map((arm) => [idOf(arm), arm]));
 const keysOf = (...objects) => [...new Set(objects.flatMap(Object.keys))];
 const own = (object, key) => (Object.hasOwn(object, key) ? object[key] : undefined);
@@ -24,10 +24,12 @@ export function same(a, b) {
   return keysOf(a, b).every((key) => same(own(a, key), own(b, key)));
 }
 
-/** A list of {path, before, after}, in which the last two are words. */
+/** A list of {path, before, after}, in which the last two are words, or a list of lines. */
 export function differences(before, after, path = "") {
   if (same(before, after)) return [];
   if (LISTS_OF_ARMS.includes(path)) return armDifferences(byId(before), byId(after), path);
+  if ([before, after].every((one) => typeof one === "string"))
+    return [{ path, before: changedPart(before, after), after: changedPart(after, before) }];
   if (!areAlike(path, before, after))
     return [{ path, before: inWords(before, path), after: inWords(after, path) }];
   return keysOf(before, after).flatMap((key) =>
@@ -36,17 +38,29 @@ export function differences(before, after, path = "") {
 }
 
 function armDifferences(before, after, path) {
-  const only = (one, other) => listed([...one.keys()].filter((id) => !other.has(id)));
+  const only = (one, other) => [...one.keys()].filter((id) => !other.has(id));
   const [removed, added] = [only(before, after), only(after, before)];
   const edited = [...after.keys()].filter((id) => before.has(id));
   const found = [
-    removed && { path: `${path}, removed`, before: removed, after: "–" },
-    added && { path: `${path}, added`, before: "–", after: added },
+    removed.length > 0 && { path: `${path}, removed`, before: removed, after: "–" },
+    added.length > 0 && { path: `${path}, added`, before: "–", after: added },
     ...edited.flatMap((id) =>
       differences(before.get(id).features ?? {}, after.get(id).features ?? {}, `${path}.${id}`),
     ),
   ].filter(Boolean);
   return found.length ? found : [{ path, before: "one order", after: "another" }];
+}
+
+/** A long text, less most of the start and the end that it shares with another. */
+function changedPart(text, other) {
+  if (text.length <= LONG_TEXT) return text;
+  const [own, theirs] = [[...text], [...other]];
+  let [start, end] = [0, 0];
+  while (start < own.length && own[start] === theirs[start]) start++;
+  const most = Math.min(own.length, theirs.length) - start;
+  while (end < most && own.at(-1 - end) === theirs.at(-1 - end)) end++;
+  const [from, to] = [start - AROUND_A_CHANGE, own.length - end + AROUND_A_CHANGE];
+  return `${from > 0 ? "…" : ""}${own.slice(Math.max(from, 0), to).join("")}${to < own.length ? "…" : ""}`;
 }
 
 function inWords(value, path) {
@@ -59,11 +73,35 @@ function inWords(value, path) {
   }
   // The service leaves these out at their defaults.
   if (value == null && /\.(method|min_duration_s|margin)$/.test(path)) return "the default";
+  if (/range$/.test(path) && Array.isArray(value)) return value.join(" to ");
+  if (Array.isArray(value)) return value.length ? value.map(shortly) : "none";
+  if (isObject(value) && !JSON.isRawJSON?.(value)) {
+    const given = Object.entries(value).filter(([, one]) => one != null && one !== false);
+    const line = ([key, one]) =>
+      one === true ? key : `${key}: ${[inWords(one, `${path}.${key}`)].flat().join(", ")}`;
+    return given.length ? given.map(line) : "none";
+  }
+  if (typeof value === "string") return value;
   return shortly(value ?? own({ "challenger.automatic": false }, path));
 }
 
+function inLines(words) {
+  if (!Array.isArray(words)) return named(words);
+  const more = words.length > MOST_LINES ? [`and ${count(words.length - MOST_LINES)} more`] : [];
+  const all = [...words.slice(0, MOST_LINES), ...more];
+  return all.length > 1
+    ? el(
+        "ul",
+        {},
+        all.map((line) => el("li", {}, named(line))),
+      )
+    : named(all[0]);
+}
+
 export function differencesTable(found) {
-  const rows = found.slice(0, MOST_SHOWN).map(({ path, before, after }) => [path, before, after]);
+  const rows = found
+    .slice(0, MOST_SHOWN)
+    .map(({ path, before, after }) => [path, inLines(before), inLines(after)]);
   const more = found.length - MOST_SHOWN;
   return [
     table(["Setting", "Before", "After"], rows, "text differences"),

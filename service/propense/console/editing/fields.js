@@ -10,10 +10,12 @@ import {
   parseShare,
   shareText,
 } from "../shared/quantities.js";
+import { asSentence } from "./complaints.js";
 
 let made = 0;
 
-export function field(label, input, help, parse = (text) => text) {
+/** `write` puts a limit that the service names as the field has its values. */
+export function field(label, input, help, parse = (text) => text, write = String) {
   const id = `field-${++made}`;
   const error = el("p", { class: "error", id: `${id}-error` });
   const notes = el("div", { id: `${id}-notes` }, error, help && hint(help));
@@ -25,7 +27,7 @@ export function field(label, input, help, parse = (text) => text) {
     input,
     node: el("div", { class: isBox ? "field box" : "field" }, caption, input, notes),
     refuse(message) {
-      fill(error, message);
+      fill(error, message && asSentence(message, write));
       input.setAttribute("aria-invalid", Boolean(message));
       if (message) input.closest("details")?.setAttribute("open", "");
     },
@@ -44,10 +46,16 @@ export function field(label, input, help, parse = (text) => text) {
 const quantityField = (write, read) => (label, value, help, blank) => {
   const [shown, placeholder] = [value, blank].map((one) => (one == null ? "" : write(one)));
   const input = el("input", { value: shown, placeholder, autocomplete: "off" });
-  return field(label, input, help, (text) => {
-    if (!text.trim()) return blank;
-    return text === shown ? value : read(text.trim());
-  });
+  return field(
+    label,
+    input,
+    help,
+    (text) => {
+      if (!text.trim()) return blank;
+      return text === shown ? value : read(text.trim());
+    },
+    write,
+  );
 };
 
 export const numberField = quantityField(String, parseNumber);
@@ -123,10 +131,31 @@ function place(error, fields) {
     error.field.refuse(error.message);
     return [];
   }
-  return error.message.split(/; (?=[\w.-]+: )/).filter((complaint) => {
-    const [, path = "", problem] = complaint.match(/^([\w.-]+): (.*)/s) ?? [];
-    const owner = [...fields.keys()].findLast((known) => `${path}.`.startsWith(`${known}.`));
-    fields.get(owner)?.refuse(owner === path ? problem : complaint);
-    return !owner;
+  const paths = [...fields.keys()].sort((a, b) => b.length - a.length);
+  const ownerOf = (text) =>
+    paths.find((path) => text.startsWith(`${path}:`) || text.startsWith(`${path}.`));
+  // A semicolon parts two complaints only where a field's path follows it.
+  const complaints = [];
+  for (const part of error.message.split("; ")) {
+    if (!complaints.length || ownerOf(part)) complaints.push(part);
+    else complaints.push(`${complaints.pop()}; ${part}`);
+  }
+  return complaints.flatMap((complaint) => {
+    const owner = ownerOf(complaint);
+    if (!owner) return asSentence(complaint);
+    fields.get(owner).refuse(complaint.slice(owner.length + 1).trim());
+    return [];
   });
+}
+
+/** Returns a function that says whether any control in a form now differs from how it began. */
+export function watchEdits(form) {
+  const state = () =>
+    JSON.stringify(
+      [...form.querySelectorAll("input:not([type=radio]), select, textarea")].map((one) =>
+        one.type === "checkbox" ? one.checked : one.value,
+      ),
+    );
+  const first = state();
+  return () => state() !== first;
 }

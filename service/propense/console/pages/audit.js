@@ -1,10 +1,9 @@
-// The audit trail, of everything or of one experiment, and the form that erases a unit.
+// The audit trail, of everything or of one experiment.
 
-import { field, submitting } from "../editing/fields.js";
 import { call } from "../shared/api.js";
-import { card, el, fill, hint, named, reporting } from "../shared/dom.js";
+import { el, fill, hint, named, reporting } from "../shared/dom.js";
 import { table } from "../shared/tables.js";
-import { moment, pageOf } from "../shared/words.js";
+import { cataloguePageOf, moment, pageOf } from "../shared/words.js";
 
 const PAGE = 50;
 const HEADINGS = ["When", "Key", "Did", "To", "Changed"];
@@ -30,40 +29,18 @@ export async function auditPage(name) {
   const content = [
     el("div", { class: "heading" }, el("h1", {}, title), back),
     el("section", { class: "card", "aria-label": "Changes" }, body, older, failure),
-    !name && erasureCard(() => load([])),
   ];
   return { title, content };
 }
 
-const row = ({ time, actor, action, experiment, model, version, changed }) => [
+const row = ({ time, actor, action, experiment, model, catalogue, version, changed }) => [
   moment(time),
   named(actor),
   action,
   [
     experiment ? el("a", { href: pageOf(experiment) }, experiment) : model && `model ${model}`,
+    catalogue && el("a", { href: cataloguePageOf(catalogue) }, `catalogue ${catalogue}`),
     version && hint(`version ${version}`),
   ],
   changed.join(", "),
 ];
-
-function erasureCard(onErased) {
-  const unit = field("Unit", el("input", { required: true, autocomplete: "off" }), "", (text) => {
-    // A browser would take these two for steps in a path.
-    if (/^\.\.?$/.test(text)) throw new Error("Erase this unit through the API.");
-    return text;
-  });
-  const result = el("p", { role: "status" });
-  const { submit, failure } = submitting(
-    () => ({ unit }),
-    async () => {
-      fill(result);
-      if (!confirm(`Erase ${unit.value()} from every experiment? This cannot be undone.`)) return;
-      await call("DELETE", `units/${encodeURIComponent(unit.value())}`);
-      fill(result, "Erased from Redis. Now run ", el("code", {}, "propense erase"), " on the log.");
-      await onErased();
-    },
-  );
-  const form = el("form", { onsubmit: submit }, unit.node, failure, el("button", {}, "Erase"));
-  const note = hint("This removes a person's id, contexts and sticky arms. Totals do not change.");
-  return card("Erase a unit", note, form, result);
-}

@@ -1,9 +1,10 @@
 // All the experiments, or how to make the first.
 
+import { JOBS } from "../editing/jobs.js";
 import { call } from "../shared/api.js";
 import { badge, el, hint } from "../shared/dom.js";
 import { longTable } from "../shared/tables.js";
-import { TROUBLE, championName, count, counted, pageOf, trial } from "../shared/words.js";
+import { championName, count, counted, pageOf, trial, troubleNames } from "../shared/words.js";
 
 const COLUMNS = [
   {
@@ -14,16 +15,28 @@ const COLUMNS = [
   {
     heading: "Policy",
     by: ({ config }) => config.policy.type,
-    cell: ({ config }) => [championName(config), config.challenger && hint("against ", trial(config))],
+    cell: ({ config }) => [
+      championName(config),
+      config.challenger && hint("against ", trial(config)),
+    ],
   },
   {
     heading: "Arms",
     by: ({ config }) => config.arms.length,
-    cell: ({ config }) => (config.arms.length ? count(config.arms.length) : "not fixed"),
+    cell: ({ config }) =>
+      config.arms.length
+        ? count(config.arms.length)
+        : config.catalogue
+          ? "a catalogue"
+          : "not fixed",
   },
   { heading: "Decisions", by: (one) => one.decisions, cell: (one) => count(one.decisions) },
   { heading: "Rewards", by: (one) => one.rewards, cell: (one) => count(one.rewards) },
-  { heading: "State", by: (one) => 2 * one.trouble.length + (one.recent_decisions > 0), cell: state },
+  {
+    heading: "State",
+    by: (one) => 2 * one.trouble.length + (one.recent_decisions > 0),
+    cell: state,
+  },
 ];
 
 export async function listPage() {
@@ -47,37 +60,25 @@ export async function listPage() {
   return { title: "Experiments", content: [heading, full, empty], refresh };
 }
 
-function state({ trouble, decisions, recent_decisions: recent }) {
-  const problems = [...new Set(trouble.map(({ code }) => TROUBLE[code]))];
+function state(report) {
+  const { decisions, recent_decisions: recent } = report;
+  const problems = troubleNames(report);
   if (problems.length) return problems.map((words) => badge("bad", words));
   return recent ? badge("good", "Running") : badge("", decisions ? "Idle" : "No traffic yet");
 }
 
 function firstSteps() {
-  const base = new URL(".", location.href);
-  const body = `'{"experiment": "headline", "key": "user-17"}'`;
-  const step = (text, detail) => el("li", {}, el("p", {}, text), detail);
+  const start = ([id, { title, about }]) =>
+    el("a", { href: `#/new/${id}` }, el("strong", {}, title), el("span", { class: "hint" }, about));
   return [
     el("h2", {}, "No experiments yet"),
     el(
       "p",
       {},
-      "An experiment is one choice that your app makes again and again, such as which ",
-      "headline to show. Its arms are the options. Propense moves traffic to those that earn most.",
+      "An experiment is one choice that your app makes again and again. Its arms are the options, ",
+      "and Propense moves traffic to those that earn most. Start from a job, and get code to copy:",
     ),
-    el(
-      "ol",
-      {},
-      step([
-        el("a", { href: "#/new" }, "Create an experiment"),
-        " named headline, with a few arms.",
-      ]),
-      step("Ask for an arm on each page view.", el("pre", {}, `curl ${base}choose -d ${body}`)),
-      step("Report each click.", el("pre", {}, `curl ${base}reward -d ${body}`)),
-    ),
-    hint(
-      "If the service has keys, add -H 'x-api-key: KEY'. To see it all with simulated ",
-      "visitors, run propense demo.",
-    ),
+    el("div", { class: "jobs" }, Object.entries(JOBS).map(start)),
+    hint("To see it all with simulated visitors, run propense demo."),
   ];
 }

@@ -1,6 +1,6 @@
 // The user's key, and the dialog that asks for it. The page behind the dialog stays as it is.
 
-import { field } from "../editing/fields.js";
+import { field, submitting } from "../editing/fields.js";
 import { el } from "./dom.js";
 
 const STORED = "propense-key";
@@ -13,34 +13,59 @@ export const key = {
   mayAskAgain: () => (declined = false),
 };
 
-/** Resolves to whether a key was given. After a no, only something that the user does asks again. */
-export function askForKey(why, isUsersAction) {
-  if (declined && !isUsersAction) return false;
-  return (asking ??= dialog(why).then((isGiven) => {
+/**
+ * Resolves to whether a key was given, which then has the role that is needed. After a no, only
+ * something that the user does asks again.
+ */
+export function askForKey(why, needsAdmin) {
+  if (declined && !needsAdmin) return false;
+  return (asking ??= dialog(why, needsAdmin).then((isGiven) => {
     [asking, declined] = [null, !isGiven];
     document.querySelector("#forget-key").hidden = !key.get();
     return isGiven;
   }));
 }
 
-function dialog(why) {
-  const input = el("input", { type: "password", required: true, pattern: "[!-~]+" });
-  const entry = field("Admin key", input, "A read key will do for looking. Only this tab keeps it.");
+/** Throws unless the service takes this key. Until it does, the key that is kept stays. */
+async function check(typed, needsAdmin) {
+  if (!/^[!-~]+$/.test(typed))
+    throw new Error("key: A key has only ASCII characters, and no spaces.");
+  const reply = await fetch("key", { headers: { "x-api-key": typed } }).catch(() => null);
+  const { role, error } = (await reply?.json().catch(() => null)) ?? {};
+  if (reply?.status === 401) throw new Error("key: The service does not know that key.");
+  if (!role) throw new Error(`key: ${error?.message ?? "The service does not answer."}`);
+  if (needsAdmin && role !== "admin")
+    throw new Error(`key: This needs an admin key; a ${role} key is not enough.`);
+}
+
+function dialog(why, needsAdmin) {
+  const input = el("input", { type: "password", required: true });
+  const help = `${needsAdmin ? "" : "A read key will do for looking. "}Only this tab keeps it.`;
+  const entry = field("Admin key", input, help, (text) => text.trim());
   if (why) entry.refuse(why);
-
-  function submit(event) {
-    event.preventDefault();
-    sessionStorage.setItem(STORED, input.value);
-    node.close("given");
-  }
-
+  const { submit, failure } = submitting(
+    () => ({ key: entry }),
+    async () => {
+      input.select(); // so that the next try replaces this one
+      await check(entry.value(), needsAdmin);
+      sessionStorage.setItem(STORED, entry.value());
+      node.close("given");
+    },
+  );
   const actions = el(
     "div",
     { class: "actions" },
     el("button", { class: "primary" }, "Continue"),
     el("button", { type: "button", onclick: () => node.close() }, "Cancel"),
   );
-  const form = el("form", { onsubmit: submit }, el("h2", {}, "Sign in"), entry.node, actions);
+  const form = el(
+    "form",
+    { onsubmit: submit },
+    el("h2", {}, "Sign in"),
+    entry.node,
+    failure,
+    actions,
+  );
   const node = el("dialog", { class: "card", "aria-label": "Sign in" }, form);
   document.body.append(node);
   node.showModal();

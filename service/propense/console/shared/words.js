@@ -54,8 +54,41 @@ export function listed(names, most = 8) {
   return names.slice(0, most).join(", ") + (others > 0 ? ` and ${count(others)} more` : "");
 }
 
-export const TROUBLE = {
+export const quoted = (text) => `“${shortly(text)}”`;
+
+export const idOf = (arm) => arm.id ?? arm;
+
+/** A gain as a share of what it is a gain over. */
+export const relative = (share) => `${signed(100 * share)}%`;
+
+const UNMATCHED = {
+  no_decision: "had no earlier decision for their unit",
+  not_shown: "had only a deferred decision, which was not activated",
+  item_not_shown: "were for an item that the unit had not been shown",
+  late: "came after the window had closed",
+  nothing_to_undo: "had no earlier purchase to take back",
+  already_rewarded: "came after another, where only the first counts",
+  out_of_range: "had a value outside the range",
+  refused: "were for a decision that lacked the metric, or was full",
+};
+
+/** Each reason for which some events did not count, as [how many, why]. */
+export const unmatched = (counts) =>
+  Object.entries(UNMATCHED).flatMap(([reason, why]) =>
+    counts[reason] ? [[counts[reason], why]] : [],
+  );
+
+export const troubleName = (code, { rewards }) =>
+  code === "rewards_stopped" && !rewards ? "No reward has counted yet" : TROUBLE[code];
+
+export const troubleNames = (report) => [
+  ...new Set(report.trouble.map(({ code }) => troubleName(code, report))),
+];
+
+const TROUBLE = {
   rewards_stopped: "Rewards have stopped",
+  all_arms_blocked: "Every arm is blocked",
+  unknown_arm_blocked: "A blocked arm may be misspelt",
   rewards_late: "Rewards are late",
   archive_behind: "The archive is behind",
   events_out_of_range: "Events are out of range",
@@ -72,3 +105,5 @@ export const TROUBLE = {
 };
 
 export const pageOf = (name) => `#/experiments/${encodeURIComponent(name)}`;
+
+export const cataloguePageOf = (name) => `#/catalogues/${encodeURIComponent(name)}`;

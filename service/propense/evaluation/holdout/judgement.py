@@ -9,7 +9,7 @@ import numpy as np
 from propense.domain.decision import REWARD
 from propense.domain.losses import LostValues, PutBack, counts_of, put_back, why_withheld
 from propense.domain.observation import Observation
-from propense.domain.verdict import HoldoutVerdict, Lift, Verdict
+from propense.domain.verdict import HoldoutVerdict, Lift, Verdict, time_for
 from propense.evaluation.holdout.tally import HoldoutTally
 from propense.evaluation.intervals.contrast import Contrast
 from propense.evaluation.intervals.judgement import rows_to_settle
@@ -189,6 +189,7 @@ class HoldoutJudgement:
             verdict=REVERSED.get(self.verdict, self.verdict),
             reason=self._reason(),
             more_rows_needed=self._more_rows_needed,
+            more_time_needed_s=time_for(self._more_rows_needed, self._tally.rows, self._span_s),
             since_version=since_version,
         )
 

@@ -1,9 +1,11 @@
-"""Named columns of a CSV, Parquet or JSON Lines file that is no log of decisions."""
+"""Named columns of a spreadsheet, or of CSV, Parquet or JSON Lines, that is no log of decisions."""
 
 import gzip
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from propense.domain.errors import LogError
-from propense.log.importers import BY_ENDING
+from propense.log.importers import BY_ENDING, workbook
 from propense.log.importers.delimited import (
     find_header,
     read_delimited,
@@ -25,6 +27,7 @@ from propense.log.read.chunk import Chunk
 from propense.log.read.files import LogFile, ending
 from propense.log.read.header import feature_columns, find_column, require_column
 from propense.log.read.lines import open_lines
+from propense.log.storage.locations import locate
 
 OTHER_PREFIX = "other:"
 _ROWS_AT_ONCE = 20_000
@@ -67,6 +70,8 @@ class Wanted:
 
 
 def read_columns(file: LogFile, wanted: Wanted) -> Iterator[Chunk]:
+    if ending(file.path) in workbook.ENDINGS:
+        return _of_workbook(file, wanted)
     return _READERS[BY_ENDING[ending(file.path)].read](file, wanted)
 
 
@@ -77,6 +82,16 @@ def _of_delimited(file: LogFile, wanted: Wanted) -> Iterator[Chunk]:
                 if chunk.done == 1:
                     refuse_totals_row(chunk)
                 yield chunk
+
+
+def _of_workbook(file: LogFile, wanted: Wanted) -> Iterator[Chunk]:
+    with tempfile.TemporaryDirectory() as folder:
+        workbook.save_as_csv(file, saved := Path(folder) / "sheet.csv")
+        try:
+            for chunk in _of_delimited(LogFile(locate(saved), saved.stat().st_size), wanted):
+                yield replace(chunk, source=str(file.path), unit="row")
+        except LogError as error:
+            raise LogError(str(error).replace(str(saved), str(file.path))) from None
 
 
 def _of_json_lines(file: LogFile, wanted: Wanted) -> Iterator[Chunk]:
@@ -114,3 +129,4 @@ _READERS: dict[object, Callable[[LogFile, Wanted], Iterator[Chunk]]] = {
     read_parquet: _of_parquet,
 }
 ENDINGS = [known for known, importer in BY_ENDING.items() if importer.read in _READERS]
+ENDINGS += workbook.ENDINGS

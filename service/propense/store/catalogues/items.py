@@ -18,6 +18,7 @@ from propense_policies.features.fields import fields_of
 
 _CHANGE = Script("catalogues/change_items", ROOM_LUA)
 _ENTRY = struct.Struct("<BIdd")
+_SCANS_AT_ONCE, _SCAN_COUNT = 40, 500
 
 
 async def put_items(
@@ -84,6 +85,25 @@ async def read_page(link: Link, name: str, cursor: str, count: int) -> ItemPage:
     following, flat = await link.one(("HSCAN", keys.catalogue(name).items, cursor, "COUNT", count))
     items = list(map(_item, map(bytes.decode, flat[::2]), flat[1::2]))
     return ItemPage(items=items, cursor=None if following == b"0" else following.decode())
+
+
+async def search_page(link: Link, name: str, cursor: str, count: int, text: str) -> ItemPage:
+    """About `count` items that have every word of `text`, or fewer if the search is long."""
+    words, used = text.casefold().split(), keys.catalogue(name).items
+    # As each is written in JSON, so that most items need not be parsed.
+    written = [to_json(word).decode()[1:-1] for word in words]
+    found = await read_items(link, name, [text]) if cursor == "0" else []
+    for _ in range(_SCANS_AT_ONCE):
+        following, flat = await link.one(("HSCAN", used, cursor, "COUNT", _SCAN_COUNT))
+        for id, entry in zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True):
+            whole = (to_json(id) + entry[_ENTRY.size :]).decode().casefold()
+            if id != text and all(map(whole.__contains__, written)):
+                item = _item(id, entry)
+                values = " ".join(map(str, [id, *fields_of(item.features).values()])).casefold()
+                found += [item] * all(map(values.__contains__, words))
+        if (cursor := following.decode()) == "0" or len(found) >= count:
+            break
+    return ItemPage(items=found, cursor=None if cursor == "0" else cursor)
 
 
 async def read_summary(link: Link, name: str) -> CatalogueSummary:

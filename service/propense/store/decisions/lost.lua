@@ -11,10 +11,13 @@ local function within_reason(value)
   return math.max(math.min(value, LARGEST_LOSS), -LARGEST_LOSS)
 end
 
+local function version_of(token)
+  return born and live_version - (live_version - struct.unpack('>H', token, 9)) % MARKED_VERSIONS
+end
+
 -- Notes `count` more lost values of a decision, with their sum and the sum of their squares.
 local function lose(token, kind, metric, count, sum, squares)
-  local mark = struct.unpack('>H', token, 9)
-  local version = born and live_version - (live_version - mark) % MARKED_VERSIONS
+  local mark, version = struct.unpack('>H', token, 9), version_of(token)
   if version and version >= born then
     local field = table.concat({ version, math.floor(mark / MARKED_VERSIONS), kind, metric or '' }, ' ')
     local sums = losses[field] or { 0, 0, 0, 0 }

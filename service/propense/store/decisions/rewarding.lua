@@ -2,9 +2,9 @@
 -- that a decision takes.
 
 local PUBLIC_ID = '$public_id' -- begins the id of a value that an outcome takes only once
-local late
+local late, earlier_late -- Of all that are late, the second were for an earlier window.
 at_start(function()
-  late = 0
+  late, earlier_late = 0, 0
 end)
 
 -- The place of the slot that is meant. A metric that names none is the first slot's.
@@ -37,9 +37,11 @@ local function note_late(token, page, metric, value, is_first, would_count)
     lose_late(token, metric, value)
   end
   if not metric then
-    late = late + 1
-    local window = is_first and redis.call('HGET', KEYS[1], 'window')
-    if window then
+    local window, since = unpack(redis.call('HMGET', KEYS[1], 'window', 'window_since'))
+    local is_earlier = since and born and version_of(token) < tonumber(since)
+    late, earlier_late = late + 1, earlier_late + (is_earlier and 1 or 0)
+    -- Once a decision has been archived, only its window can tell when it was made.
+    if window and is_first and (page or not is_earlier) then
       note_delay('delays', page and page.decided_at or closes_at_us(token) - window)
     end
   end
@@ -134,5 +136,8 @@ local function save_rewards()
   save_outcomes(math.huge)
   if born and late > 0 then
     redis.call('HINCRBY', KEYS[1], 'late', late)
+    redis.call('HINCRBY', KEYS[1], 'earlier_late', earlier_late)
+    -- Even a late reward shows that the app still sends them.
+    redis.call('HSET', KEYS[1], 'rewarded_at', digits(now), 'decisions_then', redis.call('HGET', KEYS[1], 'decisions') or 0)
   end
 end

@@ -5,7 +5,7 @@
 local now = now_us()
 local totals = redis.call(
   'HMGET', KEYS[1], 'decisions', 'rewards', 'late', 'decisions_then', 'rewarded_at', 'decisions_at_unit', 'no_room_at',
-  'stale_since'
+  'stale_since', 'window_since', 'window_set_at', 'earlier_late', 'earlier_rewards'
 )
 
 -- The last sample from before the recent span. Samples are taken only while there is traffic.

@@ -19,4 +19,5 @@ redis.call('HDEL', KEYS[1], 'delays', 'more_pulls', 'taught', 'verdict', 'totals
 redis.call('HDEL', KEYS[1], 'config', 'born', 'personal', 'stay_delays', 'withdrawn', 'compares')
 redis.call('HDEL', KEYS[1], 'losses', 'losses_logged', 'decisions_at_unit', 'blanks', 'no_room_at')
 redis.call('HDEL', KEYS[1], 'shifted_at', 'stale_since', 'credited_at', 'count_caps', 'cap_counts')
+redis.call('HDEL', KEYS[1], 'window_since', 'window_set_at', 'earlier_late', 'earlier_rewards')
 return live

@@ -72,6 +72,15 @@ async def read_history(link: Link, name: str, step_s: int) -> list[Sample]:
     return sorted(map(Sample.unpack, {*packed, *newest}), key=lambda sample: sample.at_us)
 
 
+class PresentWindow(NamedTuple):
+    """What has happened since the windows were last changed."""
+
+    since_version: int = 0
+    is_new: bool = False  # It was set in the last RECENT_S.
+    rewards: int = 0
+    late: int = 0
+
+
 class Activity(NamedTuple):
     """The counts and times that tell whether an experiment is in trouble."""
 
@@ -86,6 +95,7 @@ class Activity(NamedTuple):
     recent_late: int
     recent_decisions: int = 0
     late: int = 0  # rewards in all that came after their window
+    window: PresentWindow = PresentWindow()
     refusals: Sequence[Refused] = ()
     losses: Sequence[LostValues] = ()  # that have grown in the last RECENT_S
     decisions_at_unit: int = 0  # that there had been by the last one with a unit
@@ -106,8 +116,10 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
         servers, replies, strict=True
     ):
         decisions, rewards, late, decisions_then, rewarded_at, at_unit, no_room_at, stale_since = (
-            int(n or 0) for n in totals
+            int(n or 0) for n in totals[:-4]
         )
+        since, set_at, earlier_late, earlier_rewards = (int(n or 0) for n in totals[-4:])
+        is_new = now_us - set_at < RECENT_S * 1e6
         then = Sample.unpack(before or bytes(_TOTALS.size))
         found.append(
             Activity(
@@ -115,6 +127,7 @@ async def read_activity(link: Link, names: Sequence[str]) -> list[Activity]:
                 decisions=decisions,
                 rewards=rewards,
                 late=late,
+                window=PresentWindow(since, is_new, rewards - earlier_rewards, late - earlier_late),
                 unrewarded_decisions=decisions - decisions_then,
                 unrewarded_s=(now_us - rewarded_at) / 1e6,
                 recent_rewards=rewards - int(then.rewards),

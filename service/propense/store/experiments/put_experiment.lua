@@ -30,6 +30,11 @@ local version = redis.call('HINCRBY', meta, 'version', 1)
 local changed_at = digits(math.max(now, (tonumber(state[3]) or 0) + 1))
 redis.call('HSET', meta, 'config', ARGV[1], 'half_life', ARGV[2], 'changed_at', changed_at)
 local window, reward_window, remembers_for, takes_events = struct.unpack('<dddB', ARGV[7])
+-- Rewards that were late for an earlier window say nothing of this one.
+local was = redis.call('HMGET', meta, 'window', 'reward_window ' .. live, 'late', 'rewards')
+if state[1] and (tonumber(was[1]) ~= tonumber(digits(window)) or tonumber(was[2] or was[1]) ~= tonumber(digits(reward_window))) then
+  redis.call('HSET', meta, 'window_since', version, 'window_set_at', changed_at, 'earlier_late', was[3] or 0, 'earlier_rewards', was[4] or 0)
+end
 redis.call('HSET', meta, 'blanks', ARGV[6], 'window', digits(window), 'remembers_for', digits(remembers_for))
 if reward_window < window then
   redis.call('HSET', meta, 'uneven', 1, 'reward_window ' .. version, digits(reward_window))

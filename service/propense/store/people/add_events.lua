@@ -1,11 +1,12 @@
 #!lua flags=allow-oom
 -- Stores events in their units' records, and queues those that are new.
--- KEYS: a shard's meta hash and its queue, its active units, then each event's record.
+-- KEYS: a shard's meta hash and its queue, its active units, its arrivals, then each event's record.
 -- ARGV: the shard's number, how long events are kept in microseconds, then each packed event. A
 --       time of 0 or less counts from now. It ends in its line of the queue, from after the time.
 -- Replies for each: recorded, duplicate, old or no_room.
 local now, kept_for, has_space = clock_us(), tonumber(ARGV[2]), free_bytes() > 0
 local lines, active, replies, life, stamp = {}, {}, {}, digits(kept_for / 1000), digits(now)
+local arrived = {}
 local DIGEST_DIGITS = 24 -- with which a record's key ends
 
 local function add(record, packed)
@@ -40,14 +41,16 @@ local function add(record, packed)
     expire_items(record, now - 0.9 * kept_for)
   end
   lines[#lines + 1] = '[' .. digits(time) .. packed:sub(at)
+  arrived[label] = (arrived[label] or 0) + 1
   return 'recorded'
 end
 
 for i = 3, #ARGV do
-  replies[i - 2] = add(KEYS[i + 1], ARGV[i])
+  replies[i - 2] = add(KEYS[i + 2], ARGV[i])
 end
 if #lines > 0 then
   enqueue(lines)
   in_pieces('ZADD', KEYS[3], active)
+  note_arrivals(KEYS[4], arrived)
 end
 return replies

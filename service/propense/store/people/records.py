@@ -28,7 +28,9 @@ _HABITS_LUA = Template(lua("people/habits")).substitute(
     mark_bytes=MARK_BYTES,
 )
 _ITEMS_LUA = Template(lua("people/item_lists")).substitute(kept_items=limits.UNIT_ITEMS)
-_ADD = SharedScript("people/add_events", ROOM_LUA, ENQUEUE_LUA, _HABITS_LUA, _ITEMS_LUA)
+_ADD = SharedScript(
+    "people/add_events", ROOM_LUA, ENQUEUE_LUA, _HABITS_LUA, _ITEMS_LUA, lua("people/arrivals")
+)
 READ_ITEMS = SharedScript("people/read_items", _ITEMS_LUA)
 _READ = SharedScript("people/read_people")
 _QUEUE_MERGE = Script("people/queue_merge", ENQUEUE_LUA)
@@ -149,7 +151,8 @@ def _past_event(packed: bytes) -> PastEvent:
 
 def _add(_tag: str, shard: int, kept_us: int, batch: Sequence[tuple[str, bytes]]) -> Run:
     records, events = zip(*batch, strict=True)
-    return [*keys.queue(shard), keys.active(shard), *records], [shard, kept_us, *events]
+    of_shard = *keys.queue(shard), keys.active(shard), keys.arrivals(shard)
+    return [*of_shard, *records], [shard, kept_us, *events]
 
 
 def _read(_tag: str, records: Sequence[str]) -> Run:
