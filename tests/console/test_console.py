@@ -99,6 +99,20 @@ def test_a_first_visit_with_keys_and_a_keyboard_alone(page, start_service):
     expect(page.get_by_text("Recorded the reward for only")).to_be_visible()
     assert service.arms("first")["only"]["reward_sum"] == 1
 
+    enter(page.get_by_role("link", name="Catalogues"))
+    enter(field(page, "Name of the catalogue"), "teas")
+    expect(field(page, "File")).to_be_focused()
+    field(page, "File").set_input_files({"name": "a.csv", "mimeType": "", "buffer": b"id\ngreen"})
+    for button in ("Check the file", "Load 1 item", "Take off green"):
+        enter(page.get_by_role("button", name=button))
+    expect(page.get_by_role("button", name="Put back green")).to_be_focused()
+    enter(page.get_by_role("link", name="Users", exact=True))
+    enter(field(page, "Unit"), "nobody")
+    enter(page.get_by_role("button", name="Erase this user"))
+    expect(page.get_by_text("Erased from Redis")).to_be_focused()
+    enter(page.get_by_role("link", name="Events", exact=True))
+    expect(page.get_by_text("No events yet")).to_be_visible()
+
     service.stop()
     expect(page.get_by_text("These figures are no longer current")).to_be_visible()
 

@@ -79,7 +79,7 @@ def test_a_headline(page, app, empty):
     )
     connect(page, app, empty)
     empty.refusal("job", slots=7)
-    expect(region(page, "Connect")).to_contain_text("1 request lately refused. The latest: slots")
+    expect(region(page, "Connect")).to_contain_text("1 request lately refused, as “slots")
 
     def serve(users):
         requests = [{"unit": user, "slots": 2} for user in users]

@@ -52,7 +52,7 @@ def test_a_workbook_is_checked_before_it_is_loaded(page, service, name, tmp_path
     field(page, "Column of ids").fill("article")
     field(page, "Columns of tags").fill("colours")
     press(page, "Check the file")
-    expect(page.get_by_text("It takes Colours as tags")).to_be_visible()
+    expect(page.get_by_text("It takes “Colours” as tags")).to_be_visible()
     assert service.http.get(f"/catalogues/{name}").status_code == 404
     press(page, "Load 2 items")
     expect(page.get_by_text("2 items · 2 available")).to_be_visible()

@@ -49,8 +49,8 @@ def show_shop(client: "Client", customers: tea_shop.Customers, url: str) -> None
     if (holdout := report["holdout"]) and holdout["rest_mean"] is not None:
         gain = holdout["gain"]
         print(
-            f"  A customer spends {holdout['rest_mean']:.2f}, or {holdout['holdout_mean']:.2f} with "
-            f"the best sellers. The gain is {gain['low']:+.2f} to {gain['high']:+.2f}: "
+            f"  A customer spends {holdout['rest_mean']:.2f}, or {holdout['holdout_mean']:.2f} "
+            f"with the best sellers. The gain is {gain['low']:+.2f} to {gain['high']:+.2f}: "
             f"{holdout['words']['label']}."
         )
 

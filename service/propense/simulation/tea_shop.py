@@ -10,7 +10,7 @@ _OWN_KIND_RATE, _OTHER_RATE = 0.15, 0.005
 _DAY_S = 86_400
 
 CUSTOMERS = 1_500
-PRICES = {f"{kind}-{n}": 4.0 + n % 9 for kind in _KINDS for n in range(_OF_EACH_KIND)}
+PRICES = {f"{kind}-{n}": 4.0 + (n + 4) % 9 for kind in _KINDS for n in range(_OF_EACH_KIND)}
 ITEMS = [
     {
         "id": id,

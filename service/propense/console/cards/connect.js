@@ -4,7 +4,7 @@ import { LANGUAGES } from "../connect/languages.js";
 import { plan } from "../connect/plan.js";
 import { call, cataloguePath } from "../shared/api.js";
 import { badge, el, fill, hint, named, renew } from "../shared/dom.js";
-import { count, counted, unmatched } from "../shared/words.js";
+import { count, counted, quoted, unmatched } from "../shared/words.js";
 
 export function connectCard(isOpen) {
   const code = el("pre", { tabindex: 0, "aria-label": "Code" });
@@ -89,15 +89,12 @@ function arrivals({ decisions, rewards, refusals, events, arms }) {
     );
   const problems = [
     ...refusals.map(
-      ({ requests, message }) =>
-        `${counted(requests, "request")} lately refused. The latest: ${message}`,
+      ({ requests, message }) => `${counted(requests, "request")} lately refused, as “${message}”`,
     ),
     ...Object.entries(events).flatMap(([name, counts]) =>
-      unmatched(counts).map(([number, why]) => [
-        `${count(number)} of the events `,
-        named(name),
-        ` ${why}.`,
-      ]),
+      unmatched(counts).map(
+        ([number, why]) => `${count(number)} of the events named ${quoted(name)} ${why}.`,
+      ),
     ),
   ];
   return [

@@ -2,7 +2,7 @@
 
 import { badge, card, el, hint, named, renew } from "../shared/dom.js";
 import { longTable } from "../shared/tables.js";
-import { amount, count, percent, shortly, signed } from "../shared/words.js";
+import { amount, count, counted, percent, shortly, signed } from "../shared/words.js";
 
 const MOST_FIELDS = 24;
 
@@ -16,14 +16,19 @@ export function tellingFields({ model, arms }) {
 
 export function modelCard() {
   const [fields, note] = [el("div"), hint()];
-  const [segments, effects] = [longTable("visitors", "Share"), longTable("arms' effects", "Arm")];
+  const [segments, effects] = [
+    longTable("visitors", "Visitors"),
+    longTable("arms' effects", "Arm"),
+  ];
   segments.node.className = "wraps";
   effects.node.className = "text";
   const node = card("Who likes what", fields, segments.node, effects.node, note);
 
   function show({ model, arms, config }) {
-    node.hidden = !model;
-    if (!model) return;
+    // A catalogue's ranker makes no claims about fields. The catalogue's page previews a shelf.
+    node.hidden =
+      !model || (Boolean(config.catalogue) && model.kind != null && !model.fields_that_matter);
+    if (node.hidden) return;
     const [best, found] = [model.best_arms ?? [], effectRows(arms, model.feature_effects)];
     [segments.node.hidden, effects.node.hidden] = [!best.length, !found.length];
     renew(fields, fieldLists(model));
@@ -35,8 +40,8 @@ export function modelCard() {
       !model.pulls
         ? "The model has had nothing to learn from yet."
         : isEmpty
-          ? `In ${count(model.pulls)} pulls, no field has shown an effect beyond chance.`
-          : `These are a model's estimates from ${count(model.pulls)} pulls, and no verdict.`,
+          ? `In ${counted(Math.round(model.pulls), "pull")}, no field has shown an effect beyond chance.`
+          : `These are a model's estimates from ${counted(Math.round(model.pulls), "pull")}, and no verdict.`,
     );
   }
 
@@ -73,7 +78,11 @@ function segmentColumns(blocked) {
     ],
   ];
   return [
-    { heading: "Visitors", by: visitors, cell: (one) => named(visitors(one)) },
+    {
+      heading: "Visitors",
+      by: (one) => (one.share < 1 ? visitors(one) : ""),
+      cell: (one) => named(visitors(one)),
+    },
     { heading: "Share", by: (one) => one.share, cell: (one) => percent(one.share) },
     { heading: "Best arm", by: (one) => one.arm, cell: best },
     { heading: "Its reward", by: (one) => one.reward, cell: (one) => amount(one.reward) },

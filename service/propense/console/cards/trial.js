@@ -78,7 +78,9 @@ function reasons(config, verdict) {
   const told = harms(verdict).join(" ");
   const others = verdict.words.sentences.filter((one) => !told.includes(one.replace(/^\S+: /, "")));
   // An automatic trial's own sentence already has what keeps a guardrail from being safe.
-  const waiting = verdict.waiting_for ?? (told ? "" : verdict.overall.sentences.join(" "));
+  const waiting =
+    verdict.waiting_for ??
+    (verdict.overall.tone === "bad" ? "" : verdict.overall.sentences.join(" "));
   const next = [waiting, told ? "" : outlook(verdict, config)].filter(Boolean).join(" ");
   return [...others.map((one) => el("p", {}, one)), next && el("p", {}, el("strong", {}, next))];
 }

@@ -6,7 +6,7 @@ import { nameField } from "../editing/name-field.js";
 import { cataloguePath, requireAdmin, send } from "../shared/api.js";
 import { card, el, fill, hint, reporting } from "../shared/dom.js";
 import { parseJson } from "../shared/quantities.js";
-import { count, counted, listed } from "../shared/words.js";
+import { count, counted, listed, quoted } from "../shared/words.js";
 import { describeItem } from "./describe.js";
 
 const MOST_MEGABYTES = 32;
@@ -138,7 +138,7 @@ function findings(tags, items) {
       "p",
       {},
       `All ${count(items.length)} rows can be read. `,
-      tagged.length > 0 && `It takes ${listed(tagged)} as tags. `,
+      tagged.length > 0 && `It takes ${listed(tagged.map(quoted))} as tags. `,
       "The first are:",
     ),
     el(

@@ -46,7 +46,8 @@ export async function eventsPage() {
   };
 }
 
-function outcomes({ experiments }) {
+function outcomes({ received, experiments }) {
+  const untaken = (counts) => received - Object.values(counts).reduce((sum, one) => sum + one);
   const inOne = ([name, counts]) =>
     el(
       "div",
@@ -54,6 +55,10 @@ function outcomes({ experiments }) {
       el("a", { href: pageOf(name) }, name),
       `: ${count(counts.matched)} matched a decision`,
       unmatched(counts).map(([number, why]) => hint(`${count(number)} ${why}`)),
+      untaken(counts) > 0 &&
+        hint(
+          `${count(untaken(counts))} came before it named them, from another app's key, or just now`,
+        ),
     );
   const found = Object.entries(experiments).map(inOne);
   return found.length ? found : "No experiment rewards this name, so they count only as history.";
