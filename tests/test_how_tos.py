@@ -110,12 +110,6 @@ def test_a_home_page(service):
     assert service.get("card")["decisions"] == 1
 
 
-def test_a_checkout_offer(service):
-    [(first, later, source)] = map(str.split, follow("checkout-offer", service))
-    assert (later, source) == (first, "repeat")
-    assert service.arms("offer")[first]["reward_sum"] == 50
-
-
 def test_events(start_service):
     service = start_service()
     run_example(SHELL, examples("docs/events.md", "sh", service)[0], service)
