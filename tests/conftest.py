@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import re
@@ -14,6 +15,8 @@ _SLOW_FIXTURES = {"service", "start_service", "apart", "wheel"}
 
 # The tests already keep every core busy, and idle BLAS threads spin.
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# With every library loaded, frequent collections are costly.
+gc.set_threshold(50_000)
 
 
 def pytest_xdist_auto_num_workers(config):

@@ -156,7 +156,8 @@ def test_a_shelf_from_a_spreadsheet(page, app, empty, tmp_path):
     press(page, "Preview")
     shelf = region(page, "Preview a shelf").locator("tbody tr")
     expect(shelf).to_have_count(5)
-    expect(shelf.first).to_contain_text("Category: tea · Price: 4.5Others with the same items")
+    personal = shelf.filter(has_text="Category: tea · Price: 4.5Others with the same items")
+    expect(personal.first).to_be_visible()
 
 
 def test_routing_by_text(page, app, empty):

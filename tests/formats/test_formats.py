@@ -90,12 +90,17 @@ def test_the_redis_state(stored, redis_server, start_service, tmp_path):
             assert (again["source"], again["arm"]) == ("repeat", told[0]["arm"])
 
 
+def without_reason(fields):
+    """A reason is worded anew for each reply, and is not stored."""
+    return {name: value for name, value in fields.items() if name != "reason"}
+
+
 def test_a_live_trial_goes_on_from_its_sums(stored, redis_server, start_service):
     if stored.name == "1":
         pytest.skip("format 1 kept no verdicts")
     restore(stored, redis_server, "trial.json.gz")
     service = start_service("--redis-url", redis_server.url)
-    before = json.loads((stored / "verdict.json").read_text())
+    before = json.loads((stored / "verdict.json").read_text(), object_hook=without_reason)
     assert not list(differences(before, carried := trial_verdict(service, redis_server, 400)))
     assert carried["gain"]["value"] == pytest.approx(2 * before["lift"]["value"])
     trial_traffic(service)

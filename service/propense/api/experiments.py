@@ -13,6 +13,7 @@ from propense.domain import limits
 from propense.domain.experiment import ExperimentConfig
 from propense.domain.messages import ExampleBatch, Taught
 from propense.domain.validation import Strict, parse
+from propense.experiments.arrivals import RefusalReport, refusal_reports
 from propense.experiments.history import History, Span, VersionReport, history, version_reports
 from propense.experiments.service import ModelSummary
 from propense.experiments.status import ExperimentReport, ExperimentSummary
@@ -21,6 +22,10 @@ from propense.experiments.verdicts import VerdictReport, live_verdict
 from propense.store.trained.models import Upload
 
 _Fields = RootModel[dict[str, Any]]
+
+
+class RefusalList(BaseModel):
+    refusals: list[RefusalReport]
 
 
 class ExperimentList(BaseModel):
@@ -107,6 +112,11 @@ def experiment_routes(work: HeavyWork) -> APIRouter:
     async def get_history(service: Service, name: CheckedName, span: Span = "minutes") -> History:
         """Decisions and rewards over time."""
         return await history(service.link, name, span)
+
+    @router.get("/{name}/refusals", responses=errors(404, 422))
+    async def list_refusals(service: Service, name: CheckedName) -> RefusalList:
+        """The deciding requests that were refused in the last five to ten minutes."""
+        return RefusalList(refusals=await refusal_reports(service.link, name))
 
     @router.get("/{name}/versions", responses=errors(404, 422))
     async def list_versions(

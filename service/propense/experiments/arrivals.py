@@ -1,4 +1,4 @@
-"""Which events are arriving, and what each experiment has made of them."""
+"""What is arriving from apps: the events and what became of them, and the refused requests."""
 
 import asyncio
 from datetime import UTC, datetime
@@ -9,7 +9,9 @@ from propense.domain.callers import Caller
 from propense.domain.events import EventCounts, is_within
 from propense.store import keys
 from propense.store.crediting.credits import read_counts
+from propense.store.experiments.history import read_activity
 from propense.store.experiments.reading import list_experiments
+from propense.store.experiments.versions import live_version
 from propense.store.people.arrivals import read_arrivals
 from propense.store.redis.link import Link
 
@@ -21,6 +23,20 @@ class EventKind(BaseModel):
     received: int = 0
     latest: datetime | None = Field(default=None, description="When one was last received.")
     experiments: dict[str, EventCounts] = Field(default={}, description="That credit them.")
+
+
+class RefusalReport(BaseModel):
+    """The requests that were refused with one code."""
+
+    code: str
+    requests: int
+    message: str = Field(description="Of the latest.")
+
+
+async def refusal_reports(link: Link, name: str) -> list[RefusalReport]:
+    await live_version(link, name)  # It refuses an unknown name.
+    [activity] = await read_activity(link, [name])
+    return [RefusalReport(**one._asdict()) for one in activity.refusals]
 
 
 async def event_kinds(link: Link, caller: Caller) -> list[EventKind]:

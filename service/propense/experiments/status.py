@@ -61,12 +61,6 @@ class MetricReport(BaseModel):
     by_arm: dict[str, float] = Field(description="For the latest arms, in decisions without slots.")
 
 
-class RefusalReport(BaseModel):
-    code: str
-    requests: int
-    message: str = Field(description="Of the latest.")
-
-
 class ExperimentSummary(BaseModel):
     name: str
     version: int
@@ -87,7 +81,6 @@ class ExperimentReport(ExperimentSummary):
     sticky_units: int = Field(description="That have an arm to keep.")
     metrics: list[MetricReport]
     events: dict[str, EventCounts] = Field(description="By each name that the experiment has.")
-    refusals: list[RefusalReport] = Field(description="Of the last five to ten minutes.")
     holdout: HoldoutVerdict | None = Field(description="Null until a decision of one has closed.")
     waiting_for: str | None = Field(description="Why an automatic trial has not finished yet.")
 
@@ -150,7 +143,6 @@ class Reports:
             sticky_units=units,
             metrics=_metric_reports(stored.config, totals),
             events=events,
-            refusals=[RefusalReport(**one._asdict()) for one in activity.refusals],
             holdout=totals.holdout.verdict if totals.holdout else None,
             waiting_for=trial and trial.waiting_for,
         )

@@ -23,7 +23,7 @@ def spawn(
 ) -> "subprocess.Popen[bytes]":
     """Starts a child. Its settings go by pipe, as `ps` must not show a password among them."""
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", f"propense.processes.{module}"],
+        [sys.executable, "-P", "-m", "propense.processes.start", f"propense.processes.{module}"],
         stdin=subprocess.PIPE,
         env={**os.environ, **(environment or {})},
         pass_fds=pass_fds,
@@ -37,6 +37,8 @@ def spawn(
 
 def settings_from_supervisor() -> dict[str, Any]:
     """Reads a child's settings, and makes it stop when the supervisor dies, however it dies."""
+    gc.freeze()
+    gc.enable()
     configure_logging()
     atexit.register(gc.freeze)  # so that stopping does not wait for a last collection
     settings: dict[str, Any] = json.loads(sys.stdin.buffer.readline())

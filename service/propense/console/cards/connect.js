@@ -65,7 +65,7 @@ export function connectCard(isOpen) {
     el("summary", {}, "Connect your app"),
     el("div", { class: "connect" }, el("div", {}, tools, code, note), arrived),
   );
-  return { node, rewrite, show: (report) => renew(arrived, arrivals(report)) };
+  return { node, rewrite, show: (report, refusals) => renew(arrived, arrivals(report, refusals)) };
 }
 
 async function someItems(catalogue) {
@@ -76,7 +76,7 @@ async function someItems(catalogue) {
   return (page?.items ?? []).filter((item) => item.available).map((item) => item.id);
 }
 
-function arrivals({ decisions, rewards, refusals, events, arms }) {
+function arrivals({ decisions, rewards, events, arms }, refusals) {
   const played = arms.filter((arm) => arm.pulls > arm.initial_pulls + arm.taught_pulls);
   const first = decisions === 1 && played.map(({ id }, place) => [place ? ", " : ": ", named(id)]);
   const step = (noun, number, ...detail) =>

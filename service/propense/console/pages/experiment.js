@@ -33,8 +33,9 @@ export async function experimentPage(name) {
 
   async function refresh() {
     const mine = ++asked;
-    const [latest, history, { challenger: verdict }] = await Promise.all(
-      ["", `/history?span=${charts.span()}`, "/verdict"].map((part) => call("GET", path + part)),
+    const parts = ["", `/history?span=${charts.span()}`, "/verdict", "/refusals"];
+    const [latest, history, { challenger: verdict }, { refusals }] = await Promise.all(
+      parts.map((part) => call("GET", path + part)),
     );
     if (mine !== asked) return; // A later one may be of another span, or a newer version.
     report = latest;
@@ -50,7 +51,7 @@ export async function experimentPage(name) {
     model.show(report);
     renew(outcomes, outcomeCards(report));
     trying.show(report);
-    connect.show(report);
+    connect.show(report, refusals);
     if (report.version === shownVersion) return;
     actions.onVersion(report.version);
     await Promise.all([versions.show(latest.version), connect.rewrite(latest)]);

@@ -7,7 +7,7 @@ from propense.store import keys
 from propense.store.redis.link import Link
 
 
-class Arrivals(NamedTuple):
+class Received(NamedTuple):
     """Of one name, from keys of one scope, on one shard."""
 
     scope: str
@@ -16,10 +16,10 @@ class Arrivals(NamedTuple):
     latest_us: float
 
 
-async def read_arrivals(link: Link) -> list[Arrivals]:
+async def read_arrivals(link: Link) -> list[Received]:
     shards = await link.all([("HGETALL", keys.arrivals(shard)) for shard in range(keys.SHARDS)])
     return [
-        Arrivals._make((*label.decode().split("\0"), *struct.unpack("<dd", packed)))
+        Received._make((*label.decode().split("\0"), *struct.unpack("<dd", packed)))
         for flat in shards
         for label, packed in zip(flat[::2], flat[1::2], strict=True)
     ]
