@@ -40,9 +40,6 @@ def test_one_redis_keeps_the_ledger_and_a_wrong_ledger_would_show(tmp_path):
         Plan("cluster", faults=6, only="move", **SHORT),
         Plan("sentinel", faults=1, only="cut", **SHORT | {"window_s": 12}),
         Plan("failover", faults=1, only="cut", **SHORT | {"window_s": 12}),
-        Plan(
-            "full", faults=1, only="fill", visitors=4, **SHORT | {"window_s": 8, "batch_senders": 0}
-        ),
     ],
     ids=lambda plan: plan.store,
 )

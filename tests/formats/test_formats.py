@@ -90,9 +90,9 @@ def test_the_redis_state(stored, redis_server, start_service, tmp_path):
             assert (again["source"], again["arm"]) == ("repeat", told[0]["arm"])
 
 
-def without_reason(fields):
-    """A reason is worded anew for each reply, and is not stored."""
-    return {name: value for name, value in fields.items() if name != "reason"}
+def without_wording(fields):
+    """A verdict is worded anew for each reply, from what is stored."""
+    return {name: value for name, value in fields.items() if name not in ("reason", "words")}
 
 
 def test_a_live_trial_goes_on_from_its_sums(stored, redis_server, start_service):
@@ -100,12 +100,15 @@ def test_a_live_trial_goes_on_from_its_sums(stored, redis_server, start_service)
         pytest.skip("format 1 kept no verdicts")
     restore(stored, redis_server, "trial.json.gz")
     service = start_service("--redis-url", redis_server.url)
-    before = json.loads((stored / "verdict.json").read_text(), object_hook=without_reason)
+    before = json.loads((stored / "verdict.json").read_text(), object_hook=without_wording)
     assert not list(differences(before, carried := trial_verdict(service, redis_server, 400)))
     assert carried["gain"]["value"] == pytest.approx(2 * before["lift"]["value"])
     trial_traffic(service)
     after = eventually(lambda: trial_verdict(service, redis_server, 800))
-    assert before["lift"]["low"] < after["lift"]["low"] < 0.5
+    (low, high), (earlier_low, earlier_high) = (
+        (one["lift"]["low"], one["lift"]["high"]) for one in (after, before)
+    )
+    assert 0 < high - low < earlier_high - earlier_low
 
 
 def test_the_log_mixes_with_todays(stored, start_service, tmp_path):

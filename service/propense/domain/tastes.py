@@ -1,6 +1,6 @@
 """How the items of a unit's events count in one experiment: for, against, or as a bar."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +21,22 @@ class Meaning(NamedTuple):
     bars: bool
 
 
+def foreign_events(catalogue: str | None, configs: Iterable[ExperimentConfig]) -> frozenset[str]:
+    """The names that only other catalogues' experiments use. Their ids are of other things."""
+    own: set[str] = set()
+    others: set[str] = set()
+    for config in configs:
+        names = own if config.catalogue == catalogue else others
+        names.update(config.event_targets, config.exclude_after)
+    return frozenset(others - own)
+
+
 class Tastes:
     """What each label of events means in an experiment."""
 
-    def __init__(self, name: str, config: ExperimentConfig) -> None:
+    def __init__(self, name: str, config: ExperimentConfig, foreign: Collection[str] = ()) -> None:
         self._name, self._config = name, config
+        self._foreign = set(foreign).difference(config.event_targets, config.exclude_after)
         self._meanings: dict[bytes, Meaning] = {}
 
     def of(self, label: bytes) -> Meaning:
@@ -37,7 +48,7 @@ class Tastes:
 
     def _meaning(self, scope: str, event: str) -> Meaning:
         config = self._config
-        if not is_within(scope, self._name):
+        if event in self._foreign or not is_within(scope, self._name):
             return Meaning(0.0, bars=False)
         weight = _OTHER_EVENTS if config.reward_events else 1.0
         for target, multiplier in config.event_targets.get(event, {}).items():

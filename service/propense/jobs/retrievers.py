@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from propense.domain.errors import StoreUnavailableError, UnknownCatalogueError
-from propense.domain.tastes import ITEM_EVENT, Tastes
+from propense.domain.tastes import ITEM_EVENT, Tastes, foreign_events
 from propense.jobs.repeating import repeat_until
 from propense.store import keys
 from propense.store.catalogues.changes import CatalogueCopy, compact
@@ -35,7 +35,7 @@ _MOST_EVENTS = 15_000_000
 class _Fitted:
     """What an experiment's last fit went by."""
 
-    inputs: tuple[int, ...] = ()
+    inputs: tuple[object, ...] = ()
     erasures: int = 0
     rests_until: float = 0.0
 
@@ -83,25 +83,25 @@ class RetrieverLearning:
         names = {one.config.catalogue for one in experiments if one.config.catalogue}
         self._copies = {n: self._copies.get(n) or CatalogueCopy(self._link, n) for n in names}
         self._fitted = {one.name: self._fitted.get(one.name, _Fitted()) for one in experiments}
+        foreign = {n: foreign_events(n, (one.config for one in experiments)) for n in names}
         await self._units.update()
         for one in experiments:
             with suppress(UnknownCatalogueError):
-                await self._fit(
-                    one, self._copies[one.config.catalogue or ""], self._fitted[one.name]
-                )
+                await self._fit(one, foreign[one.config.catalogue or ""])
         return None
 
-    async def _fit(self, experiment: ListedExperiment, copy: CatalogueCopy, last: _Fitted) -> None:
-        units = self._units
+    async def _fit(self, experiment: ListedExperiment, foreign: frozenset[str]) -> None:
+        units, last = self._units, self._fitted[experiment.name]
+        copy = self._copies[experiment.config.catalogue or ""]
         if time.monotonic() < last.rests_until and units.erasures == last.erasures:
             return
         await copy.catch_up()
-        if (inputs := (units.changes, copy.revision, experiment.version)) == last.inputs:
+        if (inputs := (units.changes, copy.revision, experiment.version, foreign)) == last.inputs:
             return
-        started, tastes = time.monotonic(), Tastes(experiment.name, experiment.config)
+        started, tastes = time.monotonic(), Tastes(experiment.name, experiment.config, foreign)
         learned, facts = await asyncio.to_thread(_learn, list(units), tastes, copy.items)
         facts |= {"catalogue_born": copy.born, "erasures": units.erasures}
-        await store_learned(self._link, experiment.name, learned, **facts)
+        await store_learned(self._link, experiment.name, learned, foreign_events=foreign, **facts)
         last.inputs, last.erasures, now = inputs, units.erasures, time.monotonic()
         last.rests_until = now + _REST_PER_SECOND_WORKED * (now - started)
 

@@ -68,6 +68,7 @@ class Shelves:
         while (head := await read_head(self._link, self._name)) and head.id != self._learned[0]:
             if learned := await read_learned(self._link, self._name, head):
                 self._learned, self._retrieval = (head.id, head.catalogue_born, learned), None
+                self._tastes = Tastes(self._name, self._config, head.foreign_events)
             elif head == await read_head(self._link, self._name):
                 break  # Two learners have overlapped, and the next fit will mend it.
         self._looks_at = time.monotonic() + _LOOK_FOR_RETRIEVERS_S

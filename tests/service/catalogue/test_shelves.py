@@ -44,6 +44,18 @@ def test_a_users_last_event_shapes_their_next_shelf(service, name):
     assert sum(passed_over in page for page in shelves(service, name, 20, unit=user)) < 10
 
 
+def test_another_catalogues_events_say_nothing_of_items_with_the_same_ids(service, name):
+    def finders(experiment, unit):
+        return {one for arm in preview(service, experiment, unit=unit) for one in arm["found_by"]}
+
+    open_shop(service, other := f"{name}-other")
+    open_shop(service, name)
+    assert finders(name, f"{other}-0").isdisjoint({"neighbours", "lately", "alike"})
+    assert "neighbours" in finders(other, f"{other}-0")
+    service.http.delete(f"/experiments/{other}").raise_for_status()
+    service.http.delete(f"/catalogues/{other}").raise_for_status()
+
+
 def test_filters_act_inside_retrieval(service, name):
     open_shop(service, name)
     buy(service, name, [(user := f"{name}-0", "beer-96")])

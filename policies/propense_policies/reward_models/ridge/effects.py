@@ -34,16 +34,19 @@ def strongest(
     vocabulary: Vocabulary, weights: Floats, reward_width: float, doubt: Doubt | None
 ) -> list[Effect]:
     # A text value's effect is measured from the average over its field's values.
-    contrasts = np.eye(len(weights))
+    centred, contrasts = weights.copy(), np.eye(len(weights))
     by_field: dict[str, list[int]] = {}
     for slot, (field, value) in enumerate(vocabulary.keys):
         if value not in (None, SQUARED):
             by_field.setdefault(field, []).append(slot)
     for slots in by_field.values():
         if len(slots) > 1:
+            centred[slots] -= weights[slots].mean()
             contrasts[np.ix_(slots, slots)] -= 1 / len(slots)
-    sizes = np.abs(centred := contrasts @ weights)
-    is_sure = sizes > (doubt.bounds(contrasts) if doubt else np.inf)
+    is_sure = np.abs(centred) > (doubt.bounds(contrasts) if doubt else np.inf)
+    by_size = 1 + np.argsort(-np.abs(centred[1:]))
+    # A sure effect is not crowded out by larger ones that may be noise.
+    shown = np.sort(np.argsort(~is_sure[by_size], kind="stable")[:_EFFECTS_SHOWN])
     return [
         Effect(
             field=field,
@@ -52,6 +55,6 @@ def strongest(
             effect=reward_width * centred[slot] * (SQUARE_SCALE if value == SQUARED else 1),
             sure=bool(is_sure[slot]),
         )
-        for slot in 1 + np.lexsort((-sizes[1:], ~is_sure[1:]))[:_EFFECTS_SHOWN]
+        for slot in by_size[shown]
         for field, value in [vocabulary.keys[slot]]
     ]

@@ -23,6 +23,7 @@ class Head(BaseModel):
     erasures: int  # how many had been made when the events were read
     units: int
     events: int
+    foreign_events: frozenset[str] = frozenset()  # the names that were left out
     arrays: dict[str, tuple[str, tuple[int, ...]]]  # the type and the shape of each
 
 
@@ -31,7 +32,7 @@ async def read_head(link: Link, name: str) -> Head | None:
     return Head.model_validate_json(document) if document else None
 
 
-async def store_learned(link: Link, name: str, learned: Learned, **facts: int) -> None:
+async def store_learned(link: Link, name: str, learned: Learned, **facts: Any) -> None:
     """The pieces of the one before stay until this is in use."""
     arrays, used = learned.arrays, [keys.meta(name), keys.retrievers(name)]
     shapes = {field: (one.dtype.str, one.shape) for field, one in arrays.items()}
