@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from propense.cli import options
-from propense.cli.remote import LOCAL, Key, Url, connected
+from propense.cli.remote import LOCAL, Key, Url, Yes, connected, make_sure
 from propense.cli.terminal import new_app, print_json, print_table, printable, progress
 
 Name = Annotated[str, Argument(metavar="NAME")]
@@ -72,8 +72,9 @@ def list_catalogues(url: Url = LOCAL, key: Key = None, as_json: options.AsJson =
 
 
 @app.command(no_args_is_help=True)
-def delete(name: Name, url: Url = LOCAL, key: Key = None) -> None:
+def delete(name: Name, yes: Yes = False, url: Url = LOCAL, key: Key = None) -> None:
     """Delete a catalogue that no experiment shows."""
     with connected(url, key) as client:
+        make_sure(f"Delete the catalogue {name} and all its items?", yes)
         client.delete_catalogue(name)
         print(f"Deleted {name}.")

@@ -32,6 +32,7 @@ def read(tmp_path, text, encoding="utf-8", id_column="id"):
     [
         (CLEAN, "utf-8"),
         (CLEAN, "utf-8-sig"),
+        (CLEAN.replace("9.5", "９．５"), "utf-8"),
         (CLEAN.replace("9.5", "$9.50").replace("1200", '"$1,200.00"'), "utf-8"),
         (CLEAN.replace(",", "\t"), "utf-8"),
         (CLEAN.replace(",", ";").replace("9.5", "9,5"), "utf-8"),
@@ -114,3 +115,12 @@ def test_a_load_that_is_killed_with_its_redis_can_be_run_again(start_service, tm
     service.put("e", catalogue="c")
     ends = service.choose("e", slots=2, filter={"price": [0, 11_999]})
     assert set(arms_of(ends)) == {"m0", "m11999"}
+
+
+def test_the_command_deletes_a_catalogue_only_when_sure(service, name):
+    put_items(service, name, [{"id": "a"}])
+    delete = "propense", "catalogue", "delete", name, "--url", service.url
+    assert "--yes" in (refused := run(*delete)).stdout + refused.stderr
+    assert name in run("propense", "catalogue", "list", "--url", service.url).stdout
+    assert run(*delete, "--yes").returncode == 0
+    assert service.http.get(f"/catalogues/{name}").status_code == 404

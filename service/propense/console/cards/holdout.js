@@ -18,14 +18,12 @@ export function holdoutCard({ holdout, config }) {
   const means =
     holdout.rest_mean != null &&
     `Each ${noun(holdout.per)} of the holdout earns ${amount(holdout.holdout_mean)}, and each of the rest ${amount(holdout.rest_mean)}. `;
+  const rest = holdout.total_gain && Math.round(holdout.total_gain / holdout.gain.value);
+  const whose = rest ? `among the ${count(rest)} not held out` : "";
   return card(
     "Holdout",
     el("p", {}, verdictBadge(holdout.words), " ", holdout.reason, waiting && ` ${waiting}`),
-    gainFigures(
-      holdout,
-      holdoutShare(holdout),
-      holdout.units && `among ${count(holdout.units)} users`,
-    ),
+    gainFigures(holdout, holdoutShare(holdout), whose),
     hint(
       `${who} `,
       means,

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -31,6 +32,7 @@ _BOOLEANS |= {"false": False, "no": False, "n": False, "0": False, "0.0": False}
 _SEPARATORS = "|;"  # A comma is as often part of a name, so it must be asked for.
 _CELLS_JUDGED = 5_000
 _PRICE = re.compile(r"([$€£¥₹])\s?(\d[\d.,]*)|(\d[\d.,]*)\s?([$€£¥₹])")
+_FULL_WIDTH_NUMBER = re.compile(r"－?[０-９][０-９．，.,]*")
 _FORMULA_ERROR = re.compile(r"#(DIV/0!|REF!|VALUE!|NUM!|NAME\?)")
 
 
@@ -120,9 +122,11 @@ class ItemTable:
         return cells.map(_as_feature)
 
     def _bare(self, name: str, cell: Any) -> Any:
-        """A price without its sign, so that a filter's range can match it."""
+        """A number in plain digits and with no currency, so that a filter's range can match it."""
         if isinstance(cell, str) and _FORMULA_ERROR.fullmatch(cell):
             raise ValueError("this is a spreadsheet's error; mend the cell, or empty it")
+        if isinstance(cell, str) and _FULL_WIDTH_NUMBER.fullmatch(cell):
+            return unicodedata.normalize("NFKC", cell)
         if not (isinstance(cell, str) and (price := _PRICE.fullmatch(cell))):
             return cell
         if self._currencies.setdefault(name, sign := price[1] or price[4]) != sign:
