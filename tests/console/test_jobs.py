@@ -152,6 +152,8 @@ def test_a_shelf_from_a_spreadsheet(page, app, empty, tmp_path):
     serve_until_proved(page, empty, with_pasts, 120)
     eventually(lambda: "neighbours" in preview(empty, "job", unit="user-6")[0]["found_by"])
     page.get_by_role("link", name="catalogue products").click()
+    # The page that is being left has a field of this name too.
+    expect(region(page, "Preview a shelf")).to_be_visible()
     field(page, "Unit").fill("user-6")
     press(page, "Preview")
     shelf = region(page, "Preview a shelf").locator("tbody tr")
