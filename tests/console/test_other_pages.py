@@ -42,7 +42,7 @@ def proxied(start_service, tmp_path):
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     tls.load_cert_chain(certificate, key)
     with (
-        httpx.Client(trust_env=False) as upstream,
+        httpx.Client(trust_env=False, timeout=60) as upstream,
         ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server,
     ):
         server.socket = tls.wrap_socket(
