@@ -77,7 +77,7 @@ class Handlers:
     async def choose(self, body: bytes, caller: Caller) -> bytes:
         request = parse(ChooseRequest, body)
         caller.check(request.experiment)
-        if caller.role == "public":
+        if caller.is_public:
             check_choice(request)
         page, _ = await self._decider.choose(request)
         first = page[0]
@@ -147,7 +147,7 @@ def _permitted(kind: type[Naming], body: bytes, caller: Caller) -> Naming:
 
 def _reward_request(body: bytes, caller: Caller) -> RewardRequest:
     request = _permitted(RewardRequest, body, caller)
-    return counting_once(request) if caller.role == "public" else request
+    return counting_once(request) if caller.is_public else request
 
 
 async def counted(rewarding: Awaitable[Status]) -> bytes:
